@@ -1,0 +1,6 @@
+"""The built-in environments. `make("snake", rows=5)` builds one by name."""
+
+from jaxrl.envs.registry import make, names
+from jaxrl.envs.snake import Snake
+
+__all__ = ["Snake", "make", "names"]

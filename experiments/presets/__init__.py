@@ -1,0 +1,1 @@
+"""Ready-made configs, shipped as `jaxrl.presets`."""

@@ -1,0 +1,89 @@
+"""Reinforcement learning as pure JAX functions.
+
+Names load on first use, so importing the package, or asking the command for help, is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl import envs, exploration, losses, networks, replay
+    from jaxrl.agents import DQN, Agent
+    from jaxrl.agents.dqn import dqn_update
+    from jaxrl.core import spaces
+    from jaxrl.core.description import static
+    from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
+    from jaxrl.core.seeds import Seeds
+    from jaxrl.core.transition import Transition
+    from jaxrl.exploration import epsilon_greedy
+    from jaxrl.losses import td_loss, td_target
+    from jaxrl.simulation.evaluation import evaluate
+    from jaxrl.simulation.rollouts import rollout
+    from jaxrl.simulation.vector import VectorEnv
+    from jaxrl.training.loop import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DQN",
+    "Agent",
+    "Env",
+    "MultiPlayerEnv",
+    "Outcome",
+    "Seeds",
+    "Transition",
+    "VectorEnv",
+    "dqn_update",
+    "envs",
+    "epsilon_greedy",
+    "evaluate",
+    "exploration",
+    "losses",
+    "networks",
+    "replay",
+    "rollout",
+    "spaces",
+    "static",
+    "td_loss",
+    "td_target",
+    "train",
+]
+
+_MODULES = {
+    "envs": "envs",
+    "exploration": "exploration",
+    "losses": "losses",
+    "networks": "networks",
+    "replay": "replay",
+    "spaces": "core.spaces",
+}
+_HOMES = {
+    "Agent": "agents",
+    "DQN": "agents",
+    "Env": "core.env",
+    "MultiPlayerEnv": "core.env",
+    "Outcome": "core.env",
+    "Seeds": "core.seeds",
+    "Transition": "core.transition",
+    "VectorEnv": "simulation.vector",
+    "dqn_update": "agents.dqn",
+    "epsilon_greedy": "exploration",
+    "evaluate": "simulation.evaluation",
+    "rollout": "simulation.rollouts",
+    "static": "core.description",
+    "td_loss": "losses",
+    "td_target": "losses",
+    "train": "training.loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"jaxrl.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxrl.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

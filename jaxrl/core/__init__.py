@@ -1,0 +1,1 @@
+"""What every other layer builds on: environments, transitions, spaces and seeds."""

@@ -1,0 +1,59 @@
+"""Counting past 2**32 without 64-bit mode."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.description import record
+
+
+@record
+class Counter:
+    """An exact count up to 2**64 - 1. `int(counter)` reads it on the host."""
+
+    high: jax.Array  # uint32[]
+    low: jax.Array  # uint32[]
+
+    @staticmethod
+    def of(count: int | jax.Array) -> "Counter":
+        """From any non-negative Python int, or an array of counts below 2**32."""
+        if isinstance(count, int):
+            high, low = divmod(count, 2**32)
+            return Counter(jnp.asarray(np.uint32(high)), jnp.asarray(np.uint32(low)))
+        return Counter(jnp.zeros(jnp.shape(count), jnp.uint32), jnp.asarray(count, jnp.uint32))
+
+    def __add__(self, other: "Counter | int | jax.Array") -> "Counter":
+        other = other if isinstance(other, Counter) else Counter.of(other)
+        low = self.low + other.low
+        return Counter(self.high + other.high + (low < self.low), low)
+
+    def __int__(self) -> int:
+        return int(self.high) << 32 | int(self.low)
+
+    def to_float(self) -> jax.Array:
+        """float32[]: the count, rounded."""
+        return self.high.astype(jnp.float32) * 2.0**32 + self.low.astype(jnp.float32)
+
+    def clipped(self) -> jax.Array:
+        """uint32[]: the count, or 2**32 - 1 if it is larger. Exact for comparing with an int32."""
+        return jnp.where(self.high > 0, jnp.uint32(2**32 - 1), self.low)
+
+
+@record
+class Clock:
+    """How far a run has come, in environment transitions."""
+
+    steps: Counter
+    total: Counter
+
+    @staticmethod
+    def start(total_steps: int) -> "Clock":
+        return Clock(Counter.of(0), Counter.of(total_steps))
+
+    def tick(self, steps: int) -> "Clock":
+        return Clock(self.steps + steps, self.total)
+
+    @property
+    def progress(self) -> jax.Array:
+        """float32[]: from 0 to 1, where it stays."""
+        return jnp.minimum(self.steps.to_float() / self.total.to_float(), 1.0)

@@ -1,0 +1,107 @@
+"""Frozen dataclasses as pytrees: descriptions (what to do) and records (what changes)."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.fields import check_fields
+
+T = TypeVar("T")
+
+
+def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """Marks a dataclass field that fixes a shape, a loop count or a code path.
+
+    Its value must be hashable, and a new value compiles anew. Unmarked fields are pytree leaves,
+    which can be traced and mapped over. `options` go to `dataclasses.field`.
+    """
+    metadata = {**options.pop("metadata", {}), "static": True}
+    return dataclasses.field(default=default, metadata=metadata, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def record(cls: type[T]) -> type[T]:
+    """Makes `cls` a frozen dataclass and registers it as a pytree."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """Base of environments, buffers and agents. Subclassing registers a pytree.
+
+    Construction checks the fields against their annotations. Unflattening does not, because JAX
+    rebuilds pytrees around placeholders.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+
+        # The dataclass decorator runs after this hook, so the fields are read on use.
+        def names(is_static: bool) -> list[str]:
+            fields = dataclasses.fields(cls)
+            return [f.name for f in fields if f.metadata.get("static", False) == is_static]
+
+        def flatten(self: Description) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+            leaves = [(jax.tree_util.GetAttrKey(n), getattr(self, n)) for n in names(False)]
+            return leaves, tuple(getattr(self, name) for name in names(True))
+
+        def unflatten(fixed: tuple[Any, ...], leaves: Iterable[Any]) -> Description:
+            self = object.__new__(cls)
+            for name, value in zip(names(True) + names(False), (*fixed, *leaves), strict=True):
+                object.__setattr__(self, name, value)
+            return self
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+def is_known(*values: Any) -> bool:
+    """Whether `values` can be read now, that is, none of them is traced."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` over two like pytrees; `condition` matches the leading axes of every leaf."""
+
+    def choose(first: jax.Array, second: jax.Array) -> jax.Array:
+        trailing = max(jnp.ndim(first), jnp.ndim(second)) - condition.ndim
+        return jnp.where(condition.reshape(condition.shape + (1,) * trailing), first, second)
+
+    chosen: T = jax.tree.map(choose, if_true, if_false)
+    return chosen
+
+
+def strengthen(tree: T) -> T:
+    """Turns Python numbers and weakly typed arrays into ordinary arrays, which do not retrace."""
+
+    def convert(leaf: Any) -> jax.Array:
+        array = jnp.asarray(leaf)
+        return jnp.asarray(array, array.dtype) if jax.typeof(array).weak_type else array
+
+    strong: T = jax.tree.map(convert, tree)
+    return strong
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Maps the dotted path of each leaf, such as `env.gravity`, to the leaf."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def replace_leaves(tree: T, replacements: dict[str, Any]) -> T:
+    """Replaces the leaves at the given dotted paths, without validation."""
+    leaves = {**named_leaves(tree), **replacements}
+    replaced: T = jax.tree.unflatten(jax.tree.structure(tree), leaves.values())
+    return replaced
+
+
+def size_in_bytes(tree: Any) -> int:
+    """The memory that the arrays, or `jax.eval_shape` results, in `tree` take."""
+    return sum(int(leaf.size) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,130 @@
+"""The environment interface."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import spaces
+from jaxrl.core.description import Description, record
+
+
+@record
+class Outcome:
+    """What one step yields besides the next state.
+
+    Two entries of `info` mean something to training. Each number in the dict `info["totals"]` is
+    logged at an episode's end as `episode_<name>`, and `info["score"]` is logged as a moving mean.
+    """
+
+    reward: jax.Array  # float32[]
+    terminated: jax.Array  # bool[]: the task is over, and the future is worth nothing
+    truncated: jax.Array  # bool[]: cut short, so learners bootstrap from the final observation
+    info: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Env(Description, abc.ABC):
+    """One instance of an environment, as pure functions of a state, which is any pytree.
+
+    Subclass it as a frozen dataclass and write `reset`, `step`, `observe` and the two spaces.
+    Fields are pytree leaves unless they are marked with `jaxrl.static()`.
+    """
+
+    @property
+    @abc.abstractmethod
+    def observation_space(self) -> spaces.Space:
+        """The space of `observe`'s results."""
+
+    @property
+    @abc.abstractmethod
+    def action_space(self) -> spaces.Space:
+        """The space of `step`'s actions."""
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> Any:
+        """Draws the first state of an episode."""
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
+        """Takes one step. It never resets: after an ending, the state is the final one."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any) -> Any:
+        """What the agent sees, from the state and the options alone. Images are channels-last."""
+
+    def action_mask(self, state: Any) -> jax.Array | None:
+        """bool[actions]: the legal actions. `None` unless the action space is `Discrete`."""
+        space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            return jnp.ones((*space.shape, space.n), bool)
+        return None
+
+    def render(self, state: Any) -> jax.Array:
+        """uint8[height, width, 3]: a picture of `state`.
+
+        By default each number of the observation is a tile, from blue (negative) through black to
+        yellow (positive).
+        """
+        leaves = jax.tree.leaves(spaces.encode(self.observation_space, self.observe(state)))
+        values = jnp.concatenate([leaf.ravel() for leaf in leaves])
+        is_image = len(leaves) == 1 and leaves[0].ndim > 1
+        width = leaves[0][0].size if is_image else min(values.size, 16)
+        tiles = jnp.tanh(jnp.pad(values, (0, -values.size % width))).reshape(-1, width, 1)
+        colors = jnp.where(tiles > 0, jnp.array([255, 220, 60]), jnp.array([-60, -130, -255]))
+        side = max(1, min(32, 256 // max(tiles.shape)))
+        return (tiles * colors).astype(jnp.uint8).repeat(side, axis=0).repeat(side, axis=1)
+
+    @property
+    def unwrapped(self) -> "Env":
+        """The environment under all wrappers."""
+        return self
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiPlayerEnv(Env):
+    """A game whose players act at once.
+
+    The two spaces describe one player. Observations, masks, actions, rewards and endings carry a
+    leading axis of `num_players`, which is padded: `active` says whose rows count. A player's last
+    step sets its `terminated` or `truncated`, also when it is the game that ends.
+    """
+
+    @property
+    @abc.abstractmethod
+    def num_players(self) -> int:
+        """The most players that one game holds."""
+
+    @abc.abstractmethod
+    def active(self, state: Any) -> jax.Array:
+        """bool[players]: who acts in `state`. The others' actions are ignored."""
+
+    def game_over(self, state: Any) -> jax.Array:
+        """bool[]: whether the game has ended. By default, when nobody is active."""
+        return ~jnp.any(self.active(state))
+
+    @property
+    def shared_action_space(self) -> spaces.Space | None:
+        """Action fields that belong to the game and not to a player, if there are any.
+
+        With them, `step` takes `{"players": ..., "shared": ...}`.
+        """
+        return None
+
+    @property
+    def joint_action_space(self) -> spaces.Space:
+        """The space of the action that `step` takes."""
+        players = self.action_space.batched(self.num_players)
+        shared = self.shared_action_space
+        return players if shared is None else spaces.Dict(players=players, shared=shared)
+
+    def action_mask(self, state: Any) -> jax.Array | None:
+        """bool[players, actions], or `None` unless the action space is `Discrete`."""
+        mask = super().action_mask(state)
+        return None if mask is None else jnp.broadcast_to(mask, (self.num_players, *mask.shape))
+
+    def observe_player(self, state: Any, player: jax.Array) -> Any:
+        """One player's row of `observe`. Override it where one row is cheaper than all."""
+        return jax.tree.map(lambda leaf: leaf[player], self.observe(state))

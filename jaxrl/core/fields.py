@@ -1,0 +1,158 @@
+"""Checks the fields of a dataclass against their annotations.
+
+One set of checks serves the library and config files. Every message starts with the field's name.
+"""
+
+import dataclasses
+import difflib
+import functools
+import reprlib
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import jax
+import numpy as np
+import pydantic
+from pydantic import Field
+
+T = TypeVar("T")
+
+INT32_MAX = 2**31 - 1
+
+Count = Annotated[int, Field(ge=1, le=INT32_MAX)]
+Natural = Annotated[int, Field(ge=0, le=INT32_MAX)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
+
+# Flax adds these two to every module; they are not options.
+_FLAX_FIELDS = ("parent", "name")
+
+
+def check(name: str, annotation: Any, value: Any) -> Any:
+    """Returns `value` as the plain type that `annotation` names, or raises `ValueError`.
+
+    A whole float such as `1e6` passes for an int, an int for a float and a list for a tuple.
+    """
+    plain = _to_python(value)
+    problems: list[str] = []
+    for candidate in (plain, _floats_to_ints(plain)):
+        try:
+            return _adapter(annotation).validate_python(candidate, strict=True)
+        except pydantic.ValidationError as error:
+            problems = [problem["msg"] for problem in error.errors()]
+    wishes = dict.fromkeys(problem.removeprefix("Input should be ") for problem in problems)
+    allowed = " or ".join(wishes).replace("valid tuple", "list").replace("valid ", "")
+    allowed = allowed.replace("a integer", "an integer").replace("a boolean", "true or false")
+    raise ValueError(f"{name} must be {allowed}, got {reprlib.repr(value)}")
+
+
+def check_fields(instance: Any) -> None:
+    """Checks, and converts in place, every field that is annotated with a plain type.
+
+    A field that is a pytree leaf may also hold an array, whose elements are checked, or a tracer.
+    """
+    for field in dataclasses.fields(instance):
+        annotation = option_types(type(instance)).get(field.name)
+        if annotation is None:
+            continue
+        value = getattr(instance, field.name)
+        is_array = isinstance(value, jax.Array | np.ndarray)
+        if isinstance(value, jax.core.Tracer):
+            if field.metadata.get("static"):
+                raise ValueError(f"{field.name} fixes a shape or a loop, so it cannot be traced")
+        elif is_array and not field.metadata.get("static"):
+            for element in np.unique(value).tolist():
+                check(field.name, annotation, element)
+        else:
+            object.__setattr__(instance, field.name, check(field.name, annotation, value))
+
+
+@functools.cache
+def option_types(cls: type) -> dict[str, Any]:
+    """Maps each field of `cls` that a config file can set to its annotation."""
+    options = {}
+    for field in dataclasses.fields(cls):
+        if not field.init or (field.name in _FLAX_FIELDS and hasattr(cls, "scope")):
+            continue
+        annotation = _resolve(cls, field)
+        if _is_plain(annotation):
+            options[field.name] = annotation
+    return options
+
+
+def build(cls: type[T], options: Mapping[str, Any], **given: Any) -> T:
+    """Calls `cls(**given, **options)`, with a `ValueError` for an unknown or missing option."""
+    fields = {
+        field.name: field
+        for field in dataclasses.fields(cls)  # type: ignore[arg-type]
+        if field.init
+        and field.name not in given
+        and not (field.name in _FLAX_FIELDS and hasattr(cls, "scope"))
+    }
+    for key in options:
+        if key not in fields:
+            raise ValueError(f"{key} is not an option of {cls.__name__}; {suggest(key, fields)}")
+    for name, field in fields.items():
+        has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
+        if not has_default and name not in options:
+            raise ValueError(f"{name} is required by {cls.__name__}")
+    return cls(**given, **options)
+
+
+def suggest(word: str, allowed: Iterable[str]) -> str:
+    """Ends a message about an unknown `word`: the nearest match, if any, and what is allowed."""
+    names = sorted(allowed)
+    listing = f"allowed: {', '.join(names)}" if names else "it has none"
+    nearest = difflib.get_close_matches(word.lower(), names, n=1)
+    return f"did you mean {nearest[0]}? ({listing})" if nearest else listing
+
+
+def match_name(name: str, allowed: Iterable[str]) -> str | None:
+    """Finds `name` in `allowed`, ignoring case, hyphens and underscores."""
+
+    def squash(text: str) -> str:
+        return text.strip().lower().replace("-", "").replace("_", "")
+
+    return next((known for known in allowed if squash(known) == squash(name)), None)
+
+
+def _resolve(cls: type, field: "dataclasses.Field[Any]") -> Any:
+    """Evaluates one postponed annotation, so that an unresolvable one spoils no other."""
+    if not isinstance(field.type, str):
+        return field.type
+    owner = next(c for c in cls.__mro__ if field.name in getattr(c, "__annotations__", {}))
+    namespace = {"__annotations__": {"value": field.type}, "__module__": owner.__module__}
+    try:
+        return typing.get_type_hints(type("Holder", (), namespace), include_extras=True)["value"]
+    except NameError:
+        return Any
+
+
+def _is_plain(annotation: Any) -> bool:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        return _is_plain(arguments[0])
+    if origin in (typing.Union, types.UnionType, tuple):
+        return all(argument is ... or _is_plain(argument) for argument in arguments)
+    return origin is Literal or annotation in (bool, int, float, str, type(None))
+
+
+@functools.cache
+def _adapter(annotation: Any) -> "pydantic.TypeAdapter[Any]":
+    return pydantic.TypeAdapter(annotation)
+
+
+def _to_python(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        value = value.tolist()
+    return tuple(map(_to_python, value)) if isinstance(value, list | tuple) else value
+
+
+def _floats_to_ints(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_floats_to_ints, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

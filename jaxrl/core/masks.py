@@ -1,0 +1,22 @@
+"""The one reading of an action mask."""
+
+import jax
+import jax.numpy as jnp
+
+
+def legal(mask: jax.Array | None, shape: tuple[int, ...]) -> jax.Array:
+    """bool[*shape]: the actions to choose among. No mask, or an all-false one, allows them all."""
+    if mask is None:
+        return jnp.ones(shape, bool)
+    mask = jnp.asarray(mask, bool)
+    if mask.shape[-1:] != shape[-1:]:
+        raise ValueError(f"mask must have one entry for each of {shape[-1]} actions, got {mask.shape}")
+    return jnp.broadcast_to(mask | ~mask.any(axis=-1, keepdims=True), shape)
+
+
+def greedy(values: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+    """int32[...]: the legal action with the highest of `values`, [..., actions]; the first on ties."""
+    values = jnp.asarray(values, float)
+    # The floor keeps a legal action whose value is -inf ahead of the illegal ones.
+    floored = jnp.maximum(values, jnp.finfo(values.dtype).min)
+    return jnp.argmax(jnp.where(legal(mask, values.shape), floored, -jnp.inf), -1).astype(jnp.int32)

@@ -1,0 +1,9 @@
+"""Flax networks. Each maps one observation, without a batch axis, to a vector of features.
+
+An agent maps its network over batches and adds its own output layers.
+"""
+
+from jaxrl.networks.conv import Conv
+from jaxrl.networks.torsos import CNN, MLP
+
+__all__ = ["CNN", "MLP", "Conv"]

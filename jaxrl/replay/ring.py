@@ -1,0 +1,150 @@
+"""The storage that every buffer shares: `[time, env]` arrays with one write head."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.description import Description, named_leaves, record, static, strengthen
+from jaxrl.core.fields import Count
+
+
+@record
+class Sample:
+    """A batch drawn from a buffer. Every leaf has the batch as its first axis."""
+
+    items: Any
+    valid: jax.Array  # bool[batch], or [batch, length] for windows. Other rows are not data.
+    weight: jax.Array  # float32[batch]: for the loss; 1 unless prioritised, and 0 where invalid
+    row: jax.Array  # int32[batch]: where in the ring each item, or window's start, lies
+    env: jax.Array  # int32[batch]
+
+
+@record
+class Ring:
+    """A row's age counts from 0, the oldest row, to `size - 1`, the newest."""
+
+    items: Any  # leaves [rows, num_envs, ...]
+    valid: jax.Array  # bool[rows, num_envs]
+    ends: jax.Array  # bool[rows, num_envs]: the last step of an episode
+    head: jax.Array  # int32[]: the row that is written next
+    size: jax.Array  # int32[]: rows written, up to `rows`
+
+    @staticmethod
+    def empty(example: Any, rows: int, num_envs: int) -> "Ring":
+        def column(leaf: Any) -> jax.Array:
+            return jnp.zeros((rows, num_envs, *leaf.shape), leaf.dtype)
+
+        flag = jax.ShapeDtypeStruct((), bool)
+        items = jax.tree.map(column, jax.eval_shape(strengthen, example))
+        return Ring(items, column(flag), column(flag), jnp.int32(0), jnp.int32(0))
+
+    @property
+    def rows(self) -> int:
+        return self.valid.shape[0]
+
+    @property
+    def num_envs(self) -> int:
+        return self.valid.shape[1]
+
+    def append(self, items: Any, valid: Any = None, ends: Any = None) -> "Ring":
+        """Writes one row over the oldest. Under `jit` that happens in place."""
+        self._check(items)
+        valid, ends = self.flags(items, valid, ends)
+        stored = jax.tree.map(
+            lambda array, row: write_row(array, self.head, row),
+            (self.items, self.valid, self.ends),
+            (items, valid, ends),
+        )
+        head = jnp.where(self.head + 1 == self.rows, 0, self.head + 1)
+        return Ring(stored[0], stored[1], stored[2], head, jnp.minimum(self.size + 1, self.rows))
+
+    def flags(self, items: Any, valid: Any, ends: Any) -> tuple[jax.Array, jax.Array]:
+        """`valid` and `ends` for a row. Those not given are `items.valid` and `items.done`."""
+
+        def flag(name: str, given: Any, attribute: str, default: bool) -> jax.Array:
+            value = getattr(items, attribute, None) if given is None else given
+            array = jnp.asarray(default if value is None else value, bool)
+            if array.shape not in ((), (self.num_envs,)):
+                raise ValueError(f"{name} must have shape ({self.num_envs},), got {array.shape}")
+            return jnp.broadcast_to(array, (self.num_envs,))
+
+        return flag("valid", valid, "valid", True), flag("ends", ends, "done", False)
+
+    def row_of(self, age: Any) -> jax.Array:
+        """The row of an age from 0 to `size`."""
+        row = self.head - self.size + age
+        return jnp.where(row < 0, row + self.rows, row)
+
+    def age_of(self, row: jax.Array) -> jax.Array:
+        return (row - self.head + self.size) % self.rows
+
+    def read(self, row: jax.Array, env: jax.Array) -> Any:
+        return jax.tree.map(lambda array: read_cells(array, row, env), self.items)
+
+    def window(self, row: jax.Array, env: jax.Array, length: int) -> tuple[Any, jax.Array]:
+        """`length` consecutive items from each start, `[batch, length]`, and which belong.
+
+        A window belongs up to its episode's end or the newest row, both included, or up to the
+        first invalid item.
+        """
+        offsets = jnp.arange(length, dtype=jnp.int32)
+        rows, envs = (row[:, None] + offsets) % self.rows, env[:, None]
+        stored = read_cells(self.valid, rows, envs) & (self.age_of(row)[:, None] + offsets < self.size)
+        ended = jnp.pad(read_cells(self.ends, rows, envs)[:, :-1], ((0, 0), (1, 0)))
+        first_gap = jnp.min(jnp.where(stored & ~ended, length, offsets), axis=1, keepdims=True)
+        return self.read(rows, envs), offsets < first_gap
+
+    def _check(self, items: Any) -> None:
+        stored, given = named_leaves(self.items), named_leaves(items)
+        for name in stored.keys() ^ given.keys():
+            fault = "is missing" if name in stored else "was not in the example"
+            raise ValueError(f"items must match the example given to init, but {_leaf(name)} {fault}")
+        if jax.tree.structure(items) != jax.tree.structure(self.items):
+            wanted, got = jax.tree.structure(self.items), jax.tree.structure(items)
+            raise ValueError(f"items must have the structure {wanted}, got {got}")
+        for name, array in stored.items():
+            leaf = jax.typeof(given[name])
+            if (leaf.shape, leaf.dtype) != (array.shape[1:], array.dtype):
+                raise ValueError(
+                    f"items: {_leaf(name)} must be {array.dtype}{list(array.shape[1:])}, with one "
+                    f"row for each environment, got {leaf.dtype}{list(leaf.shape)}"
+                )
+
+
+def _leaf(name: str) -> str:
+    return f"the leaf {name}" if name else "the item"
+
+
+def write_row(array: jax.Array, row: jax.Array, values: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_index_in_dim(array, values, row, 0, allow_negative_indices=False)
+
+
+def read_cells(array: jax.Array, row: jax.Array, env: jax.Array) -> jax.Array:
+    return array.at[row, env].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Buffer(Description):
+    """The sizes that every buffer has.
+
+    Attributes:
+        capacity: Items kept, in `max(capacity // num_envs, 1)` rows.
+        num_envs: Items that each `add` brings, one for each environment.
+        ready_at: Valid items that must be stored before sampling yields any.
+    """
+
+    capacity: Count = static()
+    num_envs: Count = static(1)
+    ready_at: Count = static(1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        most = self.rows * self.num_envs
+        if self.ready_at > most:
+            raise ValueError(f"ready_at must be at most the {most} items kept, got {self.ready_at}")
+
+    @property
+    def rows(self) -> int:
+        return max(self.capacity // self.num_envs, 1)

@@ -1,0 +1,1 @@
+"""Stepping many instances, running policies in them, and counting what happens."""

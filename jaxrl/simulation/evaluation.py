@@ -1,0 +1,92 @@
+"""Plays a fixed number of whole episodes."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.description import record
+from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.fields import Count, check
+from jaxrl.core.moments import Moments
+from jaxrl.core.seeds import as_key, instance_keys, stream
+from jaxrl.simulation.players import PlayerBatch
+from jaxrl.simulation.rollouts import Policy, act, initial_carry
+from jaxrl.simulation.statistics import Episodes, Summary
+from jaxrl.simulation.vector import VectorEnv
+
+MAX_EPISODE_STEPS = 10_000
+_DEFAULT_NUM_ENVS = 1024
+
+
+@record
+class Evaluation:
+    """With several players, `returns` and `lengths` have a second axis, of players."""
+
+    returns: jax.Array  # float32[episodes], undiscounted
+    lengths: jax.Array  # int32[episodes]
+    unfinished: jax.Array  # bool[episodes]: cut at `max_steps`, and counted as they stood
+    final_states: Any  # the environment's, one for each episode
+    summary: Summary
+
+
+def evaluate(
+    key: jax.Array,
+    env: Env,
+    policy: Policy,
+    num_episodes: int,
+    *,
+    num_envs: int | None = None,
+    max_steps: int = MAX_EPISODE_STEPS,
+) -> Evaluation:
+    """Plays `num_episodes` episodes, each to its end, so that short ones are not favoured.
+
+    Args:
+        num_envs: How many play at once; by default all, up to 1,024. Instance `i` plays a quota of
+            `(num_episodes + i) // num_envs`. Starts and dynamics do not depend on it.
+        max_steps: Ends an episode that the environment does not.
+    """
+    num_episodes = check("num_episodes", Count, num_episodes)
+    max_steps = check("max_steps", Count, max_steps)
+    num_envs = _DEFAULT_NUM_ENVS if num_envs is None else check("num_envs", Count, num_envs)
+    num_envs = min(num_envs, num_episodes)
+    batch = PlayerBatch(VectorEnv(env, num_envs, auto_reset="off"))
+    env_key, policy_key = stream(as_key(key), "env"), stream(as_key(key), "policy")
+
+    def play_round(episode_ids: jax.Array) -> tuple[Episodes, jax.Array, Any, Moments]:
+        round_key = jax.random.fold_in(policy_key, episode_ids[-1])
+
+        def is_running(loop: tuple[Any, ...]) -> Any:
+            step, state = loop[:2]
+            return (step < max_steps) & ~jnp.all(state.done)
+
+        def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+            step, state, carry, episodes, rewards = loop
+            step_key = jax.random.fold_in(round_key, step)
+            state, carry, transition = act(step_key, batch, policy, state, carry)
+            rewards = rewards.merge(Moments.of(transition.reward, transition.valid))
+            return step + 1, state, carry, episodes.extend(transition), rewards
+
+        state = batch.reset(instance_keys(env_key, jnp.maximum(episode_ids, 0)))
+        state = replace(state, done=episode_ids < 0)
+        rows = batch.num_rows
+        start = (0, state, initial_carry(policy, rows), Episodes.start(rows), Moments.empty())
+        _, state, _, episodes, rewards = jax.lax.while_loop(is_running, step, start)
+        if isinstance(env, MultiPlayerEnv):
+            episodes = jax.tree.map(lambda leaf: leaf.reshape(num_envs, -1), episodes)
+        return episodes, ~state.done, state.env_state, rewards
+
+    # Negative ids fill up the first round, and sit it out.
+    idle = -num_episodes % num_envs
+    *results, rewards = jax.lax.map(play_round, jnp.arange(-idle, num_episodes).reshape(-1, num_envs))
+    episodes, unfinished, final_states = jax.tree.map(
+        lambda leaf: jax.lax.collapse(leaf, 0, 2)[idle:], results
+    )
+    played = episodes.lengths > 0
+    summary = Summary(
+        rewards.merge_axis(),
+        Moments.of(episodes.returns, played),
+        Moments.of(episodes.lengths, played),
+    )
+    return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary)

@@ -1,0 +1,125 @@
+"""Presents instances, or the players of many games, as one flat batch of rows."""
+
+import dataclasses
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.description import Description, record
+from jaxrl.core.env import MultiPlayerEnv
+from jaxrl.core.transition import Transition
+from jaxrl.simulation.requests import as_actions
+from jaxrl.simulation.vector import VectorEnv, VectorState
+
+
+@record
+class Seat:
+    """One player's place in a game: all that its observation depends on."""
+
+    game: Any
+    player: jax.Array  # int32[]
+
+
+@dataclasses.dataclass(frozen=True)
+class PlayerBatch(Description):
+    """A vector environment with one row for each player, so one policy can play them all.
+
+    Row `i * num_players + p` is player `p` of instance `i`, and is invalid while that player is
+    not active. With a one-player environment the rows are simply the instances.
+    """
+
+    envs: VectorEnv
+
+    def __post_init__(self) -> None:
+        env = self.envs.env
+        if isinstance(env, MultiPlayerEnv) and env.shared_action_space is not None:
+            raise ValueError(
+                "env has shared action fields, which no single player's policy can choose; "
+                "step it through VectorEnv"
+            )
+
+    @property
+    def num_players(self) -> int:
+        env = self.envs.env
+        return env.num_players if isinstance(env, MultiPlayerEnv) else 1
+
+    @property
+    def num_rows(self) -> int:
+        return self.envs.num_envs * self.num_players
+
+    @property
+    def _has_players(self) -> bool:
+        return isinstance(self.envs.env, MultiPlayerEnv)
+
+    def reset(self, key: jax.Array) -> VectorState:
+        return self.envs.reset(key)
+
+    def row_ids(self, state: VectorState) -> jax.Array:
+        """int32[rows]."""
+        players = jnp.arange(self.num_players, dtype=jnp.int32)
+        return (state.env_id[:, None] * self.num_players + players).ravel()
+
+    def observe(self, state: VectorState) -> Any:
+        return self._flatten(self.envs.observe(state))
+
+    def action_mask(self, state: VectorState) -> Any:
+        return self._flatten(self.envs.action_mask(state))
+
+    def step(self, state: VectorState, actions: Any) -> tuple[VectorState, Transition]:
+        """Steps every game, with one row of `actions` for each player."""
+        state, transition = self.envs.step(state, self._by_game(state, actions))
+        observations = self._flatten((transition.observation, transition.next_observation))
+        return state, self._by_row(transition, *observations)
+
+    def advance(self, state: VectorState, actions: Any) -> tuple[VectorState, Transition]:
+        """Like `step`, with snapshots for `look` in place of the two observations."""
+        state, transition = self.envs.advance(state, self._by_game(state, actions))
+        snapshots = [transition.observation, transition.next_observation]
+        if self._has_players:
+            players = self.row_ids(state) % self.num_players
+            snapshots = [Seat(self._repeat(games), players) for games in snapshots]
+        return state, self._by_row(transition, *snapshots)
+
+    def look(self, snapshot: Any) -> tuple[Any, Any]:
+        """The observation and the mask of one row's snapshot. It uses no per-instance parameters."""
+        env = self.envs.env
+        if not isinstance(env, MultiPlayerEnv):
+            return env.observe(snapshot), env.action_mask(snapshot)
+        masks = env.action_mask(snapshot.game)
+        mask = None if masks is None else masks[snapshot.player]
+        return env.observe_player(snapshot.game, snapshot.player), mask
+
+    def _flatten(self, tree: Any) -> Any:
+        if not self._has_players:
+            return tree
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
+
+    def _repeat(self, tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: jnp.repeat(leaf, self.num_players, axis=0), tree)
+
+    def _by_game(self, state: VectorState, actions: Any) -> Any:
+        if not self._has_players:
+            return actions
+        games, players = len(state.env_id), self.num_players
+        actions = as_actions(self.envs.env.action_space.batched(games * players), actions)
+        return jax.tree.map(lambda leaf: leaf.reshape(games, players, *leaf.shape[1:]), actions)
+
+    def _by_row(self, transition: Transition, observation: Any, successor: Any) -> Transition:
+        if not self._has_players:
+            return transition
+
+        def info_by_row(leaf: jax.Array) -> Any:
+            is_per_player = leaf.shape[1:2] == (self.num_players,)
+            return self._flatten(leaf) if is_per_player else self._repeat(leaf)
+
+        per_game = ("observation", "next_observation", "env_id", "elapsed_step", "info")
+        return replace(
+            self._flatten(replace(transition, **dict.fromkeys(per_game))),
+            observation=observation,
+            next_observation=successor,
+            env_id=self._repeat(transition.env_id),
+            elapsed_step=self._repeat(transition.elapsed_step),
+            info=jax.tree.map(info_by_row, transition.info),
+        )

@@ -1,0 +1,73 @@
+"""Runs a policy in a vector environment."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.description import select, strengthen
+from jaxrl.core.fields import Natural, check
+from jaxrl.core.seeds import instance_keys
+from jaxrl.core.transition import Transition
+from jaxrl.simulation.players import PlayerBatch
+from jaxrl.simulation.vector import VectorEnv, VectorState
+
+Policy = Callable[[jax.Array, Any, Any, Any], tuple[Any, Any, Any]]
+"""`policy(key, carry, observation, mask) -> (carry, action, extras)`, for one instance.
+
+A recurrent policy has an attribute `initial_carry`; any other starts from `None`.
+"""
+
+
+def rollout(
+    key: jax.Array,
+    envs: VectorEnv,
+    policy: Policy,
+    state: VectorState,
+    num_steps: int,
+    carry: Any = None,
+) -> tuple[VectorState, Any, Transition]:
+    """Maps `policy` over `envs` and scans it for `num_steps`.
+
+    Each instance gets its own key at each step, and its carry starts afresh after an ending. In a
+    game of several players the policy plays them all, and there is a row for each.
+
+    Args:
+        key: The policy's randomness. The environments' own is in `state`.
+        carry: From an earlier call, to go on where it stopped.
+
+    Returns:
+        The state and the carry to go on from, and transitions of shape `[num_steps, rows]`.
+    """
+    batch = PlayerBatch(envs)
+    steps = jnp.arange(check("num_steps", Natural, num_steps))
+    carry = initial_carry(policy, batch.num_rows) if carry is None else carry
+
+    def step(loop: tuple[VectorState, Any], index: jax.Array) -> tuple[Any, Transition]:
+        state, carry, transition = act(jax.random.fold_in(key, index), batch, policy, *loop)
+        return (state, carry), transition
+
+    (state, carry), transitions = jax.lax.scan(step, (state, carry), steps)
+    return state, carry, transitions
+
+
+def act(
+    key: jax.Array, batch: PlayerBatch, policy: Policy, state: VectorState, carry: Any
+) -> tuple[VectorState, Any, Transition]:
+    """One step of `rollout`."""
+    keys = instance_keys(key, batch.row_ids(state))
+    # The lambda keeps `vmap` from hashing a policy that holds arrays.
+    carry, actions, extras = jax.vmap(lambda *row: policy(*row))(
+        keys, carry, batch.observe(state), batch.action_mask(state)
+    )
+    state, transition = batch.step(state, actions)
+    carry = select(transition.done | ~transition.valid, initial_carry(policy, len(keys)), carry)
+    return state, carry, replace(transition, extras=extras)
+
+
+def initial_carry(policy: Policy, rows: int) -> Any:
+    """The policy's initial carry, once for each row."""
+    carry = strengthen(getattr(policy, "initial_carry", None))
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *leaf.shape)), carry)

@@ -1,0 +1,236 @@
+"""Many instances of one environment, stepped together under `vmap`."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core import spaces
+from jaxrl.core.description import (
+    Description,
+    named_leaves,
+    record,
+    replace_leaves,
+    select,
+    static,
+    strengthen,
+)
+from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.fields import Count, suggest
+from jaxrl.core.seeds import as_key, instance_keys
+from jaxrl.core.transition import Transition
+from jaxrl.simulation.requests import as_actions, as_ids, usable_ids
+
+
+@record
+class VectorState:
+    """Every leaf has one row an instance."""
+
+    env_state: Any
+    key: jax.Array  # key[N]: each instance's own stream, which runs on across resets
+    env_id: jax.Array  # int32[N]
+    elapsed_step: jax.Array  # int32[N]: steps since the last reset
+    done: jax.Array  # bool[N]: ended and not yet reset; never true under "same_step"
+
+
+@dataclasses.dataclass(frozen=True)
+class VectorEnv(Description):
+    """`num_envs` instances of `env`. What one sees depends on no other, nor on their number.
+
+    Attributes:
+        auto_reset: What follows an ending. `"same_step"` resets within the step that ends.
+            `"next_step"` spends the next step on it, ignores that action and marks the row
+            invalid. `"off"` holds the instance still, with invalid rows, until it is restarted.
+        parameters: Values of the environment's leaves for each instance, as
+            `{"gravity": array[num_envs]}`. Under a wrapper the name is `env.gravity`.
+    """
+
+    env: Env
+    num_envs: Count = static()
+    auto_reset: Literal["same_step", "next_step", "off"] = static("same_step", kw_only=True)
+    parameters: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.env, Env):
+            raise ValueError(f"env must be a jaxrl.Env, got {self.env!r}")
+        leaves = named_leaves(self.env)
+        arrays = {name: jnp.asarray(values) for name, values in self.parameters.items()}
+        for name, values in arrays.items():
+            if name not in leaves:
+                raise ValueError(f"parameters: {name} is not a leaf; {suggest(name, leaves)}")
+            shape = (self.num_envs, *np.shape(leaves[name]))
+            if values.shape != shape:
+                raise ValueError(f"parameters: {name} must have shape {shape}, got {values.shape}")
+        object.__setattr__(self, "parameters", arrays)
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        space = self.env.observation_space
+        if isinstance(self.env, MultiPlayerEnv):
+            space = space.batched(self.env.num_players)
+        return space.batched(self.num_envs)
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self._instance_action_space.batched(self.num_envs)
+
+    @property
+    def _instance_action_space(self) -> spaces.Space:
+        env = self.env
+        return env.joint_action_space if isinstance(env, MultiPlayerEnv) else env.action_space
+
+    def reset(self, key: jax.Array) -> VectorState:
+        """Starts every instance.
+
+        Given one key, instance `i` draws from `fold_in(key, i)`. Given `num_envs` keys, each draws
+        from its own.
+        """
+        key, env_id = as_key(key), jnp.arange(self.num_envs, dtype=jnp.int32)
+        if key.shape not in ((), (self.num_envs,)):
+            raise ValueError(f"key must be one key or {self.num_envs}, got shape {key.shape}")
+        keys = key if key.shape else instance_keys(key, env_id)
+        state: VectorState = self._map(_start, env_id, keys, env_id)
+        return state
+
+    def restart(self, state: VectorState, env_id: Any = None, *, force: Any = False) -> VectorState:
+        """Starts new episodes in the instances that are done, or with `force` in all.
+
+        Listing `env_id` restarts exactly those, done or not; see `step` for bad ids.
+        """
+        if env_id is None:
+            fresh = self._map(_start, state.env_id, state.key, state.env_id)
+            kept = replace(state, key=jax.random.clone(state.key))
+            return select(state.done | force, fresh, kept)
+        ids = as_ids(env_id, self.num_envs)
+        rows = self.instance(state, ids)
+        fresh = self._map(_start, rows.env_id, rows.key, rows.env_id)
+        return self._write(state, ids, usable_ids(ids, self.num_envs), fresh)
+
+    def step(
+        self, state: VectorState, actions: Any, env_id: Any = None
+    ) -> tuple[VectorState, Transition]:
+        """Steps every instance, or those in `env_id`, with one row of `actions` for each.
+
+        Results come in the order of `env_id`. An id that is out of range or repeats an earlier one
+        raises `ValueError`. Under `jit` its row comes back invalid and changes nothing.
+        """
+        state, transition = self.advance(state, actions, env_id)
+        ids = jnp.clip(transition.env_id, 0, self.num_envs - 1)
+
+        def observe(env_states: Any) -> Any:
+            return self._map(lambda env, one: env.observe(one), ids, env_states)
+
+        return state, replace(
+            transition,
+            observation=observe(transition.observation),
+            next_observation=observe(transition.next_observation),
+        )
+
+    def advance(
+        self, state: VectorState, actions: Any, env_id: Any = None
+    ) -> tuple[VectorState, Transition]:
+        """Like `step`, with environment states in place of the two observations."""
+        ids = None if env_id is None else as_ids(env_id, self.num_envs)
+        rows = state if ids is None else self.instance(state, ids)
+        actions = as_actions(self._instance_action_space.batched(len(rows.env_id)), actions)
+        rows, transition = self._map(self._advance_one, rows.env_id, rows, actions)
+        if ids is None:
+            return rows, transition
+        usable = usable_ids(ids, self.num_envs)
+        transition = _void_unless(usable, replace(transition, env_id=ids))
+        return self._write(state, ids, usable, rows), transition
+
+    def observe(self, state: VectorState) -> Any:
+        """The observations to act on."""
+        return self._map(lambda env, one: env.observe(one), state.env_id, state.env_state)
+
+    def action_mask(self, state: VectorState) -> Any:
+        """bool[N, actions], or `None` for continuous actions."""
+        return self._map(lambda env, one: env.action_mask(one), state.env_id, state.env_state)
+
+    def instance(self, state: VectorState, index: Any) -> VectorState:
+        """The row of `state` at `index`, or the rows at a list of them. Under `jit`, ids clamp.
+
+        Its `env_state` is what the environment's own methods take.
+        """
+        ids = as_ids(jnp.ravel(jnp.asarray(index)), self.num_envs, unique=False)
+        ids = jnp.clip(ids, 0, self.num_envs - 1).reshape(jnp.shape(jnp.asarray(index)))
+        rows: VectorState = jax.tree.map(lambda leaf: leaf[ids], state)
+        return rows
+
+    def _map(self, function: Callable[..., Any], env_id: jax.Array, *rows: Any) -> Any:
+        """Maps `function(env, *row)` over rows, giving each the parameters of its instance."""
+
+        def call(parameters: dict[str, Any], *row: Any) -> Any:
+            return function(replace_leaves(self.env, parameters), *row)
+
+        return jax.vmap(call)(jax.tree.map(lambda leaf: leaf[env_id], self.parameters), *rows)
+
+    def _write(
+        self, state: VectorState, ids: jax.Array, usable: jax.Array, rows: VectorState
+    ) -> VectorState:
+        targets = jnp.where(usable, ids, self.num_envs)
+        written: VectorState = jax.tree.map(
+            lambda leaf, row: leaf.at[targets].set(row, mode="drop"), state, rows
+        )
+        return written
+
+    def _advance_one(
+        self, env: Env, before: VectorState, action: Any
+    ) -> tuple[VectorState, Transition]:
+        key, step_key, reset_key = jax.random.split(before.key, 3)
+        env_state, outcome = env.step(step_key, before.env_state, action)
+        if isinstance(env, MultiPlayerEnv):
+            valid, ended = env.active(before.env_state), env.game_over(env_state)
+        else:
+            valid, ended = jnp.ones((), bool), outcome.terminated | outcome.truncated
+
+        # The key and the id are the same whichever way the episode goes.
+        def slot(env_state: Any, elapsed_step: Any, done: Any) -> tuple[Any, jax.Array, jax.Array]:
+            return strengthen(env_state), jnp.int32(elapsed_step), jnp.asarray(done, bool)
+
+        after = slot(env_state, before.elapsed_step + 1, ended)
+        if self.auto_reset == "same_step":
+            successor, after = after, select(after[2], slot(env.reset(reset_key), 0, False), after)
+        else:
+            if self.auto_reset == "next_step":
+                instead = slot(env.reset(reset_key), 0, False)
+            else:
+                instead = slot(before.env_state, before.elapsed_step, True)
+            successor = after = select(before.done, instead, after)
+            valid &= ~before.done
+
+        transition = Transition(
+            observation=before.env_state,
+            action=action,
+            reward=jnp.asarray(outcome.reward, jnp.float32),
+            terminated=jnp.asarray(outcome.terminated, bool),
+            truncated=jnp.asarray(outcome.truncated, bool),
+            next_observation=successor[0],
+            action_mask=env.action_mask(before.env_state),
+            next_action_mask=env.action_mask(successor[0]),
+            valid=valid,
+            env_id=before.env_id,
+            elapsed_step=successor[1],
+            info=strengthen(outcome.info),
+        )
+        state = VectorState(after[0], key, before.env_id, after[1], after[2])
+        return state, _void_unless(valid, transition)
+
+
+def _start(env: Env, key: jax.Array, env_id: jax.Array) -> VectorState:
+    key, reset_key = jax.random.split(key)
+    env_state = strengthen(env.reset(reset_key))
+    return VectorState(env_state, key, env_id, jnp.zeros((), jnp.int32), jnp.zeros((), bool))
+
+
+def _void_unless(keep: jax.Array, transition: Transition) -> Transition:
+    """Clears the reward, the endings and `valid` of other rows, so that sums can ignore them."""
+    names = ("reward", "terminated", "truncated", "valid")
+    values = {name: getattr(transition, name) for name in names}
+    return replace(transition, **select(keep, values, jax.tree.map(jnp.zeros_like, values)))

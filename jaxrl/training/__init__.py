@@ -1,0 +1,1 @@
+"""Scans an agent's step, for one seed or many."""

@@ -1,0 +1,106 @@
+"""The training loop."""
+
+import functools
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field
+
+from jaxrl.agents.base import Agent
+from jaxrl.core import metrics as step_metrics
+from jaxrl.core.counter import Counter
+from jaxrl.core.description import record, select, strengthen
+from jaxrl.core.fields import INT32_MAX, Count, check
+from jaxrl.core.moments import Moments
+from jaxrl.core.seeds import Seeds
+
+Steps = Annotated[int, Field(ge=1, le=2**53)]
+
+
+@record
+class Progress:
+    """An agent's state, and what the loop keeps beside it."""
+
+    state: Any
+    window: step_metrics.Metrics  # since the last log row
+    sound_iterations: Counter  # those before the first whose loss was not finite
+    diverged: jax.Array  # bool[]: whether there was such a loss
+
+
+def start(agent: Agent, key: jax.Array | Seeds, total_steps: int) -> Progress:
+    state = strengthen(agent.init(key, total_steps))
+    shapes = jax.eval_shape(lambda: agent.step(state)[1])
+    window = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    return Progress(state, window, Counter.of(0), jnp.zeros((), bool))
+
+
+def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress:
+    """Takes `iterations` steps of the agent.
+
+    The count is data, so one compiled program serves every way of cutting a run into chunks, and
+    no result can depend on the cuts.
+    """
+
+    def iterate(_: jax.Array, progress: Progress) -> Progress:
+        state, metrics = agent.step(progress.state)
+        loss = metrics.get("loss", jnp.zeros(()))
+        loss = loss.center[0] if isinstance(loss, Moments) else loss
+        diverged = progress.diverged | ~jnp.all(jnp.isfinite(loss))
+        window = step_metrics.merge(progress.window, metrics)
+        return Progress(state, window, progress.sound_iterations + ~diverged, diverged)
+
+    advanced: Progress = jax.lax.fori_loop(jnp.int32(0), iterations, iterate, progress)
+    return advanced
+
+
+def take_row(progress: Progress, close: Any = True) -> tuple[Progress, dict[str, jax.Array]]:
+    """The metrics since the last row. With `close`, the next row starts here."""
+    window = select(jnp.asarray(close), step_metrics.cleared(progress.window), progress.window)
+    closed = Progress(progress.state, window, progress.sound_iterations, progress.diverged)
+    return closed, step_metrics.as_row(progress.window)
+
+
+def train(
+    key: jax.Array | Seeds, agent: Agent, total_steps: int, num_logs: int = 100
+) -> tuple[Any, dict[str, jax.Array]]:
+    """Trains `agent` from `key`, as one compiled scan.
+
+    It is a pure function: `vmap` it over keys for several seeds, or over an agent's leaves for a
+    sweep. Under `jit`, `total_steps` and `num_logs` are static.
+
+    Args:
+        total_steps: Environment transitions, rounded up to whole iterations of the agent.
+        num_logs: Rows of metrics, evenly spaced.
+
+    Returns:
+        The agent's final state, and a dict of metrics with `num_logs` rows each. `step` is where a
+        row ends: int32, or float32 in a run too long for that. The others summarise the steps
+        since the row before, and are NaN where there was nothing to average.
+    """
+    if not isinstance(agent, Agent):
+        raise ValueError(f"agent must be a jaxrl.Agent, got {agent!r}")
+    total_steps = check("total_steps", Steps, total_steps)
+    num_logs = check("num_logs", Count, num_logs)
+    result: tuple[Any, dict[str, jax.Array]] = _train(Seeds.of(key), agent, total_steps, num_logs)
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _train(
+    seeds: Seeds, agent: Agent, total_steps: int, num_logs: int
+) -> tuple[Any, dict[str, jax.Array]]:
+    stride = agent.steps_per_iteration
+    ends = np.array([-(-total_steps * row // (num_logs * stride)) for row in range(num_logs + 1)])
+    if np.diff(ends).max() > INT32_MAX:
+        raise ValueError(f"num_logs must leave under 2**31 iterations to a row, got {num_logs}")
+
+    def log_row(progress: Progress, iterations: jax.Array) -> tuple[Progress, dict[str, jax.Array]]:
+        return take_row(advance(agent, progress, iterations))
+
+    progress = start(agent, seeds, total_steps)
+    progress, rows = jax.lax.scan(log_row, progress, np.diff(ends).astype(np.int32))
+    steps = ends[1:] * stride
+    step = jnp.asarray(steps.astype(np.int32 if steps[-1] <= INT32_MAX else np.float32))
+    return progress.state, {"step": step, **rows}
