@@ -1,16 +1,16 @@
 """Finds an environment class by name."""
 
-import importlib
-import inspect
 from typing import Any
 
 from jaxrl.core.env import Env
-from jaxrl.core.fields import build, match_name, suggest
-from jaxrl.envs.snake import Snake
+from jaxrl.core.fields import build
+from jaxrl.core.names import import_subclass, match_name, suggest
+from jaxrl.envs.snake import Snake, SnakeArena
 
 # A change of dynamics takes a new number. Old versions stay, oldest first, so that old runs open.
 _CLASSES: dict[str, type[Env]] = {
     "snake-v0": Snake,
+    "snake-arena-v0": SnakeArena,
 }
 
 
@@ -38,7 +38,7 @@ def resolve(name: str) -> tuple[str, type[Env]]:
     if not isinstance(name, str):
         raise ValueError(f"name must be a string, got {name!r}")
     if ":" in name:
-        return name, _import_class(name)
+        return name, import_subclass(name, Env)  # type: ignore[type-abstract]
     newest = {full.rpartition("-v")[0]: full for full in _CLASSES}
     known = match_name(name, [*_CLASSES, *newest])
     if known is None:
@@ -46,21 +46,3 @@ def resolve(name: str) -> tuple[str, type[Env]]:
         raise ValueError(f"name {name!r} is not an environment; {hint}")
     full = newest.get(known, known)
     return full, _CLASSES[full]
-
-
-def _import_class(name: str) -> type[Env]:
-    module_name, _, class_name = name.partition(":")
-    if not all(part.isidentifier() for part in [*module_name.split("."), class_name]):
-        raise ValueError(f"name {name!r} must have the form package.module:Class")
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:  # the user's module may raise anything
-        cause = f"{type(error).__name__}: {error}"
-        raise ValueError(f"name {name!r}: importing {module_name} failed ({cause})") from error
-    found = getattr(module, class_name, None)
-    if not (isinstance(found, type) and issubclass(found, Env)):
-        raise ValueError(f"name {name!r}: {module_name} has no subclass of jaxrl.Env by that name")
-    if inspect.isabstract(found):
-        missing = ", ".join(sorted(found.__abstractmethods__))
-        raise ValueError(f"name {name!r}: {class_name} must define {missing}")
-    return found

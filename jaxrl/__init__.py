@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import envs, exploration, losses, networks, replay
+    from jaxrl import envs, exploration, losses, networks, replay, simulation, wrappers
     from jaxrl.agents import DQN, Agent
     from jaxrl.agents.dqn import dqn_update
     from jaxrl.core import spaces
@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from jaxrl.core.transition import Transition
     from jaxrl.exploration import epsilon_greedy
     from jaxrl.losses import td_loss, td_target
-    from jaxrl.simulation.evaluation import evaluate
-    from jaxrl.simulation.rollouts import rollout
-    from jaxrl.simulation.vector import VectorEnv
+    from jaxrl.runs.loggers import Logger
+    from jaxrl.runs.policies import load_policy
+    from jaxrl.runs.runner import resume, run
+    from jaxrl.simulation import VectorEnv, check_env, evaluate, rollout
     from jaxrl.training.loop import train
 
 __version__ = "0.1.0"
@@ -28,25 +29,32 @@ __all__ = [
     "DQN",
     "Agent",
     "Env",
+    "Logger",
     "MultiPlayerEnv",
     "Outcome",
     "Seeds",
     "Transition",
     "VectorEnv",
+    "check_env",
     "dqn_update",
     "envs",
     "epsilon_greedy",
     "evaluate",
     "exploration",
+    "load_policy",
     "losses",
     "networks",
     "replay",
+    "resume",
     "rollout",
+    "run",
+    "simulation",
     "spaces",
     "static",
     "td_loss",
     "td_target",
     "train",
+    "wrappers",
 ]
 
 _MODULES = {
@@ -55,21 +63,28 @@ _MODULES = {
     "losses": "losses",
     "networks": "networks",
     "replay": "replay",
+    "simulation": "simulation",
     "spaces": "core.spaces",
+    "wrappers": "wrappers",
 }
 _HOMES = {
     "Agent": "agents",
     "DQN": "agents",
     "Env": "core.env",
+    "Logger": "runs.loggers",
     "MultiPlayerEnv": "core.env",
     "Outcome": "core.env",
     "Seeds": "core.seeds",
     "Transition": "core.transition",
-    "VectorEnv": "simulation.vector",
+    "VectorEnv": "simulation",
+    "check_env": "simulation",
     "dqn_update": "agents.dqn",
     "epsilon_greedy": "exploration",
-    "evaluate": "simulation.evaluation",
-    "rollout": "simulation.rollouts",
+    "evaluate": "simulation",
+    "load_policy": "runs.policies",
+    "resume": "runs.runner",
+    "rollout": "simulation",
+    "run": "runs.runner",
     "static": "core.description",
     "td_loss": "losses",
     "td_target": "losses",

@@ -29,8 +29,9 @@ def build_serpent(board: Board, body: Positions, heading: int, eaten: int) -> Se
 
     for index, (front, back) in enumerate(itertools.pairwise(cells)):
         if all(ahead(back, direction) != front for direction in range(4)):
-            raise ValueError(f"body must be connected, but {body[index + 1]} is no neighbour of "
-                             f"{body[index]}")
+            raise ValueError(
+                f"body must be connected, but {body[index + 1]} is no neighbour of {body[index]}"
+            )
     if len(cells) > 1 and ahead(cells[1], heading) != cells[0]:
         raise ValueError(f"heading must lead from {body[1]} to the head {body[0]}, got {heading}")
     grid = np.zeros(board.cells, board.dtype)
@@ -56,19 +57,27 @@ def build_state(rules: SnakeRules, snake: Serpent, foods: Positions, step: int) 
     if step > rules.move_limit:
         raise ValueError(f"step must be at most the move limit, {rules.move_limit}, got {step}")
     cells += [board.cells] * (rules.num_foods - len(cells))
-    return SnakeState(snake, jnp.asarray(np.array(cells, board.dtype)), jnp.asarray(step, jnp.int32))
+    return SnakeState(
+        snake, jnp.asarray(np.array(cells, board.dtype)), jnp.asarray(step, jnp.int32)
+    )
 
 
 def describe_serpent(board: Board, snake: Serpent) -> dict[str, Any]:
     """The inverse of `build_serpent`."""
     grid = np.asarray(snake.body)
     cells = sorted(np.flatnonzero(grid), key=lambda cell: grid[cell])
-    return {"body": positions(board, cells), "heading": int(snake.heading), "eaten": int(snake.eaten)}
+    return {
+        "body": positions(board, cells),
+        "heading": int(snake.heading),
+        "eaten": int(snake.eaten),
+    }
 
 
 def positions(board: Board, cells: Any) -> list[tuple[int, int]]:
     """`(row, column)` for each of `cells` that is on the board."""
-    return [divmod(cell, board.columns) for cell in np.asarray(cells).tolist() if cell < board.cells]
+    return [
+        divmod(cell, board.columns) for cell in np.asarray(cells).tolist() if cell < board.cells
+    ]
 
 
 def _cells(board: Board, name: str, places: Positions) -> list[int]:

@@ -1,6 +1,7 @@
 """The options and the moves that every wrapping Snake game shares."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -11,7 +12,7 @@ from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Finite, Natural
 from jaxrl.envs.snake import drawing
-from jaxrl.envs.snake.board import Board, reverse
+from jaxrl.envs.snake.board import DOWN, LEFT, RIGHT, UP, Board, reverse
 
 _MAX_CELLS = 2**16 - 2
 
@@ -53,7 +54,8 @@ class SnakeRules(Env):
     death_reward: Finite = 0.0
     finish_reward: Finite = 1.0
 
-    tile_size: ClassVar[int] = drawing.TILE
+    controls: ClassVar[Mapping[str, int]] = {"up": UP, "down": DOWN, "left": LEFT, "right": RIGHT}
+    tile_size: ClassVar[int | None] = drawing.TILE
 
     def _check_room(self, num_snakes: int) -> None:
         needed, size = num_snakes + self.num_foods, f"{self.rows} × {self.columns}"

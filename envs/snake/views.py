@@ -18,13 +18,18 @@ def planes(rules: SnakeRules, state: SnakeState, snake: Serpent) -> list[jax.Arr
         board.marks_any(state.foods),
         body == 1,
         board.marks(behind) & snake.alive & (state.step > 0),
-        jnp.where(body > 0, 1 - (body.astype(jnp.float32) - 1) / (board.cells + 1), 0),
+        grade_by_index(body),
         (body == snake.length) & snake.alive,
     ]
     return [layer.astype(jnp.float32) for layer in layers]
 
 
-def grade(body: jax.Array, length: jax.Array) -> jax.Array:
+def grade_by_index(body: jax.Array) -> jax.Array:
+    """float32[cells]: `1 - i / (cells + 1)` at segment `i`; 0 off the body."""
+    return jnp.where(body > 0, 1 - (body.astype(jnp.float32) - 1) / (len(body) + 1), 0)
+
+
+def grade_by_length(body: jax.Array, length: jax.Array) -> jax.Array:
     """float32[cells]: 1 at the head, falling evenly towards 0.5 at the tail; 0 off the body."""
     behind_head = body.astype(jnp.float32) - 1
     return jnp.where(body > 0, 1 - behind_head * (0.5 / jnp.maximum(length, 1)), 0)
@@ -35,7 +40,9 @@ def egocentric(rules: SnakeRules, state: SnakeState, snake: Serpent) -> list[jax
     board = rules.board
     # A food never lies under a body, so one shifted grid carries both.
     food_mark = jnp.asarray(board.cells + 1, board.dtype)
-    grid = board.centered(jnp.where(board.marks_any(state.foods), food_mark, snake.body), snake.head)
+    grid = board.centered(
+        jnp.where(board.marks_any(state.foods), food_mark, snake.body), snake.head
+    )
     foods = grid == food_mark
     period = jnp.asarray(rules.hunger_period, jnp.int32)
     # 1 when the next move is a hungry one.
@@ -47,7 +54,7 @@ def egocentric(rules: SnakeRules, state: SnakeState, snake: Serpent) -> list[jax
         jnp.where((period > 0) & (state.step > 0), hunger, 0),
     ]
     return [
-        grade(jnp.where(foods, 0, grid), snake.length).astype(jnp.float32),
+        grade_by_length(jnp.where(foods, 0, grid), snake.length).astype(jnp.float32),
         foods.astype(jnp.float32),
         jnp.stack([scalar.astype(jnp.float32) for scalar in scalars]),
     ]

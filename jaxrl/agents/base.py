@@ -11,12 +11,12 @@ from jaxrl.core import spaces
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count
+from jaxrl.core.metrics import Metrics
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.transition import Transition
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.torsos import default_network
 from jaxrl.simulation.players import PlayerBatch
-from jaxrl.core.metrics import Metrics
 from jaxrl.simulation.vector import VectorEnv
 
 DEFAULT_TOTAL_STEPS = 1_000_000
@@ -89,10 +89,14 @@ class Agent(Description, abc.ABC):
         """`policy(key, carry, observation, mask) -> (carry, action, extras)`, for evaluation."""
         return AgentPolicy(self, Weights(state.params, state.normalizer))
 
+    @classmethod
+    def default_network(cls, env: Env) -> nn.Module:
+        return default_network(env.observation_space)
+
     @property
     def torso(self) -> nn.Module:
-        """`network`, or the default for the observation space."""
-        return self.network or default_network(self.env.observation_space)
+        """`network`, or else the default."""
+        return self.network or self.default_network(self.env)
 
     @property
     def envs(self) -> PlayerBatch:

@@ -17,6 +17,7 @@ from jaxrl.agents.storage import Storage, StorageMode
 from jaxrl.core.counter import Clock
 from jaxrl.core.description import record, static
 from jaxrl.core.fields import Count, Fraction, Natural
+from jaxrl.core.metrics import Metrics, merge_steps
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds, instance_keys, stream
 from jaxrl.core.transition import Transition
@@ -25,7 +26,6 @@ from jaxrl.losses import action_value, td_loss, td_target
 from jaxrl.networks.heads import QNetwork
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.replay import Uniform
-from jaxrl.core.metrics import Metrics, merge_steps
 from jaxrl.simulation.statistics import Monitor, is_valid
 from jaxrl.simulation.vector import VectorState
 

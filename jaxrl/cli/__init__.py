@@ -1,0 +1,30 @@
+"""The `jaxrl` command: parse, call, print."""
+
+import os
+import shlex
+import sys
+
+import typer
+
+from jaxrl.cli.commands import app
+from jaxrl.cli.text import tell
+from jaxrl.runs.errors import InputError, Interrupted, RunError
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 when done, 1 after a failure or a mismatch, 2 on bad input, 128 + a signal."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Last on the path, so that `my_module:MyEnv` is found here but shadows nothing installed.
+    sys.path.append(os.curdir)
+    try:
+        status = app(arguments or ["--help"], prog_name="jaxrl", standalone_mode=False)
+    except typer.TyperException as error:
+        tell(f"error: {error.format_message()}", "red")
+        status = 2
+    except (InputError, RunError, OSError) as error:
+        tell(f"error: {error}", "red")
+        status = 2 if isinstance(error, InputError) else 1
+    except Interrupted as stop:
+        tell(f"{stop}; continue with: jaxrl resume {shlex.quote(str(stop.folder))}", "yellow")
+        status = 128 + stop.signal_number
+    sys.exit(status or 0)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core.fields import check_fields
 
@@ -63,6 +64,12 @@ class Description:
 def is_known(*values: Any) -> bool:
     """Whether `values` can be read now, that is, none of them is traced."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def require_ordered(low: Any, high: Any) -> None:
+    """Raises `ValueError` unless `low <= high` everywhere, or one of them is traced."""
+    if is_known(low, high) and not np.all(np.asarray(low) <= np.asarray(high)):
+        raise ValueError(f"low must be at most high, got {low} and {high}")
 
 
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +32,13 @@ class Env(Description, abc.ABC):
 
     Subclass it as a frozen dataclass and write `reset`, `step`, `observe` and the two spaces.
     Fields are pytree leaves unless they are marked with `jaxrl.static()`.
+
+    Two class attributes help the terminal. `controls` maps `"up"`, `"down"`, `"left"` and `"right"`
+    to actions, and `tile_size` is the side in pixels of a cell, if `render` draws a grid.
     """
+
+    controls: ClassVar[Mapping[str, int]] = {}
+    tile_size: ClassVar[int | None] = None
 
     @property
     @abc.abstractmethod

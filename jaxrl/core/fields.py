@@ -4,18 +4,19 @@ One set of checks serves the library and config files. Every message starts with
 """
 
 import dataclasses
-import difflib
 import functools
 import reprlib
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import jax
 import numpy as np
 import pydantic
 from pydantic import Field
+
+from jaxrl.core.names import suggest
 
 T = TypeVar("T")
 
@@ -101,23 +102,6 @@ def build(cls: type[T], options: Mapping[str, Any], **given: Any) -> T:
         if not has_default and name not in options:
             raise ValueError(f"{name} is required by {cls.__name__}")
     return cls(**given, **options)
-
-
-def suggest(word: str, allowed: Iterable[str]) -> str:
-    """Ends a message about an unknown `word`: the nearest match, if any, and what is allowed."""
-    names = sorted(allowed)
-    listing = f"allowed: {', '.join(names)}" if names else "it has none"
-    nearest = difflib.get_close_matches(word.lower(), names, n=1)
-    return f"did you mean {nearest[0]}? ({listing})" if nearest else listing
-
-
-def match_name(name: str, allowed: Iterable[str]) -> str | None:
-    """Finds `name` in `allowed`, ignoring case, hyphens and underscores."""
-
-    def squash(text: str) -> str:
-        return text.strip().lower().replace("-", "").replace("_", "")
-
-    return next((known for known in allowed if squash(known) == squash(name)), None)
 
 
 def _resolve(cls: type, field: "dataclasses.Field[Any]") -> Any:

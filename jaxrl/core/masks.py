@@ -10,7 +10,9 @@ def legal(mask: jax.Array | None, shape: tuple[int, ...]) -> jax.Array:
         return jnp.ones(shape, bool)
     mask = jnp.asarray(mask, bool)
     if mask.shape[-1:] != shape[-1:]:
-        raise ValueError(f"mask must have one entry for each of {shape[-1]} actions, got {mask.shape}")
+        raise ValueError(
+            f"mask must have one entry for each of {shape[-1]} actions, got {mask.shape}"
+        )
     return jnp.broadcast_to(mask | ~mask.any(axis=-1, keepdims=True), shape)
 
 

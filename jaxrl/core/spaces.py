@@ -3,14 +3,14 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.description import is_known
+from jaxrl.core.description import is_known, require_ordered
 from jaxrl.core.fields import Count, Natural, check
 
 __all__ = ["Box", "Dict", "Discrete", "Space"]
@@ -42,6 +42,16 @@ class Space(abc.ABC):
     def zeros(self) -> Any:
         """Zeros with an element's structure, shapes and dtypes."""
         return jnp.zeros(self.shape, self.dtype)
+
+    def cast(self, value: Any, name: str = "value") -> Any:
+        """`value` in this space's dtypes. A wrong structure or shape raises `ValueError`."""
+        array = jnp.asarray(value)
+        if array.shape != self.shape:
+            raise ValueError(f"{name} must have shape {self.shape}, got {array.shape}")
+        is_float = jnp.issubdtype(array.dtype, jnp.floating)
+        if array.size and is_float and not jnp.issubdtype(self.dtype, jnp.floating):
+            raise ValueError(f"{name} must be integers, got {array.dtype}")
+        return array.astype(self.dtype)
 
 
 def _within(space: Space, value: Any, kinds: tuple[Any, ...]) -> jax.Array:
@@ -96,8 +106,7 @@ class Box(Space):
     ) -> None:
         self.dtype = np.dtype(dtype)
         # Bounds may come from an environment's traced options.
-        known = is_known(low, high)
-        arrays: Any = np if known else jnp
+        arrays: Any = np if is_known(low, high) else jnp
         low, high = arrays.asarray(low, self.dtype), arrays.asarray(high, self.dtype)
         if shape is None:
             shape = np.broadcast_shapes(low.shape, high.shape)
@@ -107,8 +116,7 @@ class Box(Space):
         except ValueError:
             shapes = f"{low.shape} and {high.shape}"
             raise ValueError(f"low and high must broadcast to {self.shape}, got {shapes}") from None
-        if known and not np.all(low <= high):
-            raise ValueError(f"low must be at most high, got {low} and {high}")
+        require_ordered(low, high)
 
     def sample(self, key: jax.Array) -> jax.Array:
         if self.dtype == bool:
@@ -187,6 +195,12 @@ class Dict(Space):
     def zeros(self) -> dict[str, Any]:
         return {name: space.zeros() for name, space in self.spaces.items()}
 
+    def cast(self, value: Any, name: str = "value") -> dict[str, Any]:
+        if not isinstance(value, Mapping) or value.keys() != self.spaces.keys():
+            got = sorted(value) if isinstance(value, Mapping) else type(value).__name__
+            raise ValueError(f"{name} must be a dict with the keys {list(self.spaces)}, got {got}")
+        return {key: space.cast(value[key], f"{name}.{key}") for key, space in self.spaces.items()}
+
     def __getitem__(self, name: str) -> Space:
         return self.spaces[name]
 
@@ -202,6 +216,13 @@ def as_tree(space: Space) -> Any:
     if isinstance(space, Dict):
         return {name: as_tree(entry) for name, entry in space.spaces.items()}
     return space
+
+
+def map_leaves(function: Callable[[Any], Space], space: Space) -> Space:
+    """The space with `function` applied to each `Discrete` and `Box` in `space`."""
+    if isinstance(space, Dict):
+        return Dict({name: map_leaves(function, entry) for name, entry in space.spaces.items()})
+    return function(space)
 
 
 def encode(space: Space, value: Any) -> Any:

@@ -91,7 +91,9 @@ class Ring:
         """
         offsets = jnp.arange(length, dtype=jnp.int32)
         rows, envs = (row[:, None] + offsets) % self.rows, env[:, None]
-        stored = read_cells(self.valid, rows, envs) & (self.age_of(row)[:, None] + offsets < self.size)
+        stored = read_cells(self.valid, rows, envs) & (
+            self.age_of(row)[:, None] + offsets < self.size
+        )
         ended = jnp.pad(read_cells(self.ends, rows, envs)[:, :-1], ((0, 0), (1, 0)))
         first_gap = jnp.min(jnp.where(stored & ~ended, length, offsets), axis=1, keepdims=True)
         return self.read(rows, envs), offsets < first_gap
@@ -100,7 +102,9 @@ class Ring:
         stored, given = named_leaves(self.items), named_leaves(items)
         for name in stored.keys() ^ given.keys():
             fault = "is missing" if name in stored else "was not in the example"
-            raise ValueError(f"items must match the example given to init, but {_leaf(name)} {fault}")
+            raise ValueError(
+                f"items must match the example given to init, but {_leaf(name)} {fault}"
+            )
         if jax.tree.structure(items) != jax.tree.structure(self.items):
             wanted, got = jax.tree.structure(self.items), jax.tree.structure(items)
             raise ValueError(f"items must have the structure {wanted}, got {got}")

@@ -79,7 +79,9 @@ def evaluate(
 
     # Negative ids fill up the first round, and sit it out.
     idle = -num_episodes % num_envs
-    *results, rewards = jax.lax.map(play_round, jnp.arange(-idle, num_episodes).reshape(-1, num_envs))
+    *results, rewards = jax.lax.map(
+        play_round, jnp.arange(-idle, num_episodes).reshape(-1, num_envs)
+    )
     episodes, unfinished, final_states = jax.tree.map(
         lambda leaf: jax.lax.collapse(leaf, 0, 2)[idle:], results
     )

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jaxrl.core.description import Description, record
 from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.transition import Transition
-from jaxrl.simulation.requests import as_actions
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
 
@@ -103,7 +102,7 @@ class PlayerBatch(Description):
         if not self._has_players:
             return actions
         games, players = len(state.env_id), self.num_players
-        actions = as_actions(self.envs.env.action_space.batched(games * players), actions)
+        actions = self.envs.env.action_space.batched(games * players).cast(actions, "actions")
         return jax.tree.map(lambda leaf: leaf.reshape(games, players, *leaf.shape[1:]), actions)
 
     def _by_row(self, transition: Transition, observation: Any, successor: Any) -> Transition:

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core import spaces
 from jaxrl.core.description import select, strengthen
 from jaxrl.core.fields import Natural, check
+from jaxrl.core.masks import greedy
 from jaxrl.core.seeds import instance_keys
 from jaxrl.core.transition import Transition
 from jaxrl.simulation.players import PlayerBatch
@@ -71,3 +73,14 @@ def initial_carry(policy: Policy, rows: int) -> Any:
     """The policy's initial carry, once for each row."""
     carry = strengthen(getattr(policy, "initial_carry", None))
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *leaf.shape)), carry)
+
+
+def random_policy(action_space: spaces.Space) -> Policy:
+    """A policy that draws uniformly from the legal actions."""
+
+    def policy(key: jax.Array, carry: Any, observation: Any, mask: Any) -> tuple[Any, Any, None]:
+        if mask is None:
+            return carry, action_space.sample(key), None
+        return carry, greedy(jax.random.uniform(key, mask.shape, jnp.float32), mask), None
+
+    return policy

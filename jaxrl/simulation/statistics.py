@@ -70,7 +70,9 @@ class Episodes:
         return select(ended, Episodes.start(ended.shape), totals), summary
 
 
-def summarize(transitions: Transition, episodes: Episodes | None = None) -> tuple[Episodes, Summary]:
+def summarize(
+    transitions: Transition, episodes: Episodes | None = None
+) -> tuple[Episodes, Summary]:
     """Summarises the valid rows of `transitions`, whose first axis is time.
 
     Pass the returned `Episodes` along with the next chunk, so that an episode which spans both
@@ -86,7 +88,7 @@ def summarize(transitions: Transition, episodes: Episodes | None = None) -> tupl
     return episodes, summary
 
 
-def is_valid(transition: Transition) -> jax.Array:
+def is_valid(transition: Any) -> jax.Array:
     """`transition.valid`, where `None` means all."""
     if transition.valid is None:
         return jnp.ones(jnp.shape(transition.reward), bool)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl.core import spaces
 from jaxrl.core.description import (
     Description,
+    is_known,
     named_leaves,
     record,
     replace_leaves,
@@ -20,10 +21,11 @@ from jaxrl.core.description import (
     strengthen,
 )
 from jaxrl.core.env import Env, MultiPlayerEnv
-from jaxrl.core.fields import Count, suggest
+from jaxrl.core.fields import Count
+from jaxrl.core.names import suggest
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
-from jaxrl.simulation.requests import as_actions, as_ids, usable_ids
+from jaxrl.simulation.ids import as_ids, usable_ids
 
 
 @record
@@ -137,7 +139,7 @@ class VectorEnv(Description):
         """Like `step`, with environment states in place of the two observations."""
         ids = None if env_id is None else as_ids(env_id, self.num_envs)
         rows = state if ids is None else self.instance(state, ids)
-        actions = as_actions(self._instance_action_space.batched(len(rows.env_id)), actions)
+        actions = self._instance_action_space.batched(len(rows.env_id)).cast(actions, "actions")
         rows, transition = self._map(self._advance_one, rows.env_id, rows, actions)
         if ids is None:
             return rows, transition
@@ -153,13 +155,23 @@ class VectorEnv(Description):
         """bool[N, actions], or `None` for continuous actions."""
         return self._map(lambda env, one: env.action_mask(one), state.env_id, state.env_state)
 
+    def active(self, state: VectorState) -> jax.Array:
+        """bool[N, players], or bool[N] for one player: whose next action counts."""
+        if not isinstance(self.env, MultiPlayerEnv):
+            return ~state.done
+        playing: jax.Array = self._map(
+            lambda env, one: env.active(one), state.env_id, state.env_state
+        )
+        return playing & ~state.done[:, None]
+
     def instance(self, state: VectorState, index: Any) -> VectorState:
         """The row of `state` at `index`, or the rows at a list of them. Under `jit`, ids clamp.
 
         Its `env_state` is what the environment's own methods take.
         """
-        ids = as_ids(jnp.ravel(jnp.asarray(index)), self.num_envs, unique=False)
-        ids = jnp.clip(ids, 0, self.num_envs - 1).reshape(jnp.shape(jnp.asarray(index)))
+        index = np.asarray(index) if is_known(index) else jnp.asarray(index)
+        ids = as_ids(index.ravel(), self.num_envs, unique=False)
+        ids = jnp.clip(ids, 0, self.num_envs - 1).reshape(index.shape)
         rows: VectorState = jax.tree.map(lambda leaf: leaf[ids], state)
         return rows
 

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import functools
+from dataclasses import replace
 from typing import Annotated, Any
 
 import jax
@@ -51,15 +52,16 @@ def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress
         window = step_metrics.merge(progress.window, metrics)
         return Progress(state, window, progress.sound_iterations + ~diverged, diverged)
 
-    advanced: Progress = jax.lax.fori_loop(jnp.int32(0), iterations, iterate, progress)
-    return advanced
+    progress = jax.lax.fori_loop(jnp.int32(0), iterations, iterate, progress)
+    # The last update may have ruined the parameters, which only the next loss would show.
+    finite = [jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(progress.state.params)]
+    return replace(progress, diverged=progress.diverged | ~jnp.all(jnp.array(finite, bool)))
 
 
 def take_row(progress: Progress, close: Any = True) -> tuple[Progress, dict[str, jax.Array]]:
     """The metrics since the last row. With `close`, the next row starts here."""
     window = select(jnp.asarray(close), step_metrics.cleared(progress.window), progress.window)
-    closed = Progress(progress.state, window, progress.sound_iterations, progress.diverged)
-    return closed, step_metrics.as_row(progress.window)
+    return replace(progress, window=window), step_metrics.as_row(progress.window)
 
 
 def train(

@@ -1,13 +1,11 @@
-"""Checks the ids and actions that are sent to a vector environment."""
+"""Checks the ids that are sent to a vector environment."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import spaces
 from jaxrl.core.description import is_known
 
 
@@ -32,19 +30,3 @@ def usable_ids(ids: jax.Array, num_envs: int) -> jax.Array:
     slots, position = jnp.where(inside, ids, num_envs), jnp.arange(len(ids))
     first = jnp.full(num_envs + 1, len(ids), position.dtype).at[slots].min(position)
     return inside & (first[slots] == position)
-
-
-def as_actions(space: spaces.Space, actions: Any, name: str = "actions") -> Any:
-    """Returns `actions` in the dtypes of `space`, after checking their structure and shapes."""
-    if isinstance(space, spaces.Dict):
-        if not isinstance(actions, Mapping) or actions.keys() != space.spaces.keys():
-            got = sorted(actions) if isinstance(actions, Mapping) else type(actions).__name__
-            raise ValueError(f"{name} must be a dict with the keys {list(space.spaces)}, got {got}")
-        return {key: as_actions(space[key], actions[key], f"{name}.{key}") for key in space.spaces}
-    array = jnp.asarray(actions)
-    if array.shape != space.shape:
-        raise ValueError(f"{name} must have shape {space.shape}, got {array.shape}")
-    is_float = jnp.issubdtype(array.dtype, jnp.floating)
-    if array.size and is_float and not jnp.issubdtype(space.dtype, jnp.floating):
-        raise ValueError(f"{name} must be integers, got {array.dtype}")
-    return array.astype(space.dtype)

@@ -1,0 +1,5 @@
+"""`python -m jaxrl` is the `jaxrl` command."""
+
+from jaxrl.cli import main
+
+main()

@@ -1,0 +1,235 @@
+"""The commands. Each imports what it needs when it runs, so that help does not wait for JAX."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import jaxrl
+from jaxrl.cli.text import print_table, say
+from jaxrl.runs.errors import InputError, as_input_error
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Member = Annotated[int, Option(min=0, help="Which member, in a run of several seeds or a sweep.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Chooses the games.")]
+Platform = Annotated[
+    Literal["auto", "cpu", "gpu", "tpu"] | None,
+    Option(help="Where to run. Only auto falls back to the CPU."),
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Sets a key. Can be repeated.")
+]
+Render = Annotated[bool, Option("--render", help="Shows a live game while training.")]
+Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"jaxrl {jaxrl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Shows the version.")
+    ] = False,
+) -> None:
+    """Reinforcement learning in JAX. Start with: jaxrl train snake-dqn"""
+
+
+@app.command("list")
+def list_names() -> None:
+    """Lists the presets, environments, agents, networks and wrappers."""
+    from jaxrl.agents import AGENTS
+    from jaxrl.envs import registry
+    from jaxrl.runs.parts import NETWORKS
+    from jaxrl.runs.sources import presets
+    from jaxrl.wrappers import WRAPPERS
+
+    def first_line(text: str | None) -> str:
+        return (text or "").partition("\n")[0].lstrip("# ").replace("`", "")
+
+    print_table(["preset", ""], [(name, first_line(text)) for name, text in presets().items()])
+    envs = {name: registry.resolve(name)[1] for name in registry.names()}
+    kinds: dict[str, Any] = {"env": envs, "agent": AGENTS, "network": NETWORKS, "wrapper": WRAPPERS}
+    for kind, classes in kinds.items():
+        print_table([kind, ""], [(name, first_line(cls.__doc__)) for name, cls in classes.items()])
+
+
+@app.command()
+def train(
+    source: Annotated[str, Argument(metavar="PRESET|FILE.toml", help="See jaxrl list.")],
+    seed: Annotated[str | None, Option(metavar="N|random", help="The root seed.")] = None,
+    seeds: Annotated[str | None, Option(metavar="K", help="Trains K seeds at once.")] = None,
+    platform: Platform = None,
+    settings: Settings = None,
+    sweep: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="Trains each value. Can be repeated.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder; by default one under runs/.")
+    ] = None,
+    render: Render = False,
+) -> int:
+    """Trains an agent and writes a run folder."""
+    from jaxrl.cli.progress import Display
+    from jaxrl.cli.reports import print_result
+    from jaxrl.runs.runner import run
+    from jaxrl.runs.sources import parse_setting, parse_sweep, parse_value
+
+    overrides = dict(map(parse_setting, settings or []))
+    for key, values in map(parse_sweep, sweep or []):
+        if key in overrides or f"sweep.{key}" in overrides:
+            raise InputError(f"{key} is given twice; list all its values in one --sweep")
+        overrides[f"sweep.{key}"] = values
+    flags = {"seed": seed, "seeds": seeds, "platform": platform}
+    overrides |= {key: parse_value(text) for key, text in flags.items() if text is not None}
+    _spare_accelerators(overrides.get("platform"))
+    with Display(render) as display:
+        result = run(source, out, overrides=overrides, watcher=display)
+    return print_result(result, display.folder)
+
+
+@app.command()
+def resume(folder: Folder, platform: Platform = None, render: Render = False) -> int:
+    """Continues a stopped run, to the result that it would have had."""
+    from jaxrl.cli.progress import Display
+    from jaxrl.cli.reports import print_result
+    from jaxrl.runs import runner
+
+    _spare_accelerators(platform)
+    with Display(render) as display:
+        result = runner.resume(folder, platform=platform, watcher=display)
+    # The display has no folder if the run had finished before.
+    return 0 if display.folder is None else print_result(result, folder)
+
+
+@app.command()
+def reproduce(folder: Folder, platform: Platform = None) -> int:
+    """Reruns a run from its config and seed, and says whether it matches."""
+    from jaxrl.cli.progress import Display
+    from jaxrl.cli.reports import print_verdict
+    from jaxrl.runs import reproduction
+
+    _spare_accelerators(platform)
+    with Display() as display:
+        verdict = reproduction.reproduce(folder, platform, display)
+    return print_verdict(verdict)
+
+
+@app.command("eval")
+def evaluate(
+    folder: Folder,
+    episodes: Annotated[int, Option(min=1, max=10**7, help="Whole episodes to play.")] = 1000,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**32 - 1, help="By default that of the run's evaluation.")
+    ] = None,
+    member: Annotated[int | None, Option(min=0, help="One member; by default all.")] = None,
+) -> None:
+    """Plays a run's policies and reports their returns."""
+    from jaxrl.cli.reports import print_members
+    from jaxrl.runs.scoring import evaluate_saved
+
+    print_members(evaluate_saved(folder, episodes, seed, member))
+
+
+@app.command()
+def render(
+    folder: Folder,
+    out: Annotated[Path | None, Option(help="The GIF; by default DIR/game.gif.")] = None,
+    games: Annotated[int, Option(min=1, max=64, help="Games side by side in a grid.")] = 1,
+    seed: Seed = 0,
+    member: Member = 0,
+    fps: Speed = 12.5,
+    max_steps: Annotated[int, Option(min=1, max=10_000, help="Cuts longer games.")] = 500,
+) -> None:
+    """Writes a GIF of a trained policy playing."""
+    from jaxrl.runs.animation import save_games
+    from jaxrl.runs.policies import load_policy
+
+    policy, out = load_policy(folder, member), out or folder / "game.gif"
+    returns = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
+    say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)})")
+
+
+@app.command()
+def plot(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")],
+    out: Annotated[
+        Path | None, Option(help="A .png, .svg or .pdf; by default curve.png, in DIR if it is one.")
+    ] = None,
+    metric: Annotated[str, Option(help="A key of metrics.jsonl.")] = "episode_return",
+    axis: Annotated[Literal["steps", "seconds"], Option("--x", help="The x axis.")] = "steps",
+) -> None:
+    """Draws learning curves, with intervals over seeds."""
+    from jaxrl.runs.plots import plot_runs
+
+    out = out or (folders[0] if len(folders) == 1 else Path()) / "curve.png"
+    plot_runs(folders, out, metric, axis)
+    say(f"wrote {out}")
+
+
+@app.command()
+def play(
+    name: Annotated[str, Argument(metavar="ENV|DIR", help="A game to play, or a run to watch.")],
+    run: Annotated[Path | None, Option(metavar="DIR", help="Watches this run's policy.")] = None,
+    settings: Settings = None,
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="By default random.")] = None,
+    member: Member = 0,
+    fps: Speed = 7.0,
+) -> None:
+    """Plays a game in the terminal with the arrow keys, or watches a trained run."""
+    from jaxrl.cli.play import play_in_terminal
+    from jaxrl.runs.policies import load_policy
+
+    if run is None and not any(Path(name).glob("*.toml")):
+        play_in_terminal(_make_env(name, settings), None, seed, fps)
+        return
+    if settings:
+        raise InputError("--set does not apply to a run, which is watched in its own environment")
+    policy = load_policy(run or name, member)
+    if run is not None and not isinstance(policy.env.unwrapped, type(_make_env(name, None))):
+        raise InputError(f"{run} was not trained on {name}; watch it with: jaxrl play DIR")
+    play_in_terminal(policy.env, policy, seed, fps)
+
+
+@app.command("check-env")
+def check_env(
+    name: Annotated[str, Argument(metavar="ENV", help="A name, or package.module:Class.")],
+    settings: Settings = None,
+) -> int:
+    """Checks that an environment keeps the contract that training relies on."""
+    from jaxrl.simulation.checker import find_problems
+
+    problems = find_problems(_make_env(name, settings))
+    for problem in problems:
+        say(problem, "red")
+    if not problems:
+        say(f"{name} passes every check", "green")
+    return 1 if problems else 0
+
+
+def _make_env(name: str, settings: list[str] | None) -> "jaxrl.Env":
+    from jaxrl.runs.parts import build_env
+    from jaxrl.runs.sources import parse_setting
+
+    pairs = map(parse_setting, settings or [])
+    with as_input_error():
+        return build_env({key.removeprefix("env."): x for key, x in pairs} | {"name": name})[0]
+
+
+def _spare_accelerators(platform: Any) -> None:
+    """Keeps a CPU run from claiming the memory of a GPU, which starting its backend would."""
+    import jax
+
+    if platform == "cpu":
+        jax.config.update("jax_platforms", "cpu")

@@ -1,0 +1,133 @@
+"""Shows a run as it goes: a bar on a terminal, and plain lines anywhere else."""
+
+import datetime
+import statistics
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console, RenderableType
+from rich.console import Group as Stack
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+
+from jaxrl.cli.screen import Screen
+from jaxrl.cli.text import plain, say, tell
+from jaxrl.runs.animation import play_games
+from jaxrl.runs.folder import Row
+from jaxrl.runs.groups import Group
+from jaxrl.runs.watcher import Watcher
+
+_PLAIN_LINES = 20
+_FRAMES_PER_SECOND = 12
+_CLIP_STEPS = 100
+
+
+class Display(Watcher):
+    def __init__(self, render: bool = False) -> None:
+        self.folder: Path | None = None
+        self._console = Console()
+        self._is_live = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._render = render
+        self._groups: Sequence[Group] = ()
+        self._activity: Spinner | None = None
+        self._fraction, self._figures = 0.0, ""
+        self._return: float | None = None
+        self._lines_printed = 0
+        self._clip: tuple[float, Screen, Any, Any] | None = None
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._draw,
+            refresh_per_second=_FRAMES_PER_SECOND if render else 4,
+            transient=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def began(self, folder: Path, groups: Sequence[Group], device: str) -> None:
+        self.folder, self._groups = folder, groups
+        members = [member for group in groups for member in group.members]
+        names = (members[0].tables[table]["name"] for table in ("agent", "env"))
+        who = f"seed {members[0].seed}" if len(members) == 1 else f"{len(members)} members"
+        who += f" in {len(groups)} groups" * (len(groups) > 1)
+        say(f"{' on '.join(names)}, {who}, {groups[0].total_steps:,} steps", "bold")
+        say(f"device: {device}")
+        say(f"folder: {folder}")
+        if self._is_live:
+            self._live.start()
+        elif self._render:
+            self.warn("--render needs a terminal, so no game is shown")
+
+    def working(self, activity: str) -> None:
+        self._activity = Spinner("dots", activity)
+        if not self._is_live:
+            say(activity)
+
+    def advanced(self, group: Group, rows: Sequence[Row]) -> None:
+        self._activity = None
+        returns = [row["episode_return"] for row in rows if row.get("episode_return") is not None]
+        self._return = statistics.fmean(returns) if returns else self._return
+
+        def work(steps: str) -> int:
+            return sum(getattr(each, steps) * len(each.members) for each in self._groups)
+
+        speed = group.step * len(group.members) / group.train_seconds
+        left = datetime.timedelta(seconds=round((work("total_steps") - work("step")) / speed))
+        shown_return = "-" if self._return is None else f"{self._return:.2f}"
+        self._fraction = work("step") / work("total_steps")
+        self._figures = (
+            f"{self._fraction:4.0%}  {speed:,.0f} steps/s  return {shown_return}  {left} left"
+        )
+
+        if self._is_live and self._render:
+            self._renew_clip(group)
+        elif not self._is_live and int(self._fraction * _PLAIN_LINES) > self._lines_printed:
+            self._lines_printed = int(self._fraction * _PLAIN_LINES)
+            say(f"step {group.step:>{len(f'{group.total_steps:,}')},}  {self._figures}")
+
+    def note(self, message: str) -> None:
+        if self._live.is_started:
+            self._console.print(plain(message), soft_wrap=True)
+        else:
+            say(message)
+
+    def warn(self, message: str) -> None:
+        if self._live.is_started:
+            self._console.print(plain(f"warning: {message}", "yellow"), soft_wrap=True)
+        else:
+            tell(f"warning: {message}", "yellow")
+
+    def _renew_clip(self, group: Group) -> None:
+        """Plays a game with the newest weights once the last has been shown.
+
+        It has keys of its own, so watching changes no result.
+        """
+        if self._clip is None or self._clip_position(self._clip[0]) >= len(self._clip[2]):
+            policy = group.policy(0)
+            frames, returns = play_games(policy, group.step % 2**32, max_steps=_CLIP_STEPS)
+            self._clip = time.monotonic(), Screen(policy.env), frames[:, 0], returns[:, 0]
+
+    @staticmethod
+    def _clip_position(began: float) -> int:
+        return int((time.monotonic() - began) * _FRAMES_PER_SECOND)
+
+    def _draw(self) -> RenderableType:
+        """Called from Rich's own thread, so it only reads."""
+        if activity := self._activity:
+            return activity
+        line = Table.grid(padding=(0, 1))
+        width = max(10, min(40, self._console.width - len(self._figures) - 2))
+        line.add_row(ProgressBar(1, self._fraction, width), plain(self._figures))
+        if self._clip is None:
+            return line
+        began, screen, frames, returns = self._clip
+        position = min(self._clip_position(began), len(frames) - 1)
+        caption = plain(f"move {position}  return {returns[position]:.2f}", "dim")
+        return Stack(screen.draw(frames[position], self._console.size), caption, line)

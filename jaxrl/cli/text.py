@@ -1,0 +1,37 @@
+"""Printing, in which names and paths stay text: no markup, and no control characters."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def plain(text: object, style: str = "") -> Text:
+    escaped = (c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in str(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text("".join(escaped).encode(encoding, "replace").decode(encoding), style)
+
+
+def say(text: object, style: str = "") -> None:
+    """One line on standard output."""
+    Console(soft_wrap=True).print(plain(text, style))
+
+
+def tell(text: object, style: str = "") -> None:
+    """One line on standard error."""
+    Console(soft_wrap=True, stderr=True).print(plain(text, style))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(plain(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    # In a file or a pipe there is no width to wrap to.
+    console = Console()
+    (console if console.is_terminal else Console(width=10_000)).print(table)
+    console.print()

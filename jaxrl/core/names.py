@@ -1,0 +1,47 @@
+"""Looks things up by the names that people type."""
+
+import difflib
+import importlib
+import inspect
+from collections.abc import Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def suggest(word: str, allowed: Iterable[str]) -> str:
+    """Ends a message about an unknown `word`: the nearest match, if any, and what is allowed."""
+    names = sorted(allowed)
+    listing = f"allowed: {', '.join(names)}" if names else "it has none"
+    nearest = difflib.get_close_matches(word.lower(), names, n=1)
+    return f"did you mean {nearest[0]}? ({listing})" if nearest else listing
+
+
+def match_name(name: str, allowed: Iterable[str]) -> str | None:
+    """Finds `name` in `allowed`, ignoring case, hyphens and underscores."""
+
+    def squash(text: str) -> str:
+        return text.strip().lower().replace("-", "").replace("_", "")
+
+    return next((known for known in allowed if squash(known) == squash(name)), None)
+
+
+def import_subclass(name: str, base: type[T]) -> type[T]:
+    """Imports `package.module:Class`, which must be a complete subclass of `base`."""
+    module_name, _, class_name = name.partition(":")
+    if not all(part.isidentifier() for part in [*module_name.split("."), class_name]):
+        raise ValueError(f"name {name!r} must have the form package.module:Class")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:  # the user's module may raise anything
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"name {name!r}: importing {module_name} failed ({cause})") from error
+    found = getattr(module, class_name, None)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ValueError(
+            f"name {name!r} must be a subclass of jaxrl.{base.__name__} in that module"
+        )
+    if inspect.isabstract(found):
+        missing = ", ".join(sorted(found.__abstractmethods__))  # type: ignore[attr-defined]
+        raise ValueError(f"name {name!r}: {class_name} must define {missing}")
+    return found

@@ -1,0 +1,106 @@
+"""Whole training states on disk, through Orbax."""
+
+import contextlib
+import dataclasses
+import logging
+import re
+import shutil
+import textwrap
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.runs.arrays import Arrays, digest
+from jaxrl.runs.errors import RunError, writing
+
+_CHECKSUM = "checksum"
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoints:
+    """The checkpoints of one group of members, each in a folder named for its step.
+
+    Orbax writes under a temporary name and then renames, so a kill leaves no partial checkpoint.
+    A checksum inside each one shows later damage.
+    """
+
+    directory: Path
+    group: int
+
+    def path(self, step: int) -> Path:
+        return self.directory / f"{step}{self._suffix}"
+
+    @property
+    def _suffix(self) -> str:
+        return f"-group{self.group}" if self.group else ""
+
+    def steps(self) -> list[int]:
+        """Oldest first."""
+        names = [path.name for path in self.directory.glob("*")]
+        matches = (re.fullmatch(rf"([0-9]+){self._suffix}", name) for name in names)
+        return sorted(int(match[1]) for match in matches if match)
+
+    def save(self, step: int, arrays: Arrays) -> None:
+        checksum = np.frombuffer(bytes.fromhex(digest(arrays)), np.uint8)
+        self._remove_partial()
+        try:
+            with _checkpointer() as checkpointer:
+                checkpointer.save(self.path(step).absolute(), arrays | {_CHECKSUM: checksum})
+        except (OSError, ValueError) as error:  # TensorStore reports system errors as ValueError
+            self._remove_partial()
+            raise RunError(f"cannot write {self.path(step)}: {_cause(error)}") from error
+
+    def prune(self, keep: int, pinned: Collection[int]) -> None:
+        """Deletes all but the newest `keep` and those at the `pinned` steps."""
+        for step in self.steps()[:-keep]:
+            if step not in pinned:
+                with writing(self.directory):
+                    # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
+                    shutil.rmtree(self.path(step).rename(self.directory / "pruned.tmp"))
+
+    def newest_whole(self, warn: Callable[[str], None]) -> int:
+        """The step of the newest whole checkpoint, or 0. Newer ones are reported and set aside."""
+        for step in reversed(self.steps()):
+            try:
+                self.load(step)
+                return step
+            except MemoryError:
+                raise
+            except Exception as error:  # damage can surface as nearly anything
+                path = self.path(step)
+                aside = path.with_name(f"{path.name}.damaged")
+                with writing(self.directory):
+                    shutil.rmtree(aside, ignore_errors=True)
+                    path.rename(aside)
+                fallback = "the one before" if self.steps() else "the start"
+                warn(f"checkpoint {path} is damaged ({_cause(error)}); falling back to {fallback}")
+        return 0
+
+    def load(self, step: int) -> Arrays:
+        with _checkpointer() as checkpointer:
+            stored = checkpointer.restore(self.path(step).absolute())
+        arrays = {name: np.asarray(array) for name, array in stored.items()}
+        if arrays.pop(_CHECKSUM).tobytes().hex() != digest(arrays):
+            raise ValueError("its checksum differs")
+        return arrays
+
+    def _remove_partial(self) -> None:
+        for path in self.directory.glob("*tmp*"):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as orbax  # takes over a second, so only when it is needed
+
+    # Orbax logs advice about restoring without a target, which the checksum makes safe.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    return contextlib.closing(orbax.Checkpointer(orbax.PyTreeCheckpointHandler()))
+
+
+def _cause(error: Exception) -> str:
+    """The system's own words if they are in TensorStore's long message, or else its start."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    system = re.search(r"\[OS error \d+:? ?(?:[A-Z]+ )?([^\]]+)\]", text)
+    return system[1] if system else textwrap.shorten(text, 120, placeholder="...")

@@ -1,0 +1,201 @@
+"""The config of a run: its keys, overrides on top of a file, and the resolved form."""
+
+import copy
+import dataclasses
+import itertools
+import math
+import reprlib
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import Field
+
+from jaxrl.agents import Agent
+from jaxrl.core.fields import Count, build, check, check_fields, option_types
+from jaxrl.core.names import suggest
+from jaxrl.runs.errors import InputError, as_input_error
+from jaxrl.runs.parts import TABLES, Table, build_agent, find_class
+from jaxrl.training.loop import Steps
+
+Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+
+MAX_MEMBERS = 10_000
+_DEFAULT_NUM_LOGS = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The top-level keys and the tables. docs/configuration.md says what each one means."""
+
+    seed: Seed | Literal["random"] = 0
+    env_seed: Seed | Literal["random"] | None = None
+    agent_seed: Seed | Literal["random"] | None = None
+    seeds: Count = 1
+    total_steps: Steps = 1_000_000
+    log_every: Steps | None = None
+    eval_episodes: Count = 1000
+    deterministic: bool = False
+    platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
+    chunk_steps: Steps | Literal["auto"] = "auto"
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 120.0
+    keep_checkpoints: Count = 2
+    loggers: tuple[str, ...] = ()
+    pictures: bool = True
+    env: Table = dataclasses.field(default_factory=dict)
+    agent: Table = dataclasses.field(default_factory=dict)
+    network: Table = dataclasses.field(default_factory=dict)
+    sweep: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        for name in (*TABLES, "sweep"):
+            _require_table(name, getattr(self, name))
+        object.__setattr__(self, "sweep", _flatten_sweep(self.sweep))
+        members = self.seeds * math.prod(len(values) for values in self.sweep.values())
+        if members > MAX_MEMBERS:
+            raise ValueError(f"seeds × sweep points must be at most {MAX_MEMBERS}, got {members}")
+        if self.seeds > 1 and None not in (self.env_seed, self.agent_seed):
+            raise ValueError("seeds must be 1 when both env_seed and agent_seed are fixed")
+        if isinstance(self.seed, int):
+            check("seed + seeds - 1", Seed, self.seed + self.seeds - 1)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value not in (None, {})}
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.as_dict())
+
+
+OPERATIONAL_KEYS = (
+    "platform",
+    "chunk_steps",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+    "loggers",
+    "pictures",
+)
+"""Keys that may be edited in a run folder before it is resumed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """One seed at one point of the sweep."""
+
+    index: int
+    seed: int
+    env_seed: int
+    agent_seed: int
+    overrides: dict[str, Any]
+    agent: Agent
+    tables: dict[str, Table]
+
+
+def apply_overrides(
+    raw: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    note: Callable[[str], None] = lambda _: None,
+) -> dict[str, Any]:
+    """Sets dotted keys on a parsed config.
+
+    A new `name` for a table drops the file's options that the new class lacks, and tells `note`.
+    """
+    result = {key: copy.copy(value) for key, value in raw.items()}
+    for table in TABLES:
+        options = _require_table(table, result.setdefault(table, {}))
+        name = overrides.get(f"{table}.name")
+        if name is None or name == options.get("name"):
+            continue
+        known = {"name", "wrappers", *option_types(find_class(table, {"name": name})[1])}
+        dropped = [key for key in options if key not in known]
+        result[table] = {key: value for key, value in options.items() if key in known}
+        if dropped:
+            note(f"{table}.name is now {name}, which has no {', '.join(dropped)}; left out")
+
+    result["sweep"] = sweep = _flatten_sweep(_require_table("sweep", result.get("sweep", {})))
+    for key, value in overrides.items():
+        table, dot, option = key.partition(".")
+        if not dot:
+            result[key] = value
+        elif table in (*TABLES, "sweep"):
+            _require_table(table, result[table])[option] = value
+            if f"sweep.{key}" not in overrides:
+                sweep.pop(key, None)
+        else:
+            raise InputError(f"{key}: {table} is not a table; {suggest(table, TABLES)}")
+    return result
+
+
+def resolve(raw: Mapping[str, Any]) -> tuple[Config, list[Member]]:
+    """Checks a parsed config, draws its random seeds and writes out every default."""
+    if isinstance(raw.get("loggers"), str):
+        raw = {**raw, "loggers": [raw["loggers"]]}
+    with as_input_error():
+        config = build(Config, raw)
+
+    def drawn(seed: Any) -> Any:
+        return secrets.randbelow(2**31) if seed == "random" else seed
+
+    seed, env_seed, agent_seed = map(drawn, (config.seed, config.env_seed, config.agent_seed))
+    members: list[Member] = []
+    for values in itertools.product(*config.sweep.values()):
+        tables = {table: dict(getattr(config, table)) for table in TABLES}
+        paths = [key.split(".", 1) for key in config.sweep]
+        for (table, option), value in zip(paths, values, strict=True):
+            tables[table][option] = value
+        agent, tables = build_agent(tables)
+        overrides = {
+            f"{table}.{option}": tables[table].get(option, value)
+            for (table, option), value in zip(paths, values, strict=True)
+        }
+        for root in range(seed, seed + config.seeds):
+            env_root, agent_root = (root if x is None else x for x in (env_seed, agent_seed))
+            members.append(
+                Member(len(members), root, env_root, agent_root, overrides, agent, tables)
+            )
+
+    # A default that differs between sweep points, such as the network, is left to be derived again.
+    shared: dict[str, Any] = {
+        table: {
+            key: value
+            for key, value in members[0].tables[table].items()
+            if all(member.tables[table].get(key) == value for member in members[:: config.seeds])
+        }
+        for table in TABLES
+    }
+    resolved = dataclasses.replace(
+        config,
+        seed=seed,
+        env_seed=env_seed,
+        agent_seed=agent_seed,
+        log_every=config.log_every or -(-config.total_steps // _DEFAULT_NUM_LOGS),
+        **shared,
+    )
+    return resolved, members
+
+
+def _require_table(name: str, value: Any) -> Table:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table, [{name}], got {reprlib.repr(value)}")
+    return value
+
+
+def _flatten_sweep(sweep: Table) -> dict[str, list[Any]]:
+    """TOML reads `"agent.gamma"` as one key and `agent.gamma` as a table. Both mean the same."""
+    flat: Table = {}
+    for key, value in sweep.items():
+        nested = key in TABLES and isinstance(value, dict)
+        flat |= {f"{key}.{inner}": x for inner, x in value.items()} if nested else {key: value}
+    for key, values in flat.items():
+        table, dot, _ = key.partition(".")
+        if not dot or table not in TABLES:
+            raise InputError(
+                f"sweep: {key} cannot be swept; allowed: env.KEY, agent.KEY, network.KEY "
+                "(for several seeds, set seeds)"
+            )
+        if not isinstance(values, list | tuple) or not values:
+            raise InputError(f"sweep: {key} must be a list of values, got {reprlib.repr(values)}")
+        if any(value in values[:index] for index, value in enumerate(values[:MAX_MEMBERS])):
+            raise InputError(f"sweep: {key} must not repeat a value, got {reprlib.repr(values)}")
+    return flat

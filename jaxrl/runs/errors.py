@@ -1,0 +1,39 @@
+"""The ways in which a run does not finish."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """A config, an argument or a folder is not acceptable. The command exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run could not go on. The command exits with status 1."""
+
+
+class Interrupted(Exception):
+    """A signal stopped the run, which can be resumed."""
+
+    def __init__(self, signal_number: int, folder: Path, step: int) -> None:
+        super().__init__(f"stopped at step {step:,}")
+        self.signal_number, self.folder = signal_number, folder
+
+
+@contextlib.contextmanager
+def as_input_error(prefix: str = "") -> Iterator[None]:
+    """Reports a `ValueError`, whose message starts with a field's name, as bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{prefix}{error}") from error
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Reports a full disk or an unwritable folder by name."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}") from error

@@ -1,0 +1,173 @@
+"""Trains one group of members in chunks, and reports between them."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.agents.base import AgentPolicy
+from jaxrl.core.fields import INT32_MAX
+from jaxrl.runs import hardware
+from jaxrl.runs.arrays import Arrays, as_json, digest, from_arrays, to_arrays
+from jaxrl.runs.config import Config, Member
+from jaxrl.runs.errors import as_input_error
+from jaxrl.runs.folder import Row
+from jaxrl.runs.scoring import describe_evaluation, evaluate_policy
+from jaxrl.training.population import Population
+
+TIMING_KEYS = ("seconds", "steps_per_second")
+"""The entries of a row that differ from one run of a config to the next."""
+
+_TIMERS = ("train_seconds", "compile_seconds")
+_CHUNK_SECONDS = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunk:
+    rows: list[Row]  # one for each sound member, if the chunk ended a log interval
+    diverged: list[Member]
+
+
+class Group:
+    """Members of one shape, and how far they have come. Making one allocates nothing."""
+
+    def __init__(self, config: Config, members: Sequence[Member], device: Any) -> None:
+        self.config, self.members, self._device = config, members, device
+        self._options = hardware.compiler_options(config.deterministic)
+        seeds = [(member.env_seed, member.agent_seed) for member in members]
+        with as_input_error():
+            agents = [member.agent for member in members]
+            self._population = Population(agents, seeds, config.total_steps, self._options)
+        hardware.require_memory(device, self._population.shapes.state, len(members))
+        self._stride = members[0].agent.steps_per_iteration
+        self.total_steps = self._round_up(config.total_steps)
+        self.step = 0
+        self.train_seconds = self.compile_seconds = 0.0
+        self.failures: dict[int, int] = {}  # member index: the step at which it diverged
+        self._progress: Any = None
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.total_steps or len(self.failures) == len(self.members)
+
+    def snapshot(self) -> Arrays:
+        timings = {name: np.array(getattr(self, name)) for name in _TIMERS}
+        return to_arrays(self._progress) | timings
+
+    def restore(self, step: int, arrays: Arrays) -> None:
+        self.train_seconds, self.compile_seconds = (float(arrays.pop(name)) for name in _TIMERS)
+        with as_input_error("the checkpoint does not fit this config and code: "):
+            self._progress = from_arrays(self._population.shapes, arrays)
+        self.step = step
+        self._note_failures()
+
+    def prepare(self) -> None:
+        """Compiles, and makes the first state unless one was restored."""
+        began = time.perf_counter()
+        working_bytes = self._population.compile()
+        if self._progress is None:
+            state = self._population.shapes.state
+            hardware.require_memory(self._device, state, len(self.members), working_bytes)
+            self._progress = jax.block_until_ready(self._population.start())
+        self.compile_seconds += time.perf_counter() - began
+
+    def release(self) -> None:
+        """Frees the state, to make room for the next group."""
+        self._progress = None
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Trains to the end. No chunk crosses a log row, so rows do not depend on the chunks."""
+        fixed, log_every = self.config.chunk_steps, self.config.log_every
+        assert log_every is not None
+        most = 1 if fixed == "auto" else self._round_up(fixed) // self._stride
+        while not self.finished:
+            next_row = min(
+                self._round_up((self.step // log_every + 1) * log_every), self.total_steps
+            )
+            iterations = min(most, (next_row - self.step) // self._stride, INT32_MAX)
+            self.step += iterations * self._stride
+            closes_row = self.step == next_row
+
+            began = time.perf_counter()
+            self._progress, metrics = self._population.advance(
+                self._progress, iterations, closes_row
+            )
+            diverged = self._note_failures()  # waits for the device
+            seconds = time.perf_counter() - began
+            self.train_seconds += seconds
+            if fixed == "auto":
+                most = max(1, min(4 * most, int(iterations * _CHUNK_SECONDS / seconds)))
+            yield Chunk(self._rows(jax.device_get(metrics)) if closes_row else [], diverged)
+
+    def policy(self, position: int) -> AgentPolicy:
+        """The current policy of `members[position]`. The next chunk consumes its weights."""
+        policy = self.members[position].agent.policy(self._progress.state)
+        return dataclasses.replace(
+            policy, weights=self._population.member(policy.weights, position)
+        )
+
+    def results(self) -> list[dict[str, Any]]:
+        """An entry of result.json for each member."""
+        entries = []
+        for position, member in enumerate(self.members):
+            entry: dict[str, Any] = {
+                "member": member.index,
+                "seed": member.seed,
+                "overrides": member.overrides,
+                "eval_return_mean": None,
+                "eval_episodes": 0,
+            }
+            if member.index in self.failures:
+                entries.append(
+                    entry | {"state_digest": None, "error": self.describe_failure(member)}
+                )
+                continue
+            episodes = self.config.eval_episodes
+            played = evaluate_policy(
+                self.policy(position), member.env_seed, episodes, self._options
+            )
+            state = to_arrays(self._population.member(self._progress.state, position))
+            entries.append(entry | describe_evaluation(played) | {"state_digest": digest(state)})
+        return entries
+
+    def describe_failure(self, member: Member) -> str:
+        return (
+            f"member {member.index} (seed {member.seed}) diverged: "
+            f"its loss is NaN or infinite at step {self.failures[member.index]}"
+        )
+
+    def _round_up(self, steps: int) -> int:
+        return -(-steps // self._stride) * self._stride
+
+    def _note_failures(self) -> list[Member]:
+        """Returns the members that have diverged since the last call."""
+        new = []
+        for position in np.flatnonzero(jax.device_get(self._progress.diverged)):
+            member = self.members[position]
+            if member.index not in self.failures:
+                sound = int(self._population.member(self._progress.sound_iterations, position))
+                self.failures[member.index] = min((sound + 1) * self._stride, self.step)
+                new.append(member)
+        return new
+
+    def _rows(self, metrics: dict[str, Any]) -> list[Row]:
+        timings = round(self.train_seconds, 4), round(self.step / self.train_seconds, 1)
+        return [
+            {"step": self.step, "member": member.index, "seed": member.seed}
+            | dict(zip(TIMING_KEYS, timings, strict=True))
+            | {name: as_json(x) for name, x in self._population.member(metrics, position).items()}
+            for position, member in enumerate(self.members)
+            if member.index not in self.failures
+        ]
+
+
+def make_groups(config: Config, members: Sequence[Member], device: Any) -> list[Group]:
+    """Members share a group, and a compilation, when their static settings agree."""
+    by_shape: dict[Any, list[Member]] = {}
+    for member in members:
+        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(member.agent))
+        by_shape.setdefault((jax.tree.structure(member.agent), shapes), []).append(member)
+    return [Group(config, group, device) for group in by_shape.values()]

@@ -1,0 +1,126 @@
+"""The device that a run uses: choosing it, describing it, and what fits on it."""
+
+import importlib.metadata
+import os
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+import jaxrl
+from jaxrl.core.description import size_in_bytes
+from jaxrl.runs.errors import InputError
+
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def select_device(name: str) -> Any:
+    """The first device of the platform `name`. Only `"auto"` may fall back to the CPU."""
+    try:
+        return jax.local_devices(backend=None if name == "auto" else name)[0]
+    except RuntimeError as error:
+        extra = "tpu" if name == "tpu" else "cuda"
+        raise InputError(
+            f"platform is {name}, but JAX finds no such device; allowed here: auto, "
+            f'{jax.default_backend()} (on a machine that has one: pip install ".[{extra}]")'
+        ) from error
+
+
+def compiler_options(deterministic: bool) -> dict[str, Any] | None:
+    return {"xla_gpu_deterministic_ops": True} if deterministic else None
+
+
+def describe_device(device: Any) -> str:
+    if device.platform != "cpu":
+        return f"{device.platform} ({device.device_kind})"
+    return f"cpu ({_processor()}, {_cores()} {'core' if _cores() == 1 else 'cores'})"
+
+
+def describe_setup(device: Any, deterministic: bool) -> dict[str, Any]:
+    """Everything outside the config that a result can depend on."""
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {
+        "versions": {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **versions},
+        "hardware": {"device": describe_device(device), "machine": platform.machine()},
+        "precision": {
+            "x64": jax.config.jax_enable_x64,  # type: ignore[attr-defined]
+            "matmul": jax.config.jax_default_matmul_precision or "default",  # type: ignore[attr-defined]
+        },
+        "determinism": {
+            "deterministic": deterministic,
+            "prng": jax.config.jax_default_prng_impl,  # type: ignore[attr-defined]
+            "xla_flags": os.environ.get("XLA_FLAGS", ""),
+        },
+    }
+
+
+def differences(launches: Sequence[dict[str, Any]], setup: dict[str, Any]) -> list[str]:
+    """How `setup` differs from the launches in run.json, a phrase for each difference."""
+    changes = (
+        f"{name} was {before!r} and is now {now!r}"
+        for launch in launches
+        for section, values in setup.items()
+        for name, now in values.items()
+        if (before := launch.get(section, {}).get(name, now)) != now
+    )
+    return list(dict.fromkeys(changes))
+
+
+def require_memory(device: Any, state: Any, members: int, working_bytes: int = 0) -> None:
+    """Raises `InputError` unless a state of these shapes fits on `device`."""
+    parts = {name: size_in_bytes(part) for name, part in vars(state).items()}
+    # Saving takes a copy on the host, which on a CPU is the same memory.
+    copies = 2 if device.platform == "cpu" else 1
+    needed, available = copies * sum(parts.values()) + working_bytes, _available_bytes(device)
+    if available is None or needed <= available:
+        return
+    replay, envs = parts.get("replay", 0), parts.get("envs", 0) + parts.get("monitor", 0)
+    sizes = [
+        (replay, "replay", "agent.capacity"),
+        (envs, "environments", "agent.num_envs"),
+        (sum(parts.values()) - replay - envs, "network and optimiser", "network.hidden"),
+        (working_bytes, "working memory", "agent.num_envs or the batch size"),
+    ]
+    listing = ", ".join(f"{name} {_format_bytes(size)}" for size, name, _ in sizes if size)
+    listing += ", and a copy for saving" if copies == 2 else ""
+    fewer = f", or train fewer than {members} members at once (seeds, sweep)" if members > 1 else ""
+    raise InputError(
+        f"this run needs {_format_bytes(needed)} of memory ({listing}), but the {device.platform} "
+        f"has {_format_bytes(available)}; lower {max(sizes)[2]}{fewer}"
+    )
+
+
+def _available_bytes(device: Any) -> int | None:
+    if device.platform != "cpu":
+        limit: int | None = (device.memory_stats() or {}).get("bytes_limit")
+        return limit
+    texts = [_read(path).strip() for path in _CGROUP_LIMITS]
+    return min([psutil.virtual_memory().available, *(int(x) for x in texts if x.isdigit())])
+
+
+def _format_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def _processor() -> str:
+    names = [line for line in _read("/proc/cpuinfo").splitlines() if line.startswith("model name")]
+    return names[0].partition(":")[2].strip() if names else platform.processor() or "unknown"
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""

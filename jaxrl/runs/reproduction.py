@@ -1,0 +1,99 @@
+"""Reruns a run in memory, and compares it with its folder."""
+
+import dataclasses
+import json
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from jaxrl.runs import hardware
+from jaxrl.runs.errors import InputError
+from jaxrl.runs.folder import Row, RunFolder
+from jaxrl.runs.groups import TIMING_KEYS, Group
+from jaxrl.runs.runner import planned
+from jaxrl.runs.watcher import Watcher
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    mismatch: str | None  # the first difference
+    rows: int  # in the folder
+    finished: bool  # whether there were final states to compare too
+    changes: list[str]  # in versions, hardware, settings or the config, since the run
+
+
+def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdict:
+    """Stops at the first difference, and writes nothing. An unfinished run is checked so far."""
+    folder = RunFolder.open(path)
+    result = folder.read_result()
+    try:
+        rows = folder.read_rows()
+    except InputError as error:
+        return Verdict(str(error), 0, result is not None, [])
+    if not rows and result is None:
+        raise InputError(f"{folder.path} has logged nothing yet, so there is nothing to compare")
+
+    raw = folder.read_config() | ({"platform": platform} if platform else {})
+    with planned(raw) as (config, groups, device):
+        setup = hardware.describe_setup(device, config.deterministic)
+        changes = hardware.differences(folder.read_run()["launches"], setup)
+        changes += ["config.toml was edited after the run began"] * folder.config_was_edited()
+        watcher.began(folder.path, groups, hardware.describe_device(device))
+
+        recorded: dict[int, deque[Row]] = {}
+        for row in rows:
+            recorded.setdefault(row["member"], deque()).append(row)
+        entries = None if result is None else {x.get("member"): x for x in result["members"]}
+        mismatches = (_compare_group(group, recorded, entries, watcher) for group in groups)
+        mismatch = next(filter(None, mismatches), None)
+    for row in [left[0] for left in recorded.values() if left]:
+        mismatch = mismatch or f"{_place(row)}: the log has a row that the rerun does not"
+    return Verdict(mismatch, len(rows), result is not None, changes)
+
+
+def _compare_group(
+    group: Group,
+    recorded: dict[int, deque[Row]],
+    entries: dict[int, dict[str, Any]] | None,
+    watcher: Watcher,
+) -> str | None:
+    """Takes the rows that match out of `recorded`, and describes the first that does not."""
+
+    def log_has_ended() -> bool:
+        return entries is None and not any(recorded.get(x.index) for x in group.members)
+
+    if log_has_ended():
+        return None
+    watcher.working("compiling")
+    group.prepare()
+    for chunk in group.chunks():
+        watcher.advanced(group, chunk.rows)
+        for row in chunk.rows:
+            if log_has_ended():
+                group.release()
+                return None
+            left = recorded.get(row["member"])
+            if not left or left[0]["step"] > row["step"]:
+                return f"{_place(row)}: the row is missing from the log"
+            if difference := _difference(left.popleft(), row):
+                return f"{_place(row)}: {difference}"
+    if entries is not None:
+        watcher.working("evaluating")
+        for entry in group.results():
+            if difference := _difference(entries.get(entry["member"], {}), entry):
+                return f"step {group.step}, the end, member {entry['member']}: {difference}"
+    group.release()
+    return None
+
+
+def _difference(recorded: dict[str, Any], rerun: dict[str, Any]) -> str | None:
+    rerun = json.loads(json.dumps(rerun, default=str))
+    for key in rerun | recorded:
+        before, now = recorded.get(key, "absent"), rerun.get(key, "absent")
+        if key not in TIMING_KEYS and before != now:
+            return f"{key} was {before} and is now {now}"
+    return None
+
+
+def _place(row: Row) -> str:
+    return f"step {row['step']}, member {row['member']}"

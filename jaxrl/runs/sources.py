@@ -1,0 +1,101 @@
+"""Reads configs as people write them: presets, TOML files and `KEY=VALUE` arguments."""
+
+import importlib.resources
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from jaxrl.core.names import match_name, suggest
+from jaxrl.runs.errors import InputError
+
+MAX_BYTES = 1_000_000
+# The parser takes quadratic time over a dotted key, so absurd ones are refused before it runs.
+_MAX_DOTS_IN_A_LINE = 256
+
+
+def presets() -> dict[str, str]:
+    """Maps the name of each preset to its TOML text, whose first line is a comment on it."""
+    files = sorted(importlib.resources.files("jaxrl.presets").iterdir(), key=lambda f: f.name)
+    texts = {f.name[:-5]: f.read_text("utf-8") for f in files if f.name.endswith(".toml")}
+    return dict(sorted(texts.items()))
+
+
+def read_source(source: str | Path) -> dict[str, Any]:
+    """Parses the preset that `source` names, or else the file."""
+    known = presets()
+    preset = match_name(source, known) if isinstance(source, str) else None
+    if preset is not None:
+        return parse_toml(known[preset], preset)
+    path = Path(source)
+    if isinstance(source, str) and not (path.suffix or path.parent.name or _exists(path)):
+        raise InputError(f"preset {source!r} is unknown; {suggest(source, [*known, 'FILE.toml'])}")
+    return read_toml(path)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over 1 MB, which is too large for a config")
+    try:
+        return parse_toml(content.decode("utf-8-sig"), str(path))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it with that encoding") from error
+
+
+def parse_toml(text: str, origin: str) -> dict[str, Any]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > _MAX_DOTS_IN_A_LINE and not line.lstrip().startswith("#"):
+            raise InputError(
+                f"{origin} is nested too deeply: line {number} has over {_MAX_DOTS_IN_A_LINE} dots"
+            )
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply to parse") from None
+    except ValueError as error:
+        raise InputError(f"{origin} is not valid TOML: {error}") from error
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """Splits `KEY=VALUE`. Several values with commas between them are a list."""
+    key, values = parse_sweep(text)
+    return key, values[0] if len(values) == 1 else values
+
+
+def parse_sweep(text: str) -> tuple[str, list[Any]]:
+    """Splits `KEY=A,B`. A value may itself be a list: `network.hidden=[64],[64,64]`."""
+    key, equals, values = text.partition("=")
+    if not (equals and key.strip()):
+        raise InputError(f"{text!r} must have the form KEY=VALUE, such as agent.gamma=0.9")
+    parts, depth = [""], 0
+    for character in values:
+        depth += (character in "[{") - (character in "]}")
+        if character == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return key.strip(), [parse_value(part) for part in parts]
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or Python's spelling of a number or a truth value, or else the text itself."""
+    text = text.strip()
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for parse in (int, float, lambda text: parse_toml(f"value = [{text}]", "")["value"][0]):
+        try:
+            return parse(text)
+        except (ValueError, IndexError):
+            continue
+    return text
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # such as a name that is too long
+        return False

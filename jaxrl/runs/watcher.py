@@ -1,0 +1,27 @@
+"""How a run tells a display what it is doing."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxrl.runs.folder import Row
+from jaxrl.runs.groups import Group
+
+
+class Watcher:
+    """Shows nothing but warnings. The command line's subclass draws progress."""
+
+    def began(self, folder: Path, groups: Sequence[Group], device: str) -> None:
+        """The config is accepted, and checkpoints are about to be read."""
+
+    def working(self, activity: str) -> None:
+        """Something other than training has begun, such as compiling."""
+
+    def advanced(self, group: Group, rows: Sequence[Row]) -> None:
+        """A chunk has ended."""
+
+    def note(self, message: str) -> None:
+        """Something worth knowing."""
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)

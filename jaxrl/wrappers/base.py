@@ -1,0 +1,71 @@
+"""The base of wrappers."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from jaxrl.core import spaces
+from jaxrl.core.description import record
+from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
+
+
+@record
+class Wrapped:
+    """The state of a wrapper that has something to remember."""
+
+    inner: Any
+    memory: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Wrapper(Env):
+    """Passes everything on to `env`. Override what should differ."""
+
+    env: Env
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.env, Env) or isinstance(self.env, MultiPlayerEnv):
+            raise ValueError(
+                f"env must be a jaxrl.Env for one player, got {type(self.env).__name__}"
+            )
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        return self.env.observation_space
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self.env.action_space
+
+    @property
+    def unwrapped(self) -> Env:
+        return self.env.unwrapped
+
+    def inner_state(self, state: Any) -> Any:
+        """The state of `env` within this wrapper's."""
+        return state
+
+    def reset(self, key: jax.Array) -> Any:
+        return self.env.reset(key)
+
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
+        return self.env.step(key, state, action)
+
+    def observe(self, state: Any) -> Any:
+        return self.env.observe(self.inner_state(state))
+
+    def action_mask(self, state: Any) -> jax.Array | None:
+        return self.env.action_mask(self.inner_state(state))
+
+    def render(self, state: Any) -> jax.Array:
+        return self.env.render(self.inner_state(state))
+
+
+@dataclasses.dataclass(frozen=True)
+class StatefulWrapper(Wrapper):
+    """A wrapper whose `reset` and `step` return `Wrapped` states."""
+
+    def inner_state(self, state: Wrapped) -> Any:
+        return state.inner

@@ -1,0 +1,41 @@
+"""Wrappers that change the reward. Logged returns are those of the changed reward."""
+
+import dataclasses
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.description import require_ordered
+from jaxrl.core.env import Outcome
+from jaxrl.core.fields import Finite
+from jaxrl.wrappers.base import Wrapper
+
+
+@dataclasses.dataclass(frozen=True)
+class ClipReward(Wrapper):
+    """Keeps rewards between `low` and `high`."""
+
+    low: float = -1.0
+    high: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_ordered(self.low, self.high)
+
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
+        state, outcome = self.env.step(key, state, action)
+        reward = jnp.clip(jnp.asarray(outcome.reward), self.low, self.high)
+        return state, replace(outcome, reward=reward.astype(jnp.float32))
+
+
+@dataclasses.dataclass(frozen=True)
+class ScaleReward(Wrapper):
+    """Multiplies rewards by `scale`."""
+
+    scale: Finite
+
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
+        state, outcome = self.env.step(key, state, action)
+        return state, replace(outcome, reward=jnp.asarray(outcome.reward * self.scale, jnp.float32))
