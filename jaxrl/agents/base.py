@@ -85,6 +85,10 @@ class Agent(Description, abc.ABC):
         """The carry at an episode's start: `None` unless the agent is recurrent."""
         return None
 
+    def observe_reward(self, carry: Any, reward: jax.Array) -> Any:
+        """The carry after the last action has earned `reward`."""
+        return carry
+
     def policy(self, state: Any) -> "AgentPolicy":
         """`policy(key, carry, observation, mask) -> (carry, action, extras)`, for evaluation."""
         return AgentPolicy(self, Weights(state.params, state.normalizer))
@@ -151,6 +155,9 @@ class AgentPolicy:
     @property
     def initial_carry(self) -> Any:
         return self.agent.initial_carry
+
+    def observe_reward(self, carry: Any, reward: jax.Array) -> Any:
+        return self.agent.observe_reward(carry, reward)
 
     def __call__(
         self, key: jax.Array, carry: Any, observation: Any, mask: Any = None

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core import devices
 from jaxrl.core.description import record
 from jaxrl.core.moments import Moments
 
@@ -24,8 +25,8 @@ class Normalizer:
 
     def update(self, observations: Any, valid: jax.Array) -> "Normalizer":
         """Takes in the rows of a batch at which `valid` is true."""
-        pairs = zip(self.moments, jax.tree.leaves(observations), strict=True)
-        return Normalizer(tuple(seen.merge(Moments.of(leaf, valid)) for seen, leaf in pairs))
+        new = devices.merge([Moments.of(leaf, valid) for leaf in jax.tree.leaves(observations)])
+        return Normalizer(tuple(map(Moments.merge, self.moments, new)))
 
     def __call__(self, observation: Any) -> Any:
         """Standardises and clips to ±10. Before any update it only clips."""

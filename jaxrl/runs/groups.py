@@ -1,8 +1,9 @@
 """Trains one group of members in chunks, and reports between them."""
 
 import dataclasses
+import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from jaxrl.runs.arrays import Arrays, as_json, digest, from_arrays, to_arrays
 from jaxrl.runs.config import Config, Member
 from jaxrl.runs.errors import as_input_error
 from jaxrl.runs.folder import Row
-from jaxrl.runs.scoring import describe_evaluation, evaluate_policy
+from jaxrl.runs.scoring import compile_evaluation
 from jaxrl.training.population import Population
 
 TIMING_KEYS = ("seconds", "steps_per_second")
@@ -67,7 +68,7 @@ class Group:
     def prepare(self) -> None:
         """Compiles, and makes the first state unless one was restored."""
         began = time.perf_counter()
-        working_bytes = self._population.compile()
+        working_bytes = self._population.compile(meanwhile=lambda: self._evaluation)
         if self._progress is None:
             state = self._population.shapes.state
             hardware.require_memory(self._device, state, len(self.members), working_bytes)
@@ -125,13 +126,16 @@ class Group:
                     entry | {"state_digest": None, "error": self.describe_failure(member)}
                 )
                 continue
-            episodes = self.config.eval_episodes
-            played = evaluate_policy(
-                self.policy(position), member.env_seed, episodes, self._options
-            )
+            scores = self._evaluation(self.policy(position), member.env_seed)
             state = to_arrays(self._population.member(self._progress.state, position))
-            entries.append(entry | describe_evaluation(played) | {"state_digest": digest(state)})
+            entries.append(entry | scores | {"state_digest": digest(state)})
         return entries
+
+    @functools.cached_property
+    def _evaluation(self) -> Callable[[AgentPolicy, int], dict[str, Any]]:
+        agent, population = self.members[0].agent, self._population
+        state = jax.eval_shape(lambda state: population.member(state, 0), population.shapes.state)
+        return compile_evaluation(agent.policy(state), self.config.eval_episodes, self._options)
 
     def describe_failure(self, member: Member) -> str:
         return (

@@ -1,6 +1,6 @@
 """Scores trained policies, and sums the scores up over seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +16,23 @@ from jaxrl.simulation.evaluation import Evaluation, evaluate
 _RESAMPLES = 2000
 
 
-def evaluate_policy(
-    policy: AgentPolicy, seed: int, episodes: int, compiler_options: dict[str, Any] | None = None
-) -> Evaluation:
-    """The evaluation that ends a run. Its episodes are none of those that training saw."""
+def compile_evaluation(
+    policy: AgentPolicy, episodes: int, compiler_options: dict[str, Any] | None = None
+) -> Callable[[AgentPolicy, int], dict[str, Any]]:
+    """The evaluation that ends a run, from a policy like `policy` and a seed to its figures.
+
+    Its episodes are none of those that training saw.
+    """
     play = jax.jit(_evaluate, static_argnums=2, compiler_options=compiler_options)
-    evaluation: Evaluation = play(policy, np.uint32(seed), episodes)
-    return evaluation
+    compiled = play.lower(policy, np.uint32(0), episodes).compile()
+    return lambda policy, seed: _describe(compiled(policy, np.uint32(seed)))
 
 
 def _evaluate(policy: AgentPolicy, seed: jax.Array, episodes: int) -> Evaluation:
     return evaluate(stream(jax.random.key(seed), "evaluation"), policy.env, policy, episodes)
 
 
-def describe_evaluation(evaluation: Evaluation) -> dict[str, Any]:
+def _describe(evaluation: Evaluation) -> dict[str, Any]:
     returns, lengths, unfinished = jax.device_get(
         (evaluation.returns, evaluation.lengths, evaluation.unfinished)
     )
@@ -51,9 +54,9 @@ def evaluate_saved(
     for index in saved_members(folder) if member is None else [member]:
         _, origin = read_tables(folder, index)
         eval_seed = origin.get("env_seed", 0) if seed is None else seed
-        played = evaluate_policy(load_policy(folder, index), eval_seed, episodes)
+        policy = load_policy(folder, index)
         entry = {"member": index, "seed": origin.get("seed"), "overrides": origin.get("overrides")}
-        entries.append(entry | describe_evaluation(played))
+        entries.append(entry | compile_evaluation(policy, episodes)(policy, eval_seed))
     return entries
 
 

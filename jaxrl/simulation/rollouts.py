@@ -19,7 +19,8 @@ from jaxrl.simulation.vector import VectorEnv, VectorState
 Policy = Callable[[jax.Array, Any, Any, Any], tuple[Any, Any, Any]]
 """`policy(key, carry, observation, mask) -> (carry, action, extras)`, for one instance.
 
-A recurrent policy has an attribute `initial_carry`; any other starts from `None`.
+A recurrent policy has an attribute `initial_carry`; any other starts from `None`. One that
+uses rewards has a method `observe_reward(carry, reward) -> carry`, which follows every step.
 """
 
 
@@ -65,6 +66,8 @@ def act(
         keys, carry, batch.observe(state), batch.action_mask(state)
     )
     state, transition = batch.step(state, actions)
+    if carry is not None and hasattr(policy, "observe_reward"):
+        carry = jax.vmap(policy.observe_reward)(carry, transition.reward)
     carry = select(transition.done | ~transition.valid, initial_carry(policy, len(keys)), carry)
     return state, carry, replace(transition, extras=extras)
 

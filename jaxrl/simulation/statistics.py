@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import spaces
+from jaxrl.core import devices, spaces
 from jaxrl.core.description import record, select
 from jaxrl.core.metrics import Metrics
 from jaxrl.core.moments import Moments
@@ -128,8 +128,8 @@ class Monitor:
 
         scores, filled = self.scores, self.filled
         if "score" in info:
-            running = Moments.of(jnp.where(transition.done, 0, info["score"]), valid).center[0]
-            scores = jnp.concatenate([running[None], scores[:-1]])
+            running = Moments.of(jnp.where(transition.done, 0, info["score"]), valid)
+            scores = jnp.concatenate([devices.merge(running).center[0][None], scores[:-1]])
             filled = jnp.minimum(filled + 1, len(scores))
             metrics["score"] = jnp.where(filled == len(scores), scores.mean(), jnp.nan)
         return Monitor(episodes, scores, filled), metrics

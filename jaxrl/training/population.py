@@ -1,6 +1,7 @@
 """Several members, of one shape, trained as one program."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -41,11 +42,18 @@ class Population:
         self._advance: Any = self._jit(_advance_one, (0, None, None), donate_argnums=1)
         self.shapes: loop.Progress = self._start.eval_shape(self._agent, self._seeds)
 
-    def compile(self) -> int:
-        """Compiles `advance`, and returns the bytes of working memory that it needs."""
-        arguments = self._agent, self.shapes, np.int32(0), np.False_
+    def compile(self, meanwhile: Callable[[], object] = lambda: None) -> int:
+        """Compiles, and returns the bytes of working memory that `advance` needs.
+
+        XLA compiles a program on one core, so the smaller ones, and `meanwhile`, use another.
+        """
+        lowered = self._advance.lower(self._agent, self.shapes, np.int32(0), np.False_)
+        with ThreadPoolExecutor(1) as pool:
+            compiling = pool.submit(lowered.compile)
+            self._start = self._start.lower(self._agent, self._seeds).compile()
+            meanwhile()
+            self._advance = compiling.result()
         self._agent = jax.device_put(self._agent)
-        self._advance = self._advance.lower(*arguments).compile()
         analysis = self._advance.memory_analysis()
         return int(analysis.temp_size_in_bytes) if analysis else 0
 

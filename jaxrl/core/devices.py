@@ -1,0 +1,64 @@
+"""Reductions over the devices that share a run. On one device each is the identity.
+
+They let an agent be written once. Training across devices runs its step inside `jax.shard_map`
+over the axis `AXIS`, where arrays with a row for each environment hold that device's rows only.
+"""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from jaxrl.core.counter import Counter
+from jaxrl.core.moments import Moments
+
+T = TypeVar("T")
+
+AXIS = "jaxrl_envs"
+
+
+def count() -> int:
+    """How many devices share the step that is being traced."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return int(mesh.shape[AXIS]) if AXIS in mesh.manual_axes else 1
+
+
+def own_key(key: jax.Array) -> jax.Array:
+    """A different key on each device, from one that they share."""
+    return key if count() == 1 else jax.random.fold_in(key, jax.lax.axis_index(AXIS))
+
+
+def total(tree: T) -> T:
+    """The sum of each leaf over the devices, as one message."""
+    if count() == 1:
+        return tree
+    flat, unravel = ravel_pytree(tree)
+    summed: T = unravel(jax.lax.psum(flat, AXIS))
+    return summed
+
+
+def everywhere(condition: jax.Array) -> jax.Array:
+    """bool[]: whether `condition` holds on every device. A branch with a reduction needs this."""
+    return total(condition.astype(jnp.int32)) == count()
+
+
+def merge(tree: T) -> T:
+    """Merges each `Moments` of one step in `tree` over the devices, and leaves the rest."""
+    if count() == 1:
+        return tree
+    nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Moments))
+    local = {index: node for index, node in enumerate(nodes) if isinstance(node, Moments)}
+
+    def summed(function: Any) -> Any:
+        return total({index: function(index, node) for index, node in local.items()})
+
+    counts = summed(lambda _, x: x.count.low)
+    sums = summed(lambda _, x: x.count.to_float() * x.center[0])
+    means = {index: sums[index] / jnp.maximum(counts[index], 1) for index in local}
+    squares = summed(lambda i, x: x.squares[0] + x.count.to_float() * (x.center[0] - means[i]) ** 2)
+    for i, mean in means.items():
+        zero = jnp.zeros_like(mean)
+        nodes[i] = Moments(Counter.of(counts[i]), (mean, zero), (squares[i], zero))
+    merged: T = jax.tree.unflatten(structure, nodes)
+    return merged

@@ -1,0 +1,17 @@
+"""Settings for the whole suite, which its subprocesses inherit."""
+
+import os
+import tempfile
+
+import hypothesis
+
+# Compiling, not running, is what takes the time at these sizes.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxrl-test-cache-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
