@@ -5,12 +5,17 @@ from typing import Any
 from jaxrl.core.env import Env
 from jaxrl.core.fields import build
 from jaxrl.core.names import import_subclass, match_name, suggest
+from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
 from jaxrl.envs.snake import Snake, SnakeArena
 
 # A change of dynamics takes a new number. Old versions stay, oldest first, so that old runs open.
 _CLASSES: dict[str, type[Env]] = {
     "snake-v0": Snake,
     "snake-arena-v0": SnakeArena,
+    "cartpole-v0": CartPole,
+    "acrobot-v0": Acrobot,
+    "mountain-car-v0": MountainCar,
+    "pendulum-v0": Pendulum,
 }
 
 
