@@ -5,13 +5,16 @@ from typing import Any
 from jaxrl.core.env import Env
 from jaxrl.core.fields import build
 from jaxrl.core.names import import_subclass, match_name, suggest
+from jaxrl.envs import adapters
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
+from jaxrl.envs.maze import Maze
 from jaxrl.envs.snake import Snake, SnakeArena
 
 # A change of dynamics takes a new number. Old versions stay, oldest first, so that old runs open.
 _CLASSES: dict[str, type[Env]] = {
     "snake-v0": Snake,
     "snake-arena-v0": SnakeArena,
+    "maze-v0": Maze,
     "cartpole-v0": CartPole,
     "acrobot-v0": Acrobot,
     "mountain-car-v0": MountainCar,
@@ -28,7 +31,8 @@ def make(name: str, /, **options: Any) -> Env:
     """Builds an environment.
 
     Args:
-        name: A versioned name (`snake-v0`), a bare one for the newest version (`snake`), or
+        name: A versioned name (`snake-v0`), a bare one for the newest version (`snake`), one from
+            another suite (`gymnax/Breakout-MinAtar`, `jumanji/Game2048-v1`, `pgx/2048`), or
             `package.module:Class` for a subclass of `jaxrl.Env`, whose module is imported.
         **options: The environment's fields.
 
@@ -44,10 +48,12 @@ def resolve(name: str) -> tuple[str, type[Env]]:
         raise ValueError(f"name must be a string, got {name!r}")
     if ":" in name:
         return name, import_subclass(name, Env)  # type: ignore[type-abstract]
+    if "/" in name:
+        return adapters.resolve(name)
     newest = {full.rpartition("-v")[0]: full for full in _CLASSES}
     known = match_name(name, [*_CLASSES, *newest])
     if known is None:
-        hint = suggest(name, [*newest, "package.module:Class"])
+        hint = suggest(name, [*newest, "gymnax/ID", "jumanji/ID", "pgx/ID", "package.module:Class"])
         raise ValueError(f"name {name!r} is not an environment; {hint}")
     full = newest.get(known, known)
     return full, _CLASSES[full]

@@ -7,8 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import envs, exploration, losses, networks, replay, simulation, wrappers
-    from jaxrl.agents import DQN, Agent
+    from jaxrl import envs, exploration, losses, networks, replay, returns, simulation, wrappers
+    from jaxrl.agents import DQN, PPO, PQN, UNREAL, Agent
     from jaxrl.agents.dqn import dqn_update
     from jaxrl.core import spaces
     from jaxrl.core.description import static
@@ -27,6 +27,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DQN",
+    "PPO",
+    "PQN",
+    "UNREAL",
     "Agent",
     "Env",
     "Logger",
@@ -46,6 +49,7 @@ __all__ = [
     "networks",
     "replay",
     "resume",
+    "returns",
     "rollout",
     "run",
     "simulation",
@@ -63,6 +67,7 @@ _MODULES = {
     "losses": "losses",
     "networks": "networks",
     "replay": "replay",
+    "returns": "returns",
     "simulation": "simulation",
     "spaces": "core.spaces",
     "wrappers": "wrappers",
@@ -74,8 +79,11 @@ _HOMES = {
     "Logger": "runs.loggers",
     "MultiPlayerEnv": "core.env",
     "Outcome": "core.env",
+    "PPO": "agents",
+    "PQN": "agents",
     "Seeds": "core.seeds",
     "Transition": "core.transition",
+    "UNREAL": "agents",
     "VectorEnv": "simulation",
     "check_env": "simulation",
     "dqn_update": "agents.dqn",

@@ -1,4 +1,4 @@
-"""Value targets and losses on plain arrays. Any leading axes are a batch."""
+"""Targets and losses on plain arrays. In a shape, `...` is any batch."""
 
 import chex
 import jax
@@ -7,8 +7,18 @@ import optax
 from jax.typing import ArrayLike
 
 from jaxrl.core.masks import greedy
+from jaxrl.returns import lambda_returns
 
-__all__ = ["action_value", "td_loss", "td_target"]
+__all__ = [
+    "action_value",
+    "clipped_policy_loss",
+    "pixel_change",
+    "pixel_control_loss",
+    "reward_prediction_loss",
+    "td_loss",
+    "td_target",
+    "value_replay_loss",
+]
 
 
 def action_value(q_values: jax.Array, action: jax.Array) -> jax.Array:
@@ -47,3 +57,83 @@ def td_loss(q_values: jax.Array, action: jax.Array, target: jax.Array) -> jax.Ar
     chex.assert_equal_shape([chosen, jnp.asarray(target)], exception_type=ValueError)
     loss: jax.Array = optax.huber_loss(chosen, jnp.asarray(target, chosen.dtype))
     return loss
+
+
+def clipped_policy_loss(
+    log_ratios: jax.Array, advantages: jax.Array, clip_range: ArrayLike
+) -> jax.Array:
+    """float[...]: PPO's surrogate loss, from the log of new over old action probabilities."""
+    ratios, reach = jnp.exp(log_ratios), jnp.float32(clip_range)
+    return -jnp.minimum(ratios * advantages, jnp.clip(ratios, 1 - reach, 1 + reach) * advantages)
+
+
+def reward_prediction_loss(logits: jax.Array, reward_class: jax.Array) -> jax.Array:
+    """float[...]: the cross-entropy of `logits`, [..., 3], for neutral, higher and lower rewards."""
+    return -action_value(jax.nn.log_softmax(logits), reward_class)
+
+
+def value_replay_loss(
+    values: jax.Array,
+    rewards: jax.Array,
+    terminated: jax.Array,
+    valid: jax.Array,
+    gamma: ArrayLike,
+) -> jax.Array:
+    """float[]: half the summed squared error of one replayed window's values against its returns.
+
+    The returns bootstrap from the successor of the last valid step, unless that step terminated.
+
+    Args:
+        values: float[length + 1]: of the first observation, then of each step's successor.
+        rewards, terminated, valid: [length], as `jaxrl.replay.Sequence` samples them.
+    """
+    return _window_loss(values[:-1], values[1:], rewards, terminated, valid, gamma)
+
+
+def pixel_control_loss(
+    q_values: jax.Array,
+    actions: jax.Array,
+    changes: jax.Array,
+    terminated: jax.Array,
+    valid: jax.Array,
+    gamma: ArrayLike = 0.9,
+) -> jax.Array:
+    """float[]: half the summed squared n-step Q error of one window, with `changes` as rewards.
+
+    Args:
+        q_values: float[length + 1, *cells, actions]: of the first observation, then of each step's
+            successor.
+        changes: float[length, *cells], such as `pixel_change` gives.
+        actions, terminated, valid: [length].
+    """
+    over_cells = (...,) + (None,) * (changes.ndim - 1)
+    chosen, best = action_value(q_values[:-1], actions[over_cells]), q_values[1:].max(axis=-1)
+    return _window_loss(chosen, best, changes, terminated[over_cells], valid[over_cells], gamma)
+
+
+def pixel_change(
+    observation: jax.Array, next_observation: jax.Array, cell_size: int = 1
+) -> jax.Array:
+    """float32[height // cell_size, width // cell_size]: how much each cell of an image changed.
+
+    It is the absolute difference, averaged over the cell and its channels. Rows and columns that
+    do not fill a cell are cropped evenly from both sides.
+    """
+    change = jnp.abs(jnp.float32(next_observation) - jnp.float32(observation)).mean(axis=-1)
+    (rows, top), (columns, left) = (divmod(side, cell_size) for side in change.shape)
+    change = change[top // 2 :, left // 2 :][: rows * cell_size, : columns * cell_size]
+    means: jax.Array = change.reshape(rows, cell_size, columns, cell_size).mean(axis=(1, 3))
+    return means
+
+
+def _window_loss(
+    predictions: jax.Array,
+    next_values: jax.Array,
+    rewards: jax.Array,
+    terminated: jax.Array,
+    valid: jax.Array,
+    gamma: ArrayLike,
+) -> jax.Array:
+    is_last = ~jnp.concatenate([valid[1:], jnp.zeros_like(valid[:1])])
+    targets = lambda_returns(rewards, terminated, is_last, next_values, gamma)
+    return 0.5 * jnp.square(jnp.where(valid, predictions - targets, 0)).sum()

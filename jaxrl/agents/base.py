@@ -2,22 +2,26 @@
 
 import abc
 import dataclasses
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from jaxrl.core import spaces
+from jaxrl.core.counter import Clock
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count
 from jaxrl.core.metrics import Metrics
-from jaxrl.core.seeds import Seeds
+from jaxrl.core.seeds import Seeds, instance_keys, stream
 from jaxrl.core.transition import Transition
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.torsos import default_network
 from jaxrl.simulation.players import PlayerBatch
-from jaxrl.simulation.vector import VectorEnv
+from jaxrl.simulation.statistics import Monitor
+from jaxrl.simulation.vector import VectorEnv, VectorState
 
 DEFAULT_TOTAL_STEPS = 1_000_000
 
@@ -30,21 +34,35 @@ class Weights:
     normalizer: Normalizer | None
 
 
+@record
+class AgentState(Weights):
+    """What every agent's state holds."""
+
+    optimizer_state: Any
+    envs: VectorState
+    monitor: Monitor
+    key: jax.Array  # key[]: exploration and sampling
+    clock: Clock
+
+
+State = TypeVar("State", bound=AgentState)
+
+
 @dataclasses.dataclass(frozen=True)
 class Agent(Description, abc.ABC):
     """A learning algorithm and its settings. Everything that changes is in its state.
 
-    The state is a pytree with the attributes `params` and `normalizer`.
-
     Attributes:
         env: One instance. In a game of several players, the agent plays them all.
-        network: A Flax module from one observation, as float32 and with `Discrete` entries
+        network: A Flax module from one observation, as floats and with `Discrete` entries
             one-hot, to features. The agent adds its output layers. By default a `CNN` for images
             and an `MLP` otherwise.
         num_envs: Instances stepped at once.
         use_mask: Whether acting and learning keep to `env.action_mask`.
         normalize_observations: Whether the network sees observations standardised by their running
             mean and variance, which are then part of the policy.
+        precision: The type that the network computes in. Parameters, the optimiser and losses
+            stay float32.
     """
 
     env: Env
@@ -53,6 +71,7 @@ class Agent(Description, abc.ABC):
     num_envs: Count = static(64)
     use_mask: bool = static(True)
     normalize_observations: bool = static(False)
+    precision: Literal["float32", "bfloat16"] = static("float32")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,7 +86,7 @@ class Agent(Description, abc.ABC):
         """The environment transitions that one `step` takes."""
 
     @abc.abstractmethod
-    def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> Any:
+    def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> AgentState:
         """The first state. Schedules run over `total_steps` and then stay at their end."""
 
     @abc.abstractmethod
@@ -89,54 +108,87 @@ class Agent(Description, abc.ABC):
         """The carry after the last action has earned `reward`."""
         return carry
 
-    def policy(self, state: Any) -> "AgentPolicy":
+    def policy(self, state: Weights) -> "AgentPolicy":
         """`policy(key, carry, observation, mask) -> (carry, action, extras)`, for evaluation."""
         return AgentPolicy(self, Weights(state.params, state.normalizer))
+
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        """The settings that are shared out evenly when a run uses several devices."""
+        return {"num_envs": self.num_envs}
 
     @classmethod
     def default_network(cls, env: Env) -> nn.Module:
         return default_network(env.observation_space)
 
     @property
-    def torso(self) -> nn.Module:
-        """`network`, or else the default."""
-        return self.network or self.default_network(self.env)
-
-    @property
     def envs(self) -> PlayerBatch:
         return PlayerBatch(VectorEnv(self.env, self.num_envs))
+
+    @property
+    def _torso(self) -> nn.Module:
+        return self.network or self.default_network(self.env)
+
+    def _start(
+        self, key: jax.Array | Seeds, total_steps: int, model: nn.Module, optimizer: Any, *more: Any
+    ) -> AgentState:
+        """The shared part of the first state. `more` are the model's inputs after the first."""
+        seeds, example = Seeds.of(key), self._inputs(None, self.env.observation_space.zeros())
+        params = model.init(stream(seeds.agent, "network"), example, *more)
+        return AgentState(
+            params=params,
+            normalizer=Normalizer.empty(example) if self.normalize_observations else None,
+            optimizer_state=optimizer.init(params),
+            envs=self.envs.reset(stream(seeds.env, "envs")),
+            monitor=Monitor.start(self.envs.num_rows),
+            key=stream(seeds.agent, "training"),
+            clock=Clock.start(total_steps),
+        )
+
+    def _acting_inputs(self, key: jax.Array, state: AgentState) -> tuple[jax.Array, Any, Any]:
+        """A key, an observation and a mask for each row."""
+        envs = self.envs
+        keys = instance_keys(key, envs.row_ids(state.envs))
+        return keys, envs.observe(state.envs), envs.action_mask(state.envs)
+
+    def _account(
+        self, state: State, envs: VectorState, observations: Any, step: Transition
+    ) -> tuple[State, Metrics]:
+        """Takes one vector step into the state's environments, statistics and clock."""
+        monitor, metrics = state.monitor.update(step, self.env.action_space)
+        normalizer = state.normalizer
+        if normalizer is not None:
+            normalizer = normalizer.update(self._inputs(None, observations), step.valid)
+        clock = state.clock.tick(self.num_envs)
+        return replace(
+            state, envs=envs, monitor=monitor, normalizer=normalizer, clock=clock
+        ), metrics
 
     def _inputs(self, normalizer: Normalizer | None, observation: Any) -> Any:
         """What the network sees of an observation, or a batch of them."""
         encoded = spaces.encode(self.env.observation_space, observation)
         return encoded if normalizer is None else normalizer(encoded)
 
-    def _example_inputs(self) -> Any:
-        return self._inputs(None, self.env.observation_space.zeros())
+    def _apply(self, model: nn.Module, params: Any, *inputs: Any, **options: Any) -> Any:
+        """Runs `model` in the agent's precision, and returns float32."""
 
-    def _init_normalizer(self) -> Normalizer | None:
-        return Normalizer.empty(self._example_inputs()) if self.normalize_observations else None
+        def cast(tree: Any, dtype: Any) -> Any:
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
 
-    def _update_normalizer(
-        self, normalizer: Normalizer | None, observation: Any, transition: Transition
-    ) -> Normalizer | None:
-        if normalizer is None:
-            return None
-        return normalizer.update(self._inputs(None, observation), transition.valid)
+        return cast(model.apply(*cast((params, *inputs), self.precision), **options), jnp.float32)
 
     def _mask(self, mask: Any) -> Any:
         return mask if self.use_mask else None
 
-    def _require_discrete_actions(self) -> None:
-        space = self.env.action_space
-        if not isinstance(space, spaces.Discrete) or space.shape:
-            agent = type(self).__name__
-            raise ValueError(f"env must have one Discrete action for {agent}, got {space}")
-
     @property
     def _num_actions(self) -> int:
         space = self.env.action_space
-        assert isinstance(space, spaces.Discrete)
+        if not isinstance(space, spaces.Discrete) or space.shape:
+            other = "PPO can" if isinstance(space, spaces.Box) else "no built-in agent can"
+            raise ValueError(
+                f"env has the action space {space}, which {type(self).__name__} cannot handle: it "
+                f"needs one Discrete action ({other})"
+            )
         return space.n
 
 

@@ -1,6 +1,7 @@
 """The gradient step that agents share."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,8 +9,35 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.base import Agent
+from jaxrl.core import devices
 from jaxrl.core.description import static
 from jaxrl.core.fields import Fraction, NonNegative, Positive
+
+Report = dict[str, jax.Array]
+
+
+def descend(
+    loss: Callable[[Any], tuple[jax.Array, Report]],
+    optimizer: optax.GradientTransformation,
+    params: Any,
+    optimizer_state: optax.OptState,
+) -> tuple[Any, optax.OptState, Report]:
+    """One step down `loss(params) -> (value, report)`. The report gains the value as `loss`.
+
+    Across devices, the value and the report's scalars are each device's share, as `mean_share`
+    gives it. They are added up with the gradients, in one message.
+    """
+    (value, report), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+    scalars = {name: x for name, x in report.items() if x.ndim == 0} | {"loss": value}
+    gradients, scalars = devices.total((gradients, scalars))
+    updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
+    return optax.apply_updates(params, updates), optimizer_state, report | scalars
+
+
+def mean_share(valid: jax.Array) -> Callable[[jax.Array], jax.Array]:
+    """Returns a function for the mean over `valid` rows, or for this device's share of it."""
+    count = jnp.maximum(devices.total(valid.sum(dtype=jnp.float32)), 1)
+    return lambda values: jnp.where(valid, values, 0).sum() / count
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,6 +45,7 @@ class GradientAgent(Agent):
     """An agent that learns by gradient descent.
 
     Attributes:
+        gamma: The discount.
         learning_rate: Adam's.
         learning_rate_decay: The share of the learning rate that is gone, linearly, by the end of
             the run: 0 keeps it constant and 1 takes it to zero.
@@ -25,6 +54,7 @@ class GradientAgent(Agent):
             decay still apply.
     """
 
+    gamma: Fraction = 0.99
     learning_rate: NonNegative = 1e-3
     learning_rate_decay: Fraction = 0.0
     max_grad_norm: Positive = 10.0
@@ -36,11 +66,8 @@ class GradientAgent(Agent):
             raise ValueError(f"optimizer must be an Optax optimiser, got {self.optimizer!r}")
 
     def _optimizer(self, progress: Any = 0.0) -> optax.GradientTransformation:
-        def float32(value: Any) -> jax.Array:
-            return jnp.asarray(value, jnp.float32)
-
         return optax.chain(
-            optax.clip_by_global_norm(float32(self.max_grad_norm)),
-            self.optimizer or optax.adam(float32(self.learning_rate)),
-            optax.scale(float32(1 - self.learning_rate_decay * progress)),
+            optax.clip_by_global_norm(jnp.float32(self.max_grad_norm)),
+            self.optimizer or optax.adam(jnp.float32(self.learning_rate)),
+            optax.scale(jnp.float32(1 - self.learning_rate_decay * progress)),
         )

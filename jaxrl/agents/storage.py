@@ -1,58 +1,67 @@
-"""What an agent keeps of a transition: environment states or observations, whichever is smaller."""
+"""What an agent keeps of a transition: environment states, or observations."""
 
 import dataclasses
 from dataclasses import replace
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 
-from jaxrl.core.description import size_in_bytes
+from jaxrl.core.description import size_in_bytes, strengthen
+from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.transition import Transition
-from jaxrl.simulation.players import PlayerBatch
+from jaxrl.simulation.players import PlayerBatch, Seat
 
 StorageMode = Literal["auto", "states", "observations"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Storage:
-    """Packs steps of `envs.advance` with discrete actions for replay, and unpacks samples."""
+    """Packs steps of `envs.advance` for replay, and unpacks samples. Both ways sample alike."""
 
     envs: PlayerBatch
-    mode: StorageMode
+    keeps_states: bool
+
+    @staticmethod
+    def choose(envs: PlayerBatch, mode: StorageMode) -> "Storage":
+        if mode != "auto":
+            return Storage(envs, mode == "states")
+        return min(
+            Storage(envs, False), Storage(envs, True), key=lambda x: size_in_bytes(x.example())
+        )
 
     def example(self) -> Transition:
         """The shapes and dtypes of one packed transition."""
-        packed = jax.eval_shape(self.pack, self._example_step())
-        example: Transition = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), packed
-        )
+        env = self.envs.envs.env
+
+        def step(key: jax.Array) -> Transition:
+            snapshot = env.reset(key)
+            if isinstance(env, MultiPlayerEnv):
+                snapshot = Seat(snapshot, jnp.int32(0))
+            flag, action = jnp.zeros((), bool), env.action_space.zeros()
+            one = strengthen(Transition(snapshot, action, jnp.float32(0), flag, flag, snapshot))
+            return one if self.keeps_states else self._observed(one)
+
+        example: Transition = jax.eval_shape(lambda: step(jax.random.key(0)))
         return example
 
     def pack(self, step: Transition) -> Transition:
-        """Keeps what learning needs. `valid` is the buffer's to store."""
-        bare = Transition(
-            step.observation,
-            step.action,
-            step.reward,
-            step.terminated,
-            step.truncated,
-            step.next_observation,
-        )
-        return bare if self._keeps_states(bare) else self._observed(bare)
+        """Keeps what learning needs of a batch. `valid` is the buffer's to store."""
+        extra = ("action_mask", "next_action_mask", "valid", "env_id", "elapsed_step", "info")
+        bare = replace(step, **dict.fromkeys(extra))
+        return bare if self.keeps_states else jax.vmap(self._observed)(bare)
 
     def unpack(self, packed: Transition) -> Transition:
         """Gives a batch of packed transitions their observations and masks."""
-        holds_states = packed.action_mask is None  # a discrete action always has a mask
-        return self._observed(packed) if holds_states else packed
+        return jax.vmap(self._observed)(packed) if self.keeps_states else packed
 
-    def _keeps_states(self, bare: Transition) -> bool:
-        if self.mode != "auto":
-            return self.mode == "states"
-        return size_in_bytes(bare) < size_in_bytes(jax.eval_shape(self._observed, bare))
+    def observations(self, packed: Any) -> Any:
+        """Unpacks the `observation` field alone, with two leading axes."""
+        return jax.vmap(jax.vmap(self.envs.look))(packed)[0] if self.keeps_states else packed
 
     def _observed(self, step: Transition) -> Transition:
-        observation, mask = jax.vmap(self.envs.look)(step.observation)
-        successor, next_mask = jax.vmap(self.envs.look)(step.next_observation)
+        observation, mask = self.envs.look(step.observation)
+        successor, next_mask = self.envs.look(step.next_observation)
         return replace(
             step,
             observation=observation,
@@ -60,12 +69,3 @@ class Storage:
             next_observation=successor,
             next_action_mask=next_mask,
         )
-
-    def _example_step(self) -> Any:
-        envs = self.envs
-
-        def step() -> Transition:
-            actions = envs.envs.env.action_space.batched(envs.num_rows).zeros()
-            return envs.advance(envs.reset(jax.random.key(0)), actions)[1]
-
-        return jax.eval_shape(step)

@@ -17,11 +17,13 @@ class MLP(nn.Module):
     Attributes:
         hidden: The width of each layer. With none, an agent is linear in its observation.
         layer_norm: Whether each layer is normalised before its activation.
+        orthogonal: Whether weights start orthogonal, with a gain of √2, and not LeCun normal.
     """
 
     hidden: tuple[Count, ...] = (128, 128)
     layer_norm: bool = True
     activation: Literal["relu", "tanh"] = "relu"
+    orthogonal: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -31,7 +33,7 @@ class MLP(nn.Module):
     def __call__(self, observation: Any) -> jax.Array:
         features = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(observation)])
         for width in self.hidden:
-            features = nn.Dense(width)(features)
+            features = nn.Dense(width, kernel_init=_initializer(self.orthogonal))(features)
             if self.layer_norm:
                 features = nn.LayerNorm()(features)
             features = getattr(nn, self.activation)(features)
@@ -42,12 +44,13 @@ class CNN(nn.Module):
     """3 × 3 ReLU convolutions, only the first padded, then dense layers. The default is RLOP's.
 
     Each leaf of shape `[height, width, channels]` gets convolutions of its own. Other leaves join
-    at the first dense layer.
+    at the first dense layer. `layer_norm` and `orthogonal` are as in `MLP`, for every layer.
     """
 
     channels: tuple[Count, ...] = (16, 32, 64)
     hidden: tuple[Count, ...] = (256,)
     layer_norm: bool = False
+    orthogonal: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -69,12 +72,19 @@ class CNN(nn.Module):
                 f"{shapes}; use an MLP or fewer convolutions"
             )
         features = [self._convolve(leaf) if leaf.ndim == 3 else leaf for leaf in leaves]
-        return MLP(self.hidden, self.layer_norm)(features)
+        return MLP(self.hidden, self.layer_norm, orthogonal=self.orthogonal)(features)
 
     def _convolve(self, image: jax.Array) -> jax.Array:
         for index, width in enumerate(self.channels):
-            image = nn.relu(Conv(width, padding="VALID" if index else "SAME")(image))
+            image = Conv(width, 3, "VALID" if index else "SAME", _initializer(self.orthogonal))(
+                image
+            )
+            image = nn.relu(nn.LayerNorm()(image) if self.layer_norm else image)
         return image
+
+
+def _initializer(orthogonal: bool) -> nn.initializers.Initializer:
+    return nn.initializers.orthogonal(2**0.5) if orthogonal else nn.initializers.lecun_normal()
 
 
 def default_network(space: spaces.Space) -> nn.Module:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from jaxrl.agents.base import Agent
+from jaxrl.core import devices
 from jaxrl.core import metrics as step_metrics
 from jaxrl.core.counter import Counter
 from jaxrl.core.description import record, select, strengthen
@@ -46,6 +47,7 @@ def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress
 
     def iterate(_: jax.Array, progress: Progress) -> Progress:
         state, metrics = agent.step(progress.state)
+        metrics = devices.merge(metrics)
         loss = metrics.get("loss", jnp.zeros(()))
         loss = loss.center[0] if isinstance(loss, Moments) else loss
         diverged = progress.diverged | ~jnp.all(jnp.isfinite(loss))

@@ -1,0 +1,111 @@
+"""Parallelised Q-learning (Gallici and others, 2024)."""
+
+import dataclasses
+from dataclasses import replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
+from jaxrl.agents.minibatches import check_minibatches, scan_minibatches
+from jaxrl.agents.optimization import Report, descend, mean_share
+from jaxrl.agents.q_learning import QAgent
+from jaxrl.core.description import static
+from jaxrl.core.env import Env
+from jaxrl.core.fields import Count, Fraction, Positive
+from jaxrl.core.metrics import Metrics, merge_steps
+from jaxrl.core.moments import Moments
+from jaxrl.core.seeds import Seeds
+from jaxrl.losses import action_value, td_target
+from jaxrl.returns import lambda_returns
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PQN(QAgent):
+    """Q(λ) on fresh rollouts, with neither replay nor a target network.
+
+    LayerNorm in the network is what keeps it stable; the default networks have it.
+
+    Attributes:
+        rollout_steps: Vector steps in an iteration.
+        epochs: Passes over each rollout.
+        batch_size: Transitions in each update.
+        td_lambda: 0 for one-step targets, up to 1 for whole returns.
+        reward_scale: Multiplies rewards for learning. Logged returns are not scaled.
+    """
+
+    rollout_steps: Count = static(16)
+    epochs: Count = static(2)
+    batch_size: Count = static(256)
+    td_lambda: Fraction = 0.65
+    reward_scale: Positive = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_minibatches(self.envs.num_rows * self.rollout_steps, self.batch_size)
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        return super().split_sizes | {"batch_size": self.batch_size}
+
+    @classmethod
+    def default_network(cls, env: Env) -> nn.Module:
+        return super().default_network(env).clone(layer_norm=True)
+
+    def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> AgentState:
+        return self._start(key, total_steps, self._model, self._optimizer())
+
+    def step(self, state: AgentState) -> tuple[AgentState, Metrics]:
+        key, acting_key, learning_key = jax.random.split(state.key, 3)
+        optimizer = self._optimizer(state.clock.progress)
+        acting_keys = jax.random.split(acting_key, self.rollout_steps)
+        state, (steps, acting) = jax.lax.scan(self._collect, replace(state, key=key), acting_keys)
+        targets = lambda_returns(
+            steps.reward * self.reward_scale,
+            steps.terminated,
+            steps.truncated,
+            steps.extras,
+            self.gamma,
+            self.td_lambda,
+        )
+
+        def update(learner: tuple[Any, Any], batch: Any) -> tuple[tuple[Any, Any], Report]:
+            observations, actions, targets, valid = batch
+            mean = mean_share(valid)
+
+            def loss(params: Any) -> tuple[jax.Array, Report]:
+                weights = Weights(params, state.normalizer)
+                q_values = jax.vmap(self.q_values, (None, 0))(weights, observations)
+                chosen = action_value(q_values, actions)
+                return mean(0.5 * jnp.square(chosen - targets)), {"mean_q": mean(chosen)}
+
+            params, optimizer_state, report = descend(loss, optimizer, *learner)
+            return (params, optimizer_state), report
+
+        (params, optimizer_state), reports = scan_minibatches(
+            learning_key,
+            update,
+            (state.params, state.optimizer_state),
+            (steps.observation, steps.action, targets, steps.valid),
+            self.epochs,
+            self.batch_size,
+        )
+        metrics = merge_steps(acting) | {name: Moments.of(x) for name, x in reports.items()}
+        return replace(state, params=params, optimizer_state=optimizer_state), metrics
+
+    def _collect(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Any]:
+        """One vector step. Its `extras` is the value of the true successor."""
+        epsilon = self._epsilon(state)
+        observations, actions = self._explore(key, state, epsilon)
+        envs, step = self.envs.step(state.envs, actions)
+        next_q_values = jax.vmap(self.q_values, (None, 0))(state, step.next_observation)
+        next_value = td_target(0.0, 1.0, next_q_values, self._mask(step.next_action_mask))
+        state, metrics = self._account(state, envs, observations, step)
+        step = replace(step, observation=observations, next_observation=None, extras=next_value)
+        return state, (step, metrics | {"epsilon": epsilon})

@@ -1,0 +1,357 @@
+"""A recurrent actor-critic with UNREAL's auxiliary tasks (Jaderberg and others, 2016)."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from jaxrl import losses
+from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
+from jaxrl.agents.optimization import GradientAgent, Report, descend, mean_share
+from jaxrl.agents.storage import Storage
+from jaxrl.core import devices, spaces
+from jaxrl.core.description import record, select, static
+from jaxrl.core.feedback import action_reward_vector
+from jaxrl.core.fields import Count, Finite, Fraction, NonNegative, Positive
+from jaxrl.core.metrics import Metrics, merge_steps
+from jaxrl.core.moments import Moments
+from jaxrl.core.seeds import Seeds
+from jaxrl.networks.distributions import Categorical
+from jaxrl.networks.heads import RecurrentActorCritic
+from jaxrl.replay import Frame, RewardBalanced, Sample, Sequence
+from jaxrl.returns import lambda_returns
+from jaxrl.simulation.rollouts import initial_carry
+
+_MAX_CHANGE_CELLS = 21  # along a side, so 84 pixels make cells of 4
+
+
+@record
+class Recall:
+    """What the policy carries from one step to the next."""
+
+    memory: jax.Array  # float32[memory_size]
+    action: jax.Array  # int32[]
+    reward: jax.Array  # float32[]
+
+
+@record
+class UNREALState(AgentState):
+    carry: Recall  # one row for each environment
+    replay: Any  # `None` with every task off
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UNREAL(GradientAgent):
+    """A recurrent advantage actor-critic, with three auxiliary tasks on replayed frames.
+
+    With the tasks off it is A2C. The network takes the previous action and reward, and rewards are
+    clipped to ±1 for learning. An iteration is one rollout and one update. Evaluation samples from
+    the policy, because a greedy one gets stuck where it cannot see everything.
+
+    Attributes:
+        rollout_steps: Vector steps in an iteration, and the length of replayed sequences.
+        memory_size: The width of the GRU.
+        gae_lambda: 0 for one-step advantages, up to 1 for whole returns.
+        entropy_weight, value_weight: The weights of those two terms in the loss.
+        reward_prediction: Whether to predict a reward's class from the observations of the
+            `reward_window - 1` steps before its own. `reward_baseline` and `reward_tolerance` say what is neutral.
+        value_replay: Whether to fit the value to the returns of replayed sequences.
+        pixel_control: Whether to learn which actions change the observation most, with the
+            discount `pixel_control_gamma`.
+        change_signal: `(observation, next_observation) -> float[...]`, that task's rewards. It
+            gets observations as floats. By default, the change in each pixel of an image, or in
+            each number of anything else.
+        capacity: Frames kept in replay.
+        ready_at: Frames that must be stored before the tasks begin.
+        batch_size: Sequences, and reward windows, replayed in each update.
+    """
+
+    max_grad_norm: Positive = 0.5
+    rollout_steps: Count = static(20)
+    memory_size: Count = static(64)
+    gae_lambda: Fraction = 1.0
+    entropy_weight: NonNegative = 0.01
+    value_weight: NonNegative = 0.5
+    reward_prediction: bool = static(True)
+    reward_prediction_weight: NonNegative = 1.0
+    reward_window: Count = static(4)
+    reward_baseline: Finite = 0.0
+    reward_tolerance: NonNegative = 0.005
+    value_replay: bool = static(True)
+    value_replay_weight: NonNegative = 1.0
+    pixel_control: bool = static(True)
+    pixel_control_weight: NonNegative = 0.05
+    pixel_control_gamma: Fraction = 0.9
+    change_signal: Callable[[Any, Any], jax.Array] | None = static(None)
+    capacity: Count = static(32_768)
+    ready_at: Count = static(2_000)
+    batch_size: Count = static(32)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self._num_actions  # raises for any other action space
+        if self.change_signal is not None and not callable(self.change_signal):
+            raise ValueError(f"change_signal must be a function, got {self.change_signal!r}")
+        if self.reward_window < 2:
+            raise ValueError(f"reward_window must be at least 2, got {self.reward_window}")
+        if self._replays:
+            least = max(self.rollout_steps, self.reward_window) * self.envs.num_rows
+            if self.capacity < least:
+                raise ValueError(
+                    f"capacity must be at least {least}, a rollout and a reward window for each "
+                    f"environment, got {self.capacity}"
+                )
+            _ = self._buffer  # checks `ready_at`
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        return super().split_sizes | ({"batch_size": self.batch_size} if self._replays else {})
+
+    @property
+    def initial_carry(self) -> Recall:
+        return Recall(jnp.zeros(self.memory_size, jnp.float32), jnp.int32(0), jnp.float32(0))
+
+    def observe_reward(self, carry: Recall, reward: jax.Array) -> Recall:
+        return replace(carry, reward=jnp.asarray(reward, jnp.float32))
+
+    def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> UNREALState:
+        start = self.initial_carry
+        more = start.memory, self._previous(start.action, start.reward)
+        state = self._start(key, total_steps, self._model, self._optimizer(), *more)
+        example = jax.eval_shape(Frame.of, self._storage.example(), start.action, start.reward)
+        return UNREALState(
+            **vars(state),
+            carry=initial_carry(self, self.envs.num_rows),
+            replay=self._buffer.init(example) if self._replays else None,
+        )
+
+    def act(
+        self, weights: Weights, key: jax.Array, carry: Recall, observation: Any, mask: Any
+    ) -> tuple[Recall, jax.Array, dict[str, jax.Array]]:
+        memory = self._remember(weights, carry, self._features(weights, observation))
+        logits, value = self._call(weights, "heads", memory)
+        action = Categorical.of(logits, self._mask(mask)).sample(key)
+        return Recall(memory, action, jnp.float32(0)), action, {"value": value}
+
+    def step(self, state: UNREALState) -> tuple[UNREALState, Metrics]:
+        key, acting_key, replay_key = jax.random.split(state.key, 3)
+        optimizer, first_memory = self._optimizer(state.clock.progress), state.carry.memory
+        weights = Weights(state.params, state.normalizer)
+        state, (frames, acting) = jax.lax.scan(
+            functools.partial(self._collect, weights),
+            replace(state, key=key),
+            jax.random.split(acting_key, self.rollout_steps),
+        )
+        sequences, windows = self._sample(devices.own_key(replay_key), state.replay)
+
+        def loss(params: Any) -> tuple[jax.Array, Report]:
+            learned = replace(weights, params=params)
+            total, report = self._actor_critic_loss(learned, first_memory, frames)
+            tasks = self._sequence_losses(learned, sequences) | self._reward_loss(learned, windows)
+            for task, value in tasks.items():
+                total += getattr(self, f"{task}_weight") * value
+            return total, report | {f"{task}_loss": value for task, value in tasks.items()}
+
+        params, optimizer_state, report = descend(
+            loss, optimizer, state.params, state.optimizer_state
+        )
+        metrics = merge_steps(acting) | {name: Moments.of(x) for name, x in report.items()}
+        return replace(state, params=params, optimizer_state=optimizer_state), metrics
+
+    def _collect(self, weights: Weights, state: UNREALState, key: jax.Array) -> tuple[Any, Any]:
+        """One vector step, into replay. Returns it as frames whose signal is `(mask, V(next))`."""
+        keys, observations, masks = self._acting_inputs(key, state)
+        act, before = jax.vmap(functools.partial(self.act, weights)), state.carry
+        carry, actions, _ = act(keys, before, observations, masks)
+        envs, step = self.envs.advance(state.envs, actions)
+        state, metrics = self._account(state, envs, observations, step)
+
+        def value(carry: Recall, snapshot: Any) -> Any:
+            features = self._features(weights, self.envs.look(snapshot)[0])
+            return self._call(weights, "heads", self._remember(weights, carry, features))[1]
+
+        carry = self.observe_reward(carry, step.reward)
+        signal = masks, jax.vmap(value)(carry, step.next_observation)
+        seen = replace(step, observation=observations, next_observation=None)
+        replay = state.replay
+        if replay is not None:
+            stored = Frame.of(self._storage.pack(step), before.action, before.reward)
+            replay = self._buffer.add(replay, stored, valid=step.valid)
+        carry = select(step.done | ~step.valid, initial_carry(self, len(keys)), carry)
+        frame = Frame.of(seen, before.action, before.reward, signal)
+        return replace(state, carry=carry, replay=replay), (frame, metrics)
+
+    def _actor_critic_loss(
+        self, weights: Weights, memory: jax.Array, frames: Frame
+    ) -> tuple[jax.Array, Report]:
+        """Over a rollout, `[time, rows]`, from the memory that it began with."""
+        masks, next_values = frames.signal
+        previous = frames.previous_action, frames.previous_reward
+        forgets = frames.done | ~frames.valid
+        memories = self._unroll(weights, memory, frames.observation, *previous, forgets)
+        logits, values = self._call(weights, "heads", memories)
+        policy, mean = Categorical.of(logits, self._mask(masks)), mean_share(frames.valid)
+        endings = frames.terminated, frames.truncated
+        errors = (
+            lambda_returns(frames.reward, *endings, next_values, self.gamma, self.gae_lambda)
+            - values
+        )
+        report = {
+            "policy_loss": -mean(
+                policy.log_probability(frames.action) * jax.lax.stop_gradient(errors)
+            ),
+            "value_loss": mean(0.5 * jnp.square(errors)),
+            "entropy": mean(policy.entropy()),
+        }
+        loss = report["policy_loss"] + self.value_weight * report["value_loss"]
+        return loss - self.entropy_weight * report["entropy"], report
+
+    def _sequence_losses(self, weights: Weights, sample: Sample | None) -> Report:
+        """Value replay and pixel control, for each step, on sequences that start with no memory."""
+        if sample is None:
+            return {}
+        frames, valid = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (sample.items, sample.valid))
+
+        def joined(first: Any, rest: Any) -> Any:
+            return jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), first, rest)
+
+        observations = self._storage.observations(
+            joined(frames.observation, frames.next_observation)
+        )
+        actions = joined(frames.previous_action, frames.action)
+        rewards = joined(frames.previous_reward, frames.reward)
+        blank = jnp.zeros((valid.shape[1], self.memory_size), jnp.float32)
+        memories = self._unroll(
+            weights, blank, observations, actions, rewards, jnp.zeros_like(actions, bool)
+        )
+
+        def per_step(
+            loss: Callable[..., jax.Array], gamma: Any, *arguments: jax.Array
+        ) -> jax.Array:
+            totals = jax.vmap(lambda *x: loss(*x, gamma), 1)(*arguments, frames.terminated, valid)
+            return mean_share(valid)(totals / jnp.maximum(valid.sum(axis=0), 1))
+
+        report = {}
+        if self.value_replay:
+            _, values = self._call(weights, "heads", memories)
+            report["value_replay"] = per_step(
+                losses.value_replay_loss, self.gamma, values, frames.reward
+            )
+        if self.pixel_control:
+            earlier, later = (
+                jax.tree.map(lambda x, s=s: x[s], observations) for s in (slice(-1), slice(1, None))
+            )
+            changes = jax.vmap(jax.vmap(self._change))(earlier, later)
+            q_values = self._call(weights, "change_values", memories)
+            arguments = self.pixel_control_gamma, q_values, frames.action, changes
+            report["pixel_control"] = per_step(losses.pixel_control_loss, *arguments)
+        return report
+
+    def _reward_loss(self, weights: Weights, sample: Sample | None) -> Report:
+        if sample is None:
+            return {}
+        stored = jax.tree.map(lambda leaf: leaf[:, :-1], sample.items.observation)
+        features = jax.vmap(jax.vmap(functools.partial(self._features, weights)))(
+            self._storage.observations(stored)
+        )
+        logits = self._call(weights, "reward_logits", features)
+        loss = losses.reward_prediction_loss(
+            logits, self._buffer.reward_class(sample.items.reward[:, -1])
+        )
+        return {"reward_prediction": mean_share(sample.valid[:, -1])(loss)}
+
+    def _sample(self, key: jax.Array, replay: Any) -> tuple[Sample | None, Sample | None]:
+        """Sequences and reward windows, from one ring, for the tasks that are on."""
+        size, (sequence_key, window_key) = self.batch_size // devices.count(), jax.random.split(key)
+        sequences = windows = None
+        if self.value_replay or self.pixel_control:
+            buffer = self._buffer
+            reader = Sequence(
+                buffer.capacity,
+                buffer.num_envs,
+                ready_at=buffer.ready_at,
+                length=self.rollout_steps,
+            )
+            sequences = reader.sample(sequence_key, replay, size)
+        if self.reward_prediction:
+            windows = self._buffer.sample(window_key, replay, size)
+        return sequences, windows
+
+    def _unroll(
+        self, weights: Weights, memory: jax.Array, observations: Any, *previous: jax.Array
+    ) -> jax.Array:
+        """The memory after each observation. `previous` are actions, rewards and when to forget."""
+        features = jax.vmap(jax.vmap(functools.partial(self._features, weights)))(observations)
+
+        def step(memory: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+            features, action, reward, forgets = inputs
+            memory = jax.vmap(self._remember, (None, 0, 0))(
+                weights, Recall(memory, action, reward), features
+            )
+            return jnp.where(forgets[:, None], 0, memory), memory
+
+        return jax.lax.scan(step, memory, (features, *previous))[1]
+
+    def _call(self, weights: Weights, method: str, *inputs: Any) -> Any:
+        return self._apply(self._model, weights.params, *inputs, method=method)
+
+    def _features(self, weights: Weights, observation: Any) -> Any:
+        return self._call(weights, "features", self._inputs(weights.normalizer, observation))
+
+    def _remember(self, weights: Weights, carry: Recall, features: jax.Array) -> Any:
+        previous = self._previous(carry.action, carry.reward)
+        return self._call(weights, "remember", carry.memory, features, previous)
+
+    def _previous(self, action: jax.Array, reward: jax.Array) -> jax.Array:
+        return action_reward_vector(self.env.action_space, action, reward)
+
+    def _change(self, observation: Any, successor: Any) -> jax.Array:
+        before, after = (
+            spaces.encode(self.env.observation_space, x) for x in (observation, successor)
+        )
+        if self.change_signal is not None:
+            return jnp.asarray(self.change_signal(before, after), jnp.float32)
+        if getattr(before, "ndim", None) == 3:
+            return losses.pixel_change(
+                before, after, -(-max(before.shape[:2]) // _MAX_CHANGE_CELLS)
+            )
+        return jnp.abs(ravel_pytree(after)[0] - ravel_pytree(before)[0])
+
+    @property
+    def _replays(self) -> bool:
+        return self.reward_prediction or self.value_replay or self.pixel_control
+
+    @functools.cached_property
+    def _storage(self) -> Storage:
+        return Storage.choose(self.envs, "auto")
+
+    @property
+    def _buffer(self) -> RewardBalanced:
+        return RewardBalanced(
+            self.capacity,
+            self.envs.num_rows,
+            ready_at=-(-self.ready_at // devices.count()),
+            length=self.reward_window,
+            baseline=self.reward_baseline,
+            tolerance=self.reward_tolerance,
+        )
+
+    @property
+    def _model(self) -> RecurrentActorCritic:
+        def change() -> jax.Array:
+            return self._change(
+                self.env.observation_space.zeros(), self.env.observation_space.zeros()
+            )
+
+        shape = jax.eval_shape(change).shape if self.pixel_control else None
+        window = (self.reward_window - 1) * self.reward_prediction
+        return RecurrentActorCritic(self._torso, self._num_actions, self.memory_size, shape, window)

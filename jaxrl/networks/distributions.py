@@ -1,0 +1,61 @@
+"""Action distributions. Any leading axes are a batch."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.description import record
+from jaxrl.core.masks import legal
+
+# Far enough down that its exponential is 0, and finite, so that `p * log(p)` is 0 and not NaN.
+_IMPOSSIBLE = -1e30
+
+
+@record
+class Categorical:
+    log_probabilities: jax.Array  # float32[..., actions]
+
+    @staticmethod
+    def of(logits: jax.Array, mask: jax.Array | None = None) -> "Categorical":
+        """Over the legal actions. With none, every action counts as legal."""
+        return Categorical(
+            jax.nn.log_softmax(jnp.where(legal(mask, logits.shape), logits, _IMPOSSIBLE))
+        )
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return jax.random.categorical(key, self.log_probabilities).astype(jnp.int32)
+
+    def mode(self) -> jax.Array:
+        return jnp.argmax(self.log_probabilities, axis=-1).astype(jnp.int32)
+
+    def log_probability(self, action: jax.Array) -> jax.Array:
+        chosen = jnp.arange(self.log_probabilities.shape[-1]) == action[..., None]
+        return jnp.where(chosen, self.log_probabilities, 0).sum(axis=-1)
+
+    def entropy(self) -> jax.Array:
+        logs = self.log_probabilities
+        return -jnp.sum(jnp.exp(logs) * jnp.maximum(logs, -100), axis=-1)
+
+
+@record
+class Gaussian:
+    """Independent along the last axis."""
+
+    mean: jax.Array  # float32[..., size]
+    log_std: jax.Array  # float32[..., size]
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(
+            key, self.mean.shape, jnp.float32
+        )
+
+    def mode(self) -> jax.Array:
+        return self.mean
+
+    def log_probability(self, action: jax.Array) -> jax.Array:
+        distance = (action - self.mean) * jnp.exp(-self.log_std)
+        return jnp.sum(-0.5 * distance**2 - self.log_std - 0.5 * math.log(2 * math.pi), axis=-1)
+
+    def entropy(self) -> jax.Array:
+        return jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)

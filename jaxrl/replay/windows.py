@@ -1,0 +1,171 @@
+"""Buffers that sample consecutive steps of one episode."""
+
+import dataclasses
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl.core.description import record, static
+from jaxrl.core.fields import Count, Finite, NonNegative, check
+from jaxrl.core.transition import Transition
+from jaxrl.replay.pool import Pool
+from jaxrl.replay.ring import Sample
+from jaxrl.replay.uniform import Uniform, UniformState
+from jaxrl.returns import n_step_return
+
+
+def n_step_transitions(
+    state: UniformState, sample: Sample, n: int, gamma: ArrayLike
+) -> tuple[Transition, jax.Array]:
+    """Extends each sampled `Transition` over up to `n` steps, stopping at an ending.
+
+    It works on the state of any buffer. Near the newest row there are fewer steps to take.
+
+    Returns:
+        Transitions with the discounted sum as their reward and the last step's successor and
+        endings, and the discount for that successor's value.
+    """
+    ring = state.ring
+    _require_fit("n", check("n", Count, n), ring.rows)
+    window, inside = ring.window(sample.row, sample.env, n)
+    reward, discount = n_step_return(
+        window.reward.T, window.terminated.T, window.truncated.T, gamma, inside.T
+    )
+    steps = jnp.maximum(inside.sum(axis=1, dtype=jnp.int32), 1)
+    last = ring.read((sample.row + steps - 1) % ring.rows, sample.env)
+    names = ("terminated", "truncated", "next_observation", "next_action_mask")
+    return replace(sample.items, reward=reward, **{x: getattr(last, x) for x in names}), discount
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sequence(Uniform):
+    """Samples windows of `length` steps of one environment, `[batch, length]`.
+
+    A window starts on a uniform valid item with `length - 1` newer rows, so it can reach the newest
+    row and never crosses the write head. Steps after its episode's end are marked invalid.
+    `sample` also takes the state of any other buffer.
+    """
+
+    length: Count = static()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_fit("length", self.length, self.rows)
+
+    def can_sample(self, state: UniformState) -> jax.Array:
+        starts = state.pool.counts(state.ring, stop=self._stop(state))
+        return super().can_sample(state) & jnp.any(starts > 0)
+
+    def sample(self, key: jax.Array, state: UniformState, batch_size: int) -> Sample:
+        batch_size = check("batch_size", Count, batch_size)
+        row, env = state.pool.draw(key, state.ring, batch_size, stop=self._stop(state))
+        return _window_sample(state, row, env, self.length, self.can_sample(state))
+
+    def _stop(self, state: UniformState) -> jax.Array:
+        return state.ring.size - self.length + 1
+
+
+@record
+class RewardBalancedState(UniformState):
+    # The last steps of whole windows, by their reward.
+    neutral: Pool
+    eventful: Pool
+    run: jax.Array  # int32[num_envs]: the latest valid steps without an ending, up to a window
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RewardBalanced(Uniform):
+    """Samples whole windows, `[batch, length]`, half of which end on a neutral reward.
+
+    A fair coin picks the neutral or the other windows, or whichever kind there is, and the window
+    is uniform among those. Only a window's last step may end an episode.
+
+    Attributes:
+        baseline, tolerance: A reward is neutral if it is within `tolerance` of `baseline`.
+    """
+
+    length: Count = static(4)
+    baseline: Finite = 0.0
+    tolerance: NonNegative = 0.005
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_fit("length", self.length, self.rows)
+
+    def reward_class(self, reward: ArrayLike) -> jax.Array:
+        """int32[...]: 0 for a neutral reward, 1 for a higher one and 2 for a lower one."""
+        gap = jnp.asarray(reward, jnp.float32) - jnp.float32(self.baseline)
+        is_neutral = jnp.abs(gap) <= jnp.float32(self.tolerance)
+        return jnp.where(is_neutral, 0, jnp.where(gap > 0, 1, 2)).astype(jnp.int32)
+
+    def init(self, example: Any) -> RewardBalancedState:
+        return RewardBalancedState(
+            **vars(super().init(example)),
+            neutral=Pool.empty(self.rows, self.num_envs),
+            eventful=Pool.empty(self.rows, self.num_envs),
+            run=jnp.zeros(self.num_envs, jnp.int32),
+        )
+
+    def add(
+        self, state: Any, items: Any, *, valid: Any = None, ends: Any = None, reward: Any = None
+    ) -> RewardBalancedState:
+        """As `Uniform.add`. `reward`, float[num_envs], is by default that of `items`."""
+        stored = super().add(state, items, valid=valid, ends=ends)
+        valid, ends = state.ring.flags(items, valid, ends)
+        if reward is None:
+            reward = (
+                items.get("reward") if isinstance(items, dict) else getattr(items, "reward", None)
+            )
+        if reward is None or jnp.shape(reward) != valid.shape:
+            raise ValueError(
+                f"reward must be given, or be a field of items, with shape {valid.shape}"
+            )
+        whole, is_neutral = valid & (state.run >= self.length - 1), self.reward_class(reward) == 0
+        return RewardBalancedState(
+            **vars(stored),
+            neutral=state.neutral.append(state.ring.head, whole & is_neutral),
+            eventful=state.eventful.append(state.ring.head, whole & ~is_neutral),
+            run=jnp.where(valid & ~ends, jnp.minimum(state.run + 1, self.length), 0),
+        )
+
+    def can_sample(self, state: Any) -> jax.Array:
+        has_neutral, has_eventful = self._kinds(state)
+        return super().can_sample(state) & (has_neutral | has_eventful)
+
+    def sample(self, key: jax.Array, state: Any, batch_size: int) -> Sample:
+        batch_size, ring = check("batch_size", Count, batch_size), state.ring
+        coin_key, neutral_key, eventful_key = jax.random.split(key, 3)
+        has_neutral, has_eventful = self._kinds(state)
+        coin = jax.random.bernoulli(coin_key, jnp.float32(0.5), (batch_size,))
+        takes_neutral = has_neutral & (coin | ~has_eventful)
+        last, env = jnp.where(
+            takes_neutral,
+            jnp.stack(state.neutral.draw(neutral_key, ring, batch_size, self.length - 1)),
+            jnp.stack(state.eventful.draw(eventful_key, ring, batch_size, self.length - 1)),
+        )
+        row = (last - self.length + 1) % ring.rows
+        return _window_sample(state, row, env, self.length, self.can_sample(state))
+
+    def _kinds(self, state: RewardBalancedState) -> list[jax.Array]:
+        # A window that ends in one of the oldest rows has lost its start.
+        pools = (state.neutral, state.eventful)
+        return [jnp.any(pool.counts(state.ring, self.length - 1) > 0) for pool in pools]
+
+
+def _window_sample(
+    state: UniformState, row: jax.Array, env: jax.Array, length: int, ready: jax.Array
+) -> Sample:
+    items, inside = state.ring.window(row, env, length)
+    valid = inside & ready
+    return Sample(items, valid, valid[:, 0].astype(jnp.float32), row, env)
+
+
+def _require_fit(name: str, length: int, rows: int) -> None:
+    if length > rows:
+        raise ValueError(
+            f"{name} must be at most the {rows} steps kept for each environment "
+            f"(capacity // num_envs), got {length}"
+        )

@@ -1,0 +1,68 @@
+"""Discounted returns that treat the two kinds of ending apart. Time is the first axis."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+__all__ = ["lambda_returns", "n_step_return"]
+
+
+def n_step_return(
+    rewards: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: ArrayLike,
+    valid: ArrayLike = True,
+) -> tuple[jax.Array, jax.Array]:
+    """Sums up to `n` steps, `[n, ...]`, as far as the first ending or the first invalid step.
+
+    Returns:
+        The discounted sum, and the discount for the value of the last step's next observation,
+        which is 0 if that step terminated.
+    """
+    rewards, terminated, truncated, valid = jnp.broadcast_arrays(
+        jnp.asarray(rewards, jnp.float32),
+        *(jnp.asarray(flags, bool) for flags in (terminated, truncated, valid)),
+    )
+    total, discount = jnp.zeros_like(rewards[0]), jnp.ones_like(rewards[0])
+    going = jnp.ones_like(valid[0])
+    for step in range(len(rewards)):
+        going &= valid[step]
+        total += jnp.where(going, discount * rewards[step], 0)
+        discount *= jnp.where(going, jnp.where(terminated[step], 0, jnp.float32(gamma)), 1)
+        going &= ~(terminated[step] | truncated[step])
+    return total, discount
+
+
+def lambda_returns(
+    rewards: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    next_values: ArrayLike,
+    gamma: ArrayLike,
+    lambda_: ArrayLike = 1.0,
+) -> jax.Array:
+    """float32[time, ...]: the λ-return of every step, without a gradient.
+
+    Subtract the values to get generalised advantage estimates. With `lambda_` 1 these are plain
+    discounted returns. A truncation, and the last step, bootstrap from `next_values`; a termination
+    does not; and nothing flows back across either.
+
+    Args:
+        next_values: The value of each step's true successor, `next_observation`.
+    """
+    gamma, lambda_ = jnp.float32(gamma), jnp.float32(lambda_)
+    steps = jnp.broadcast_arrays(
+        jnp.asarray(rewards, jnp.float32),
+        jnp.asarray(terminated, bool),
+        jnp.asarray(truncated, bool),
+        jax.lax.stop_gradient(jnp.asarray(next_values, jnp.float32)),
+    )
+
+    def earlier(later: jax.Array, step: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        reward, terminated, truncated, value = step
+        future = jnp.where(truncated, value, value + lambda_ * (later - value))
+        result = reward + jnp.where(terminated, 0, gamma * future)
+        return result, result
+
+    return jax.lax.scan(earlier, steps[-1][-1], steps, reverse=True)[1]
