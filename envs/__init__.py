@@ -1,7 +1,21 @@
 """The built-in environments. `make("snake", rows=5)` builds one by name."""
 
+from jaxrl.envs.catch import Catch
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
+from jaxrl.envs.game2048 import Game2048
 from jaxrl.envs.registry import make, names
-from jaxrl.envs.snake import Snake, SnakeArena
+from jaxrl.envs.snake import ClassicSnake, Snake, SnakeArena
 
-__all__ = ["Acrobot", "CartPole", "MountainCar", "Pendulum", "Snake", "SnakeArena", "make", "names"]
+__all__ = [
+    "Acrobot",
+    "CartPole",
+    "Catch",
+    "ClassicSnake",
+    "Game2048",
+    "MountainCar",
+    "Pendulum",
+    "Snake",
+    "SnakeArena",
+    "make",
+    "names",
+]

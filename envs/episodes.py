@@ -9,9 +9,14 @@ from jaxrl.core.env import Outcome
 from jaxrl.core.seeds import hash_words
 
 
+def as_fraction(word: jax.Array) -> jax.Array:
+    """float32[]: a number in `[0, 1)` from a random uint32."""
+    return (word >> 8).astype(jnp.float32) / 2**24
+
+
 def uniforms(key: jax.Array, *ranges: tuple[float, float]) -> list[jax.Array]:
     """One uniform float32[] for each `(low, high)`."""
-    fractions = [(word >> 8).astype(jnp.float32) / 2**24 for word in hash_words(key, len(ranges))]
+    fractions = map(as_fraction, hash_words(key, len(ranges)))
     return [low + (high - low) * x for x, (low, high) in zip(fractions, ranges, strict=True)]
 
 

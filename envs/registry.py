@@ -6,19 +6,24 @@ from jaxrl.core.env import Env
 from jaxrl.core.fields import build
 from jaxrl.core.names import import_subclass, match_name, suggest
 from jaxrl.envs import adapters
+from jaxrl.envs.catch import Catch
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
+from jaxrl.envs.game2048 import Game2048
 from jaxrl.envs.maze import Maze
-from jaxrl.envs.snake import Snake, SnakeArena
+from jaxrl.envs.snake import ClassicSnake, Snake, SnakeArena
 
 # A change of dynamics takes a new number. Old versions stay, oldest first, so that old runs open.
 _CLASSES: dict[str, type[Env]] = {
     "snake-v0": Snake,
     "snake-arena-v0": SnakeArena,
     "maze-v0": Maze,
+    "snake-classic-v0": ClassicSnake,
     "cartpole-v0": CartPole,
     "acrobot-v0": Acrobot,
     "mountain-car-v0": MountainCar,
     "pendulum-v0": Pendulum,
+    "2048-v0": Game2048,
+    "catch-v0": Catch,
 }
 
 

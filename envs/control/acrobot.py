@@ -13,7 +13,7 @@ from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count, Finite, NonNegative, Positive
-from jaxrl.envs.control import canvas
+from jaxrl.envs import canvas
 from jaxrl.envs.control.angles import wrap
 from jaxrl.envs.episodes import as_choice, timed_outcome, uniforms
 

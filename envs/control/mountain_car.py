@@ -11,7 +11,7 @@ from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count, Finite, NonNegative
-from jaxrl.envs.control import canvas
+from jaxrl.envs import canvas
 from jaxrl.envs.episodes import as_choice, timed_outcome, uniforms
 
 _LEFT, _RIGHT = -1.2, 0.6

@@ -1,7 +1,8 @@
 """Snake."""
 
 from jaxrl.envs.snake.arena import SnakeArena
+from jaxrl.envs.snake.classic import ClassicSnake, ClassicSnakeState
 from jaxrl.envs.snake.game import Snake
 from jaxrl.envs.snake.rules import SnakeState
 
-__all__ = ["Snake", "SnakeArena", "SnakeState"]
+__all__ = ["ClassicSnake", "ClassicSnakeState", "Snake", "SnakeArena", "SnakeState"]

@@ -21,19 +21,32 @@ TASKS = {
 # Our options, and the same physics in the attributes of Gymnasium's class.
 VARIANTS = {
     "cartpole": (
-        dict(gravity=5, cart_mass=2, pole_mass=0.5, pole_half_length=0.8, force=7, time_step=0.03),
-        dict(gravity=5, masspole=0.5, total_mass=2.5, length=0.8, polemass_length=0.4)
-        | dict(force_mag=7, tau=0.03),
+        {
+            "gravity": 5,
+            "cart_mass": 2,
+            "pole_mass": 0.5,
+            "pole_half_length": 0.8,
+            "force": 7,
+            "time_step": 0.03,
+        },
+        {"gravity": 5, "masspole": 0.5, "total_mass": 2.5, "length": 0.8, "polemass_length": 0.4}
+        | {"force_mag": 7, "tau": 0.03},
     ),
     "acrobot": (
-        dict(link_length=1.4, link_mass=0.6, link_inertia=2, torque=3, time_step=0.1),
-        dict(LINK_LENGTH_1=1.4, LINK_COM_POS_1=0.7, LINK_COM_POS_2=0.7, LINK_MOI=2, dt=0.1)
-        | dict(LINK_MASS_1=0.6, LINK_MASS_2=0.6, AVAIL_TORQUE=[-3, 0, 3]),
+        {"link_length": 1.4, "link_mass": 0.6, "link_inertia": 2, "torque": 3, "time_step": 0.1},
+        {
+            "LINK_LENGTH_1": 1.4,
+            "LINK_COM_POS_1": 0.7,
+            "LINK_COM_POS_2": 0.7,
+            "LINK_MOI": 2,
+            "dt": 0.1,
+        }
+        | {"LINK_MASS_1": 0.6, "LINK_MASS_2": 0.6, "AVAIL_TORQUE": [-3, 0, 3]},
     ),
-    "mountain-car": (dict(gravity=0.004, force=0.002), dict(gravity=0.004, force=0.002)),
+    "mountain-car": ({"gravity": 0.004, "force": 0.002}, {"gravity": 0.004, "force": 0.002}),
     "pendulum": (
-        dict(gravity=4, mass=2, length=0.7, max_torque=1, time_step=0.1),
-        dict(g=4, m=2, l=0.7, max_torque=1, dt=0.1),
+        {"gravity": 4, "mass": 2, "length": 0.7, "max_torque": 1, "time_step": 0.1},
+        {"g": 4, "m": 2, "l": 0.7, "max_torque": 1, "dt": 0.1},
     ),
 }
 COUNT = 500

@@ -1,0 +1,39 @@
+"""What holds for every built-in environment. The wrapping Snakes are checked in their own files."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.envs import make, names
+from jaxrl.simulation.checker_shapes import check_shapes
+
+NAMES = [name for name in names() if name not in ("snake-v0", "snake-arena-v0")]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_keeps_the_contract(name):
+    jaxrl.check_env(make(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_64_bit_mode_and_64_bit_options_change_no_dtype(name):
+    def dtypes(env):
+        def one_step(env, key):
+            state, outcome = env.step(key, env.reset(key), env.action_space.zeros())
+            return state, outcome, env.observe(state)
+
+        return jax.tree.map(lambda x: x.dtype, jax.eval_shape(one_step, env, jax.random.key(0)))
+
+    wanted = dtypes(make(name))
+    with jax.enable_x64(True):
+        env = jax.tree.map(np.asarray, make(name))
+        assert list(check_shapes(env)) == []
+        assert dtypes(env) == wanted
+
+
+@pytest.mark.parametrize("name", ["cartpole", "acrobot", "mountain-car", "pendulum", "catch"])
+def test_the_picture_follows_the_state(name):
+    env = make(name)
+    draw = jax.jit(lambda key: env.render(env.reset(key)))
+    assert len({np.asarray(draw(jax.random.key(seed))).tobytes() for seed in range(6)}) > 2

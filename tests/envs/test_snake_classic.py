@@ -1,0 +1,123 @@
+"""`snake-classic` against Jumanji's Snake-v1."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl import VectorEnv
+from jaxrl.envs import make
+
+
+def play(env, num_steps):
+    """Transitions between states. The player mostly keeps to the mask, so that snakes grow."""
+    envs = VectorEnv(env, 16)
+
+    def step(state, key):
+        logits = jnp.where(envs.action_mask(state), 0.0, -4.0)
+        return envs.advance(state, jax.random.categorical(key, logits))
+
+    def run(key):
+        return jax.lax.scan(step, envs.reset(key), jax.random.split(key, num_steps))[1]
+
+    steps = jax.device_get(jax.jit(run)(jax.random.key(0)))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), steps)
+
+
+@pytest.fixture(scope="module")
+def small():
+    env = make("snake-classic", rows=2, columns=3, max_steps=25)
+    return env, play(env, 300)
+
+
+def compare_with_jumanji(env, steps):
+    jumanji = pytest.importorskip("jumanji")
+    from jumanji.environments.routing.snake.types import Position, State
+
+    theirs = jumanji.make(
+        "Snake-v1", num_rows=env.rows, num_cols=env.columns, time_limit=env.max_steps
+    )
+
+    def both(state, action, successor):
+        body = state.body.reshape(env.rows, env.columns).astype(int)
+        head = Position(state.row.astype(int), state.column.astype(int))
+        mask = theirs._get_action_mask(head, body)
+        before = State(
+            body=body > 0,
+            body_state=body,
+            head_position=head,
+            tail=body == 1,
+            fruit_position=Position(*jnp.divmod(state.food.astype(int), env.columns)),
+            length=state.length.astype(int),
+            step_count=state.step,
+            action_mask=mask,
+            key=jax.random.PRNGKey(0),
+        )
+        return mask, theirs.step(before, action)[1], env.observe(successor)
+
+    results = jax.jit(jax.vmap(both))(steps.observation, steps.action, steps.next_observation)
+    mask, wanted, planes = jax.device_get(results)
+    np.testing.assert_array_equal(steps.action_mask, mask)
+    np.testing.assert_array_equal(steps.next_action_mask, wanted.observation.action_mask)
+    np.testing.assert_array_equal(steps.reward, wanted.reward)
+    np.testing.assert_array_equal(steps.done, wanted.last())
+    grid, snake, hungry = wanted.observation.grid, [0, 1, 2, 4], steps.reward == 0
+    np.testing.assert_allclose(planes[..., snake], grid[..., snake], rtol=1e-6)
+    np.testing.assert_array_equal(planes[hungry, ..., 3], grid[hungry, ..., 3])
+
+
+def test_a_crowded_board_matches_jumanji(small):
+    env, steps = small
+    compare_with_jumanji(env, steps)
+    assert (steps.next_observation.length == 6).any()
+    assert (~steps.action_mask.any(axis=1)).any()
+
+
+def test_the_default_board_matches_jumanji():
+    env = make("snake-classic")
+    assert (env.rows, env.columns, env.max_steps) == (12, 12, 4000)
+    steps = play(env, 1000)
+    compare_with_jumanji(env, steps)
+    assert set(steps.action[steps.terminated]) == {0, 1, 2, 3}
+    assert steps.reward.sum() > 10
+
+
+def test_only_the_move_limit_truncates(small):
+    _, steps = small
+    fatal = ~steps.action_mask[np.arange(len(steps.action)), steps.action]
+    np.testing.assert_array_equal(steps.terminated, fatal | (steps.next_observation.length == 6))
+    np.testing.assert_array_equal(steps.truncated, (steps.elapsed_step == 25) & ~steps.terminated)
+    assert steps.truncated.any()
+
+
+def test_food_lies_on_any_empty_cell_and_no_other(small):
+    _, steps = small
+    states = steps.observation
+    assert not states.body[np.arange(len(states.food)), states.food].any()
+    after = steps.next_observation
+    assert set(after.food[(steps.reward > 0) & ~steps.terminated]) == set(range(6))
+    np.testing.assert_array_equal(steps.info["totals"]["foods"], after.length - 1)
+
+
+def test_the_head_is_drawn_brightest_and_not_beyond_a_wall():
+    env = make("snake-classic", rows=3, columns=3)
+    state = dataclasses.replace(
+        jax.jit(env.reset)(jax.random.key(0)),
+        body=np.array([1, 2, 3, 0, 0, 0, 0, 0, 0], np.uint8),
+        row=np.int16(0),
+        column=np.int16(2),
+        length=np.uint8(3),
+        food=np.uint8(4),
+    )
+    crashed, _ = jax.jit(env.step)(jax.random.key(0), state, 0)
+    render = jax.jit(env.render)
+    before, after = (np.asarray(render(x))[8::16, 8::16, 1] for x in (state, crashed))
+    assert before[0, 2] > before[0, 1] > before[0, 0] > before[2, 2]
+    assert after[2, 2] == before[2, 2]
+
+
+def test_a_board_without_room_is_refused():
+    with pytest.raises(ValueError, match="rows × columns must be from 2"):
+        make("snake-classic", rows=1, columns=1)
