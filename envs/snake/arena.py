@@ -120,7 +120,7 @@ class SnakeArena(SnakeRules, MultiPlayerEnv):
         step: int = 0,
         eaten: Sequence[int] | None = None,
     ) -> ArenaState:
-        """Like `Snake.from_layout`, with an entry for each player. An empty body is a dead snake."""
+        """Like `Snake.from_layout`, with an entry for each player; a dead one's body is empty."""
         eaten = [0] * self.num_players if eaten is None else eaten
         for name, values in {"bodies": bodies, "headings": headings, "eaten": eaten}.items():
             if len(values) != self.num_players:
@@ -131,11 +131,13 @@ class SnakeArena(SnakeRules, MultiPlayerEnv):
         each = [
             layouts.build_serpent(self.board, *x) for x in zip(bodies, headings, eaten, strict=True)
         ]
-        snakes = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
+        snakes = jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *each)
         if np.count_nonzero(snakes.body, axis=0).max() != 1:
             raise ValueError(f"bodies must not overlap, nor all be empty, got {bodies}")
         state = layouts.build_state(self, snakes, foods, step)
-        return ArenaState(**vars(state), winners=jnp.zeros(self.num_players, bool))
+        lengths = np.asarray(snakes.length)
+        finished = step >= self.move_limit or lengths.max() == self.board.cells
+        return ArenaState(**vars(state), winners=jnp.asarray(finished & (lengths == lengths.max())))
 
     def to_layout(self, state: ArenaState) -> dict[str, Any]:
         """The arguments of `from_layout`, as plain values."""
@@ -155,4 +157,4 @@ class SnakeArena(SnakeRules, MultiPlayerEnv):
 
 def _occupied(snakes: Serpent) -> jax.Array:
     """bool[cells]."""
-    return functools.reduce(jnp.maximum, snakes.body) > 0
+    return jnp.greater(functools.reduce(jnp.maximum, snakes.body), 0)

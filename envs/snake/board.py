@@ -81,7 +81,8 @@ class Board:
 
     def distinct_cells(self, words: Sequence[jax.Array]) -> jax.Array:
         """One uniform cell for each random word, all different, without a pass over the board."""
-        chosen, ascending = [], list[jax.Array]()
+        chosen: list[jax.Array] = []
+        ascending: list[jax.Array] = []
         for word in words:
             cell = below(word, self.cells - len(chosen))
             for taken in ascending:

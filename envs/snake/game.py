@@ -98,7 +98,7 @@ class Snake(SnakeRules):
             ValueError: The layout is impossible.
         """
         snake = layouts.build_serpent(self.board, body, heading, eaten)
-        if not snake.alive:
+        if len(body) == 0:
             raise ValueError("body must hold at least one cell")
         return layouts.build_state(self, snake, foods, step)
 

@@ -81,8 +81,12 @@ def positions(board: Board, cells: Any) -> list[tuple[int, int]]:
 
 
 def _cells(board: Board, name: str, places: Positions) -> list[int]:
+    try:
+        pairs = check(name, tuple[tuple[int, int], ...], places)
+    except ValueError:
+        raise ValueError(f"{name} must be a list of (row, column) pairs, got {places!r}") from None
     cells = []
-    for row, column in check(name, tuple[tuple[int, int], ...], places):
+    for row, column in pairs:
         if not (0 <= row < board.rows and 0 <= column < board.columns):
             size = f"{board.rows} × {board.columns}"
             raise ValueError(f"{name} must lie on the {size} board, got {(row, column)}")

@@ -74,7 +74,8 @@ class SnakeRules(Env):
         return spaces.Discrete(4)
 
     def action_mask(self, state: SnakeState) -> jax.Array:
-        return jnp.arange(4, dtype=jnp.uint8) != reverse(state.snake.heading)[..., None]
+        backwards: jax.Array = reverse(state.snake.heading)
+        return jnp.arange(4, dtype=jnp.uint8) != backwards[..., None]
 
     def _spawn(self, cell: jax.Array, word: jax.Array) -> Serpent:
         board = self.board

@@ -17,8 +17,8 @@ class Counter:
     @staticmethod
     def of(count: int | jax.Array) -> "Counter":
         """From any non-negative Python int, or an array of counts below 2**32."""
-        if isinstance(count, int):
-            high, low = divmod(count, 2**32)
+        if isinstance(count, int | np.integer):
+            high, low = divmod(int(count), 2**32)
             return Counter(jnp.asarray(np.uint32(high)), jnp.asarray(np.uint32(low)))
         return Counter(jnp.zeros(jnp.shape(count), jnp.uint32), jnp.asarray(count, jnp.uint32))
 

@@ -66,6 +66,11 @@ def is_known(*values: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether `leaf` is an array of typed random keys."""
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def require_ordered(low: Any, high: Any) -> None:
     """Raises `ValueError` unless `low <= high` everywhere, or one of them is traced."""
     if is_known(low, high) and not np.all(np.asarray(low) <= np.asarray(high)):
@@ -75,7 +80,11 @@ def require_ordered(low: Any, high: Any) -> None:
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:
     """`jnp.where` over two like pytrees; `condition` matches the leading axes of every leaf."""
 
-    def choose(first: jax.Array, second: jax.Array) -> jax.Array:
+    def choose(first: jax.Array, second: jax.Array) -> Any:
+        if is_key(first):
+            # By their bits, because JAX's reuse checker takes the result of a `where` as spent.
+            bits = choose(jax.random.key_data(first), jax.random.key_data(second))
+            return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(first))
         trailing = max(jnp.ndim(first), jnp.ndim(second)) - condition.ndim
         return jnp.where(condition.reshape(condition.shape + (1,) * trailing), first, second)
 

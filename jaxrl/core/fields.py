@@ -56,8 +56,9 @@ def check_fields(instance: Any) -> None:
 
     A field that is a pytree leaf may also hold an array, whose elements are checked, or a tracer.
     """
+    annotations = option_types(type(instance))
     for field in dataclasses.fields(instance):
-        annotation = option_types(type(instance)).get(field.name)
+        annotation = annotations.get(field.name)
         if annotation is None:
             continue
         value = getattr(instance, field.name)
@@ -72,9 +73,13 @@ def check_fields(instance: Any) -> None:
             object.__setattr__(instance, field.name, check(field.name, annotation, value))
 
 
-@functools.cache
 def option_types(cls: type) -> dict[str, Any]:
     """Maps each field of `cls` that a config file can set to its annotation."""
+    return dict(_option_types(cls))
+
+
+@functools.cache
+def _option_types(cls: type) -> dict[str, Any]:
     options = {}
     for field in dataclasses.fields(cls):
         if not field.init or (field.name in _FLAX_FIELDS and hasattr(cls, "scope")):

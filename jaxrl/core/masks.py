@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 def legal(mask: jax.Array | None, shape: tuple[int, ...]) -> jax.Array:
@@ -17,8 +18,8 @@ def legal(mask: jax.Array | None, shape: tuple[int, ...]) -> jax.Array:
 
 
 def greedy(values: jax.Array, mask: jax.Array | None = None) -> jax.Array:
-    """int32[...]: the legal action with the highest of `values`, [..., actions]; the first on ties."""
+    """int32[...]: the first legal action with the highest of `values`, [..., actions]."""
     values = jnp.asarray(values, float)
     # The floor keeps a legal action whose value is -inf ahead of the illegal ones.
-    floored = jnp.maximum(values, jnp.finfo(values.dtype).min)
+    floored = jnp.maximum(values, np.finfo(values.dtype).min)
     return jnp.argmax(jnp.where(legal(mask, values.shape), floored, -jnp.inf), -1).astype(jnp.int32)

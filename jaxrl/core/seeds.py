@@ -5,7 +5,7 @@ import zlib
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.description import record
+from jaxrl.core.description import is_key, record
 
 
 def stream(key: jax.Array, name: str) -> jax.Array:
@@ -22,7 +22,7 @@ def as_key(key: jax.Array) -> jax.Array:
     """Returns a typed key, given a typed key or a raw one from `jax.random.PRNGKey`."""
     if not hasattr(key, "dtype"):
         raise ValueError(f"key must be a JAX key such as jax.random.key(0), got {key!r}")
-    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+    if is_key(key):
         return key
     typed: jax.Array = jax.random.wrap_key_data(key)
     return typed
@@ -55,7 +55,7 @@ def hash_words(key: jax.Array, count: int) -> list[jax.Array]:
     def mix(word: jax.Array) -> jax.Array:  # MurmurHash3's 32-bit finaliser, a bijection
         word = (word ^ (word >> 16)) * jnp.uint32(0x85EBCA6B)
         word = (word ^ (word >> 13)) * jnp.uint32(0xC2B2AE35)
-        return word ^ (word >> 16)
+        return jnp.bitwise_xor(word, word >> 16)
 
     data = jax.random.key_data(key)
     words = []

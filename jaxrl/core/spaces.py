@@ -107,7 +107,10 @@ class Box(Space):
         self.dtype = np.dtype(dtype)
         # Bounds may come from an environment's traced options.
         arrays: Any = np if is_known(low, high) else jnp
-        low, high = arrays.asarray(low, self.dtype), arrays.asarray(high, self.dtype)
+        try:
+            low, high = arrays.asarray(low, self.dtype), arrays.asarray(high, self.dtype)
+        except (OverflowError, TypeError, ValueError):
+            raise ValueError(f"low and high must fit {self.dtype}, got {low} and {high}") from None
         if shape is None:
             shape = np.broadcast_shapes(low.shape, high.shape)
         self.shape = check("shape", tuple[Natural, ...], shape)

@@ -1,7 +1,6 @@
 """Presents instances, or the players of many games, as one flat batch of rows."""
 
 import dataclasses
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -82,7 +81,7 @@ class PlayerBatch(Description):
         return state, self._by_row(transition, *snapshots)
 
     def look(self, snapshot: Any) -> tuple[Any, Any]:
-        """The observation and the mask of one row's snapshot. It uses no per-instance parameters."""
+        """The observation and the mask of one row's snapshot, without per-instance parameters."""
         env = self.envs.env
         if not isinstance(env, MultiPlayerEnv):
             return env.observe(snapshot), env.action_mask(snapshot)
@@ -113,11 +112,16 @@ class PlayerBatch(Description):
             is_per_player = leaf.shape[1:2] == (self.num_players,)
             return self._flatten(leaf) if is_per_player else self._repeat(leaf)
 
-        per_game = ("observation", "next_observation", "env_id", "elapsed_step", "info")
-        return replace(
-            self._flatten(replace(transition, **dict.fromkeys(per_game))),
+        return Transition(
             observation=observation,
+            action=self._flatten(transition.action),
+            reward=self._flatten(transition.reward),
+            terminated=self._flatten(transition.terminated),
+            truncated=self._flatten(transition.truncated),
             next_observation=successor,
+            action_mask=self._flatten(transition.action_mask),
+            next_action_mask=self._flatten(transition.next_action_mask),
+            valid=self._flatten(transition.valid),
             env_id=self._repeat(transition.env_id),
             elapsed_step=self._repeat(transition.elapsed_step),
             info=jax.tree.map(info_by_row, transition.info),

@@ -11,7 +11,7 @@ from jaxrl.core import spaces
 from jaxrl.core.description import select, strengthen
 from jaxrl.core.fields import Natural, check
 from jaxrl.core.masks import greedy
-from jaxrl.core.seeds import instance_keys
+from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.vector import VectorEnv, VectorState
@@ -44,7 +44,7 @@ def rollout(
     Returns:
         The state and the carry to go on from, and transitions of shape `[num_steps, rows]`.
     """
-    batch = PlayerBatch(envs)
+    key, batch = as_key(key), PlayerBatch(envs)
     steps = jnp.arange(check("num_steps", Natural, num_steps))
     carry = initial_carry(policy, batch.num_rows) if carry is None else carry
 

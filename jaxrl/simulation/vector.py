@@ -60,6 +60,8 @@ class VectorEnv(Description):
         super().__post_init__()
         if not isinstance(self.env, Env):
             raise ValueError(f"env must be a jaxrl.Env, got {self.env!r}")
+        if not isinstance(self.parameters, dict):
+            raise ValueError(f"parameters must be a dict of arrays, got {self.parameters!r}")
         leaves = named_leaves(self.env)
         arrays = {name: jnp.asarray(values) for name, values in self.parameters.items()}
         for name, values in arrays.items():
@@ -106,8 +108,7 @@ class VectorEnv(Description):
         """
         if env_id is None:
             fresh = self._map(_start, state.env_id, state.key, state.env_id)
-            kept = replace(state, key=jax.random.clone(state.key))
-            return select(state.done | force, fresh, kept)
+            return select(state.done | force, fresh, state)
         ids = as_ids(env_id, self.num_envs)
         rows = self.instance(state, ids)
         fresh = self._map(_start, rows.env_id, rows.key, rows.env_id)
@@ -181,7 +182,9 @@ class VectorEnv(Description):
         def call(parameters: dict[str, Any], *row: Any) -> Any:
             return function(replace_leaves(self.env, parameters), *row)
 
-        return jax.vmap(call)(jax.tree.map(lambda leaf: leaf[env_id], self.parameters), *rows)
+        own = jax.tree.map(lambda leaf: leaf[env_id], self.parameters)
+        # The size is given because a state may hold no array at all.
+        return jax.vmap(call, axis_size=len(env_id))(own, *rows)
 
     def _write(
         self, state: VectorState, ids: jax.Array, usable: jax.Array, rows: VectorState
@@ -190,7 +193,8 @@ class VectorEnv(Description):
         written: VectorState = jax.tree.map(
             lambda leaf, row: leaf.at[targets].set(row, mode="drop"), state, rows
         )
-        return written
+        # JAX's reuse checker cannot tell that the other rows' keys are still unspent.
+        return replace(written, key=jax.random.clone(written.key))
 
     def _advance_one(
         self, env: Env, before: VectorState, action: Any
@@ -202,7 +206,6 @@ class VectorEnv(Description):
         else:
             valid, ended = jnp.ones((), bool), outcome.terminated | outcome.truncated
 
-        # The key and the id are the same whichever way the episode goes.
         def slot(env_state: Any, elapsed_step: Any, done: Any) -> tuple[Any, jax.Array, jax.Array]:
             return strengthen(env_state), jnp.int32(elapsed_step), jnp.asarray(done, bool)
 
@@ -214,6 +217,8 @@ class VectorEnv(Description):
                 instead = slot(env.reset(reset_key), 0, False)
             else:
                 instead = slot(before.env_state, before.elapsed_step, True)
+                # Otherwise the next episode would depend on how long the others kept it waiting.
+                key = select(before.done, before.key, key)
             successor = after = select(before.done, instead, after)
             valid &= ~before.done
 

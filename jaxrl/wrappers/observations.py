@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import spaces
-from jaxrl.core.description import static
+from jaxrl.core.description import is_known, static
 from jaxrl.core.env import Outcome
 from jaxrl.core.feedback import action_reward_vector
 from jaxrl.core.fields import Count
@@ -27,10 +27,10 @@ class Flatten(Wrapper):
                 space = spaces.Box(0, 1, (*space.shape, space.n))
             lows.append(space.low)
             highs.append(space.high)
-        with jax.ensure_compile_time_eval():
-            return spaces.Box(_join(lows), _join(highs))
+        arrays = _arrays_for(lows, highs)
+        return spaces.Box(_join(lows, arrays), _join(highs, arrays))
 
-    def observe(self, state: Any) -> jax.Array:
+    def observe(self, state: Any) -> Any:
         def expand(space: spaces.Space, leaf: jax.Array) -> Any:
             return spaces.encode(space, leaf) if isinstance(space, spaces.Discrete) else leaf
 
@@ -38,8 +38,14 @@ class Flatten(Wrapper):
         return _join(jax.tree.map(expand, space, self.env.observe(state)))
 
 
-def _join(tree: Any) -> jax.Array:
-    return jnp.concatenate([jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(tree)])
+def _join(tree: Any, arrays: Any = jnp) -> Any:
+    leaves = jax.tree.leaves(tree)
+    return arrays.concatenate([arrays.ravel(leaf).astype(np.float32) for leaf in leaves])
+
+
+def _arrays_for(*bounds: Any) -> Any:
+    """NumPy, which keeps bounds readable under `jit`, unless they come from traced options."""
+    return np if is_known(*bounds) else jnp
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,11 +62,10 @@ class FrameStack(StatefulWrapper):
     def observation_space(self) -> spaces.Space:
         def stacked(space: Any) -> spaces.Space:
             if isinstance(space, spaces.Discrete):
-                return spaces.Discrete(
-                    space.n, np.tile(np.zeros(space.shape), self.num_frames).shape
-                )
-            with jax.ensure_compile_time_eval():
-                low, high = (jnp.tile(x, self.num_frames) for x in (space.low, space.high))
+                *leading, last = space.shape or (1,)
+                return spaces.Discrete(space.n, (*leading, last * self.num_frames))
+            arrays = _arrays_for(space.low, space.high)
+            low, high = (arrays.tile(x, self.num_frames) for x in (space.low, space.high))
             return spaces.Box(low, high, dtype=space.dtype)
 
         return spaces.map_leaves(stacked, self.env.observation_space)

@@ -1,0 +1,136 @@
+"""The stage of `check_env` that traces each method as `jit` would, and reads what comes out."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import spaces
+from jaxrl.core.description import named_leaves, replace_leaves
+from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
+from jaxrl.simulation.checker_calls import Unusable, abstract_key, call, paths, step_action_space
+
+
+def check_shapes(env: Env) -> Iterator[str]:
+    """Yields the problems with structures, shapes, dtypes and weak types."""
+
+    def trace(method: str, *arguments: Any) -> Any:
+        return _trace(method, lambda env, *rest: getattr(env, method)(*rest), env, *arguments)
+
+    players = (env.num_players,) if isinstance(env, MultiPlayerEnv) else ()
+    action = _trace("action_space", lambda env: step_action_space(env).zeros(), env)
+    declared = _trace("observation_space", _blank_observation, env)
+
+    state = trace("reset", abstract_key())
+    yield from _weak_types(state, "reset")
+    observation = trace("observe", state)
+    yield from _differences("observation", {"observation_space": declared, "observe": observation})
+
+    mask = trace("action_mask", state)
+    if isinstance(env.action_space, spaces.Discrete):
+        shape = (*players, *env.action_space.shape, env.action_space.n)
+        yield from _expect("action_mask", mask, shape, bool)
+    elif mask is not None:
+        yield "action_mask: only a Discrete action space has a mask; return None"
+    if players:
+        yield from _expect("active", trace("active", state), players, bool)
+        yield from _expect("game_over", trace("game_over", state), (), bool)
+
+    result = trace("step", abstract_key(), state, action)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Outcome)):
+        raise Unusable("step: it gives something else; return the pair (state, jaxrl.Outcome(...))")
+    successor, outcome = result
+    yield from _differences("state", {"reset": state, "step": successor})
+    yield from _weak_types(successor, "step")
+    yield from _expect("reward", outcome.reward, players, jnp.floating)
+    yield from _expect("terminated", outcome.terminated, players, bool)
+    yield from _expect("truncated", outcome.truncated, players, bool)
+    yield from _check_info(outcome.info, players)
+
+    frame = trace("render", state)
+    if getattr(frame, "dtype", None) != jnp.uint8 or frame.shape[2:] != (3,):
+        yield f"render: it gives {_spell(frame)}; return uint8[height, width, 3]"
+
+
+def _blank_observation(env: Env) -> Any:
+    space = env.observation_space
+    return (space.batched(env.num_players) if isinstance(env, MultiPlayerEnv) else space).zeros()
+
+
+def _trace(method: str, function: Callable[..., Any], env: Env, *arguments: Any) -> Any:
+    """The shapes of `function(env, *arguments)`. A failure names the option at fault, if any."""
+
+    def with_traced(leaves: dict[str, Any]) -> Any:
+        def run(leaves: dict[str, Any], *rest: Any) -> Any:
+            return function(replace_leaves(env, leaves), *rest)
+
+        return call(method, jax.eval_shape, run, leaves, *arguments)
+
+    options = named_leaves(env)
+    try:
+        return with_traced(options)
+    except Unusable:
+        with_traced({})  # If this fails too, the method is at fault and no option is.
+        for name, value in options.items():
+            try:
+                with_traced({name: value})
+            except Unusable as error:
+                raise Unusable(
+                    f"{name}: {method} uses it as a shape or in Python control flow; "
+                    "declare it with jaxrl.static()"
+                ) from error
+        raise
+
+
+def _check_info(info: Any, players: tuple[int, ...]) -> Iterator[str]:
+    if not isinstance(info, dict):
+        yield "info: it is not a dict; return a dict of arrays, or leave it out"
+        return
+    totals = info.get("totals", {})
+    if not isinstance(totals, dict):
+        yield 'info.totals: it is not a dict; return one such as {"coins": count}'
+        return
+    logged = {f"info.totals.{name}": value for name, value in totals.items()}
+    if "score" in info:
+        logged["info.score"] = info["score"]
+    for name, value in logged.items():
+        if getattr(value, "shape", None) not in ((), players):
+            yield f"{name}: it is {_spell(value)}, and is logged; return a scalar or rename it"
+
+
+def _weak_types(state: Any, method: str) -> Iterator[str]:
+    for path, leaf in paths("state", state).items():
+        if leaf.weak_type:
+            yield (
+                f"{path}: {method} makes it from a Python number, whose weak type compiles twice; "
+                f"give it a dtype, as in jnp.{leaf.dtype}(value)"
+            )
+
+
+def _differences(name: str, trees: dict[str, Any]) -> Iterator[str]:
+    """Compares two trees, which `trees` holds under the names of their sources."""
+    (first_source, first), (second_source, second) = trees.items()
+    firsts, seconds = paths(name, first), paths(name, second)
+    for path in firsts | seconds:
+        one, other = _spell(firsts.get(path)), _spell(seconds.get(path))
+        if one != other:
+            yield (
+                f"{path}: {first_source} gives {one} but {second_source} gives {other}; "
+                "make them agree"
+            )
+    structures = {jax.tree.structure(tree) for tree in trees.values()}
+    if firsts.keys() == seconds.keys() and len(structures) > 1:
+        yield f"{name}: {first_source} and {second_source} use other containers; make them agree"
+
+
+def _expect(name: str, value: Any, shape: tuple[int, ...], kind: Any) -> Iterator[str]:
+    if getattr(value, "shape", None) != shape or not jnp.issubdtype(value.dtype, kind):
+        dtype = "bool" if kind is bool else "float32"
+        yield f"{name}: it is {_spell(value)}; return {dtype}{list(shape)}"
+
+
+def _spell(value: Any) -> str:
+    if hasattr(value, "dtype"):
+        return f"{value.dtype}{list(value.shape)}"
+    return "nothing" if value is None else f"a {type(value).__name__}"
