@@ -1,8 +1,7 @@
 """The `jaxrl` command: parse, call, print."""
 
-import os
-import shlex
 import sys
+from pathlib import Path
 
 import typer
 
@@ -15,7 +14,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 after a failure or a mismatch, 2 on bad input, 128 + a signal."""
     arguments = sys.argv[1:] if arguments is None else arguments
     # Last on the path, so that `my_module:MyEnv` is found here but shadows nothing installed.
-    sys.path.append(os.curdir)
+    sys.path.append(str(Path.cwd()))
     try:
         status = app(arguments or ["--help"], prog_name="jaxrl", standalone_mode=False)
     except typer.TyperException as error:
@@ -25,6 +24,6 @@ def main(arguments: list[str] | None = None) -> None:
         tell(f"error: {error}", "red")
         status = 2 if isinstance(error, InputError) else 1
     except Interrupted as stop:
-        tell(f"{stop}; continue with: jaxrl resume {shlex.quote(str(stop.folder))}", "yellow")
+        tell(stop, "yellow")
         status = 128 + stop.signal_number
     sys.exit(status or 0)

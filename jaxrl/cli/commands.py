@@ -22,7 +22,7 @@ Member = Annotated[int, Option(min=0, help="Which member, in a run of several se
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Chooses the games.")]
 Platform = Annotated[
     Literal["auto", "cpu", "gpu", "tpu"] | None,
-    Option(help="Where to run. Only auto falls back to the CPU."),
+    Option(case_sensitive=False, help="Where to run. Only auto falls back to the CPU."),
 ]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Sets a key. Can be repeated.")
@@ -115,7 +115,7 @@ def resume(folder: Folder, platform: Platform = None, render: Render = False) ->
 
 @app.command()
 def reproduce(folder: Folder, platform: Platform = None) -> int:
-    """Reruns a run from its config and seed, and says whether it matches."""
+    """Reruns a run from its seed, and says whether it matches."""
     from jaxrl.cli.progress import Display
     from jaxrl.cli.reports import print_verdict
     from jaxrl.runs import reproduction
@@ -186,13 +186,14 @@ def play(
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="By default random.")] = None,
     member: Member = 0,
     fps: Speed = 7.0,
+    turns: Annotated[bool, Option("--turns", help="Moves only when a key is pressed.")] = False,
 ) -> None:
-    """Plays a game in the terminal with the arrow keys, or watches a trained run."""
+    """Plays a game with the arrow keys, or watches a trained run."""
     from jaxrl.cli.play import play_in_terminal
     from jaxrl.runs.policies import load_policy
 
     if run is None and not any(Path(name).glob("*.toml")):
-        play_in_terminal(_make_env(name, settings), None, seed, fps)
+        play_in_terminal(_make_env(name, settings), None, seed, fps, turns)
         return
     if settings:
         raise InputError("--set does not apply to a run, which is watched in its own environment")
@@ -207,7 +208,7 @@ def check_env(
     name: Annotated[str, Argument(metavar="ENV", help="A name, or package.module:Class.")],
     settings: Settings = None,
 ) -> int:
-    """Checks that an environment keeps the contract that training relies on."""
+    """Checks that an environment is fit for training."""
     from jaxrl.simulation.checker import find_problems
 
     problems = find_problems(_make_env(name, settings))

@@ -67,8 +67,13 @@ class Game:
         return state, carry, transition
 
 
-def play_in_terminal(env: Env, policy: Policy | None, seed: int | None, fps: float) -> None:
-    """Runs until `q`. By hand, a game starts at the first key, and the last action repeats."""
+def play_in_terminal(
+    env: Env, policy: Policy | None, seed: int | None, fps: float, turns: bool = False
+) -> None:
+    """Runs until `q`.
+
+    By hand, a game starts at the first key, and the last action repeats unless there are `turns`.
+    """
     controls = {} if policy else _controls(env)
     help_line = "" if policy else "arrows move  " if env.unwrapped.controls else "digits act  "
     console, screen = Console(), Screen(env)
@@ -85,10 +90,10 @@ def play_in_terminal(env: Env, policy: Policy | None, seed: int | None, fps: flo
                     paused = policy is None
                 elif key == " ":
                     paused = not paused
-                elif key in controls and list(queue)[-1:] != [controls[key]]:
+                elif key in controls and (turns or list(queue)[-1:] != [controls[key]]):
                     queue.append(controls[key])
                     paused = False
-            if not (paused or game.is_over):
+            if not (paused or game.is_over) and (queue or not turns):
                 action = queue.popleft() if queue else action
                 game.move(action)
             state = "game over" if game.is_over else "paused" if paused else ""

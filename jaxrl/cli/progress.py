@@ -37,6 +37,7 @@ class Display(Watcher):
         self._fraction, self._figures = 0.0, ""
         self._return: float | None = None
         self._lines_printed = 0
+        self._is_stopping = False
         self._clip: tuple[float, Screen, Any, Any] | None = None
         self._live = Live(
             console=self._console,
@@ -92,6 +93,9 @@ class Display(Watcher):
             self._lines_printed = int(self._fraction * _PLAIN_LINES)
             say(f"step {group.step:>{len(f'{group.total_steps:,}')},}  {self._figures}")
 
+    def stopping(self) -> None:
+        self._is_stopping = True
+
     def note(self, message: str) -> None:
         if self._live.is_started:
             self._console.print(plain(message), soft_wrap=True)
@@ -111,7 +115,12 @@ class Display(Watcher):
         """
         if self._clip is None or self._clip_position(self._clip[0]) >= len(self._clip[2]):
             policy = group.policy(0)
-            frames, returns = play_games(policy, group.step % 2**32, max_steps=_CLIP_STEPS)
+            try:
+                frames, returns = play_games(policy, group.step % 2**32, max_steps=_CLIP_STEPS)
+            except Exception as error:  # a user's `render` must not cost them the run
+                self._render, self._clip = False, None
+                self.warn(f"no game is shown: {error}")
+                return
             self._clip = time.monotonic(), Screen(policy.env), frames[:, 0], returns[:, 0]
 
     @staticmethod
@@ -120,10 +129,13 @@ class Display(Watcher):
 
     def _draw(self) -> RenderableType:
         """Called from Rich's own thread, so it only reads."""
+        if self._is_stopping:
+            return plain("stopping; Ctrl-C again stops without saving", "yellow")
         if activity := self._activity:
             return activity
         line = Table.grid(padding=(0, 1))
-        width = max(10, min(40, self._console.width - len(self._figures) - 2))
+        # Leaves room for the terminal's echo of Ctrl-C, which must not wrap the line.
+        width = max(10, min(40, self._console.width - len(self._figures) - 4))
         line.add_row(ProgressBar(1, self._fraction, width), plain(self._figures))
         if self._clip is None:
             return line

@@ -62,9 +62,7 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
             ],
         )
     if cut := sum(member.get("eval_unfinished", 0) for member in members):
-        tell(
-            f"warning: {cut:,} episodes had not ended after {MAX_EPISODE_STEPS:,} steps, and were cut"
-        )
+        tell(f"warning: {cut:,} episodes were cut after {MAX_EPISODE_STEPS:,} steps", "yellow")
 
 
 def print_verdict(verdict: Verdict) -> int:

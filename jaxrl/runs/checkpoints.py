@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import re
 import shutil
 import textwrap
@@ -42,6 +43,10 @@ class Checkpoints:
         matches = (re.fullmatch(rf"([0-9]+){self._suffix}", name) for name in names)
         return sorted(int(match[1]) for match in matches if match)
 
+    def newest_up_to(self, step: int) -> int:
+        """The step of the newest checkpoint that is no later than `step`, or 0."""
+        return max((saved for saved in self.steps() if saved <= step), default=0)
+
     def save(self, step: int, arrays: Arrays) -> None:
         checksum = np.frombuffer(bytes.fromhex(digest(arrays)), np.uint8)
         self._remove_partial()
@@ -66,7 +71,7 @@ class Checkpoints:
             try:
                 self.load(step)
                 return step
-            except MemoryError:
+            except (ImportError, MemoryError):
                 raise
             except Exception as error:  # damage can surface as nearly anything
                 path = self.path(step)
@@ -96,11 +101,13 @@ def _checkpointer() -> Any:
 
     # Orbax logs advice about restoring without a target, which the checksum makes safe.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
-    return contextlib.closing(orbax.Checkpointer(orbax.PyTreeCheckpointHandler()))
+    # With OCDBT, Orbax globs the path, and under a name like `run[1]` saves what it cannot load.
+    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False)
+    return contextlib.closing(orbax.Checkpointer(handler))
 
 
 def _cause(error: Exception) -> str:
-    """The system's own words if they are in TensorStore's long message, or else its start."""
+    """The system's own words if TensorStore's long message has an error code, or else its start."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    system = re.search(r"\[OS error \d+:? ?(?:[A-Z]+ )?([^\]]+)\]", text)
-    return system[1] if system else textwrap.shorten(text, 120, placeholder="...")
+    system = re.search(r"os_error_code='(\d+)'", text)
+    return os.strerror(int(system[1])) if system else textwrap.shorten(text, 80, placeholder="...")

@@ -131,6 +131,7 @@ def resolve(raw: Mapping[str, Any]) -> tuple[Config, list[Member]]:
     """Checks a parsed config, draws its random seeds and writes out every default."""
     if isinstance(raw.get("loggers"), str):
         raw = {**raw, "loggers": [raw["loggers"]]}
+    _refuse_misplaced_keys(raw)
     with as_input_error():
         config = build(Config, raw)
 
@@ -145,6 +146,7 @@ def resolve(raw: Mapping[str, Any]) -> tuple[Config, list[Member]]:
         for (table, option), value in zip(paths, values, strict=True):
             tables[table][option] = value
         agent, tables = build_agent(tables)
+        _require_toml(tables)
         overrides = {
             f"{table}.{option}": tables[table].get(option, value)
             for (table, option), value in zip(paths, values, strict=True)
@@ -164,15 +166,50 @@ def resolve(raw: Mapping[str, Any]) -> tuple[Config, list[Member]]:
         }
         for table in TABLES
     }
+    # Sweep values are recorded in full too: `snake` may mean another version by the next resume.
+    sweep = {key: list(values) for key, values in config.sweep.items()}
+    positions = itertools.product(*(range(len(values)) for values in sweep.values()))
+    for point, member in zip(positions, members[:: config.seeds], strict=True):
+        for key, position in zip(sweep, point, strict=True):
+            sweep[key][position] = member.overrides[key]
     resolved = dataclasses.replace(
         config,
         seed=seed,
         env_seed=env_seed,
         agent_seed=agent_seed,
         log_every=config.log_every or -(-config.total_steps // _DEFAULT_NUM_LOGS),
+        sweep=sweep,
         **shared,
     )
     return resolved, members
+
+
+def _refuse_misplaced_keys(raw: Mapping[str, Any]) -> None:
+    """Says where a known key belongs, which its nearest neighbour in the wrong place would not."""
+    top_level = option_types(Config)
+    for table in TABLES:
+        given = _require_table(table, raw.get(table, {}))
+        if "name" not in given:
+            continue
+        options = {field.name for field in dataclasses.fields(find_class(table, given)[1])}
+        for key in sorted(given.keys() & top_level.keys() - options):
+            raise InputError(
+                f"{table}.{key} is unknown; {key} is a top-level key, which goes above all tables"
+            )
+        for key in sorted((raw.keys() & options) - {*top_level, *TABLES, "sweep"}):
+            raise InputError(f"{key} is not a top-level key; did you mean {table}.{key}?")
+
+
+def _require_toml(tables: Mapping[str, Table]) -> None:
+    """What config.toml cannot hold would be lost to a resume, without a sign."""
+    for table, options in tables.items():
+        for key, value in options.items():
+            try:
+                tomli_w.dumps({key: value})
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"{table}.{key} must be a value that TOML can hold, got {reprlib.repr(value)}"
+                ) from None
 
 
 def _require_table(name: str, value: Any) -> Table:

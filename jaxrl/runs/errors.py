@@ -1,6 +1,7 @@
 """The ways in which a run does not finish."""
 
 import contextlib
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,11 +14,14 @@ class RunError(RuntimeError):
     """A run could not go on. The command exits with status 1."""
 
 
-class Interrupted(Exception):
-    """A signal stopped the run, which can be resumed."""
+class Interrupted(BaseException):
+    """A signal stopped the run, which can be resumed.
 
-    def __init__(self, signal_number: int, folder: Path, step: int) -> None:
-        super().__init__(f"stopped at step {step:,}")
+    Like `KeyboardInterrupt`, it passes through the `except Exception` of a loop over runs.
+    """
+
+    def __init__(self, signal_number: int, folder: Path, when: str) -> None:
+        super().__init__(f"stopped {when}; continue with: jaxrl resume {shlex.quote(str(folder))}")
         self.signal_number, self.folder = signal_number, folder
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from jaxrl.runs.config import OPERATIONAL_KEYS, Config
-from jaxrl.runs.errors import InputError, writing
+from jaxrl.runs.errors import InputError, RunError, writing
 from jaxrl.runs.sources import read_toml
 
 FORMAT_VERSION = 1
@@ -68,6 +68,8 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers out. The system frees the lock when its process dies."""
+        if "\\" in self.path.absolute().as_posix():  # Orbax would read it as a separator
+            raise InputError(f"{self.path.absolute()} must have no backslash in it; use /")
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -84,8 +86,12 @@ class RunFolder:
         self.require_empty()
         run = {"format_version": FORMAT_VERSION, "config_digest": _digest(config.as_dict())}
         self._write_run(run | {"launches": []}, setup)
-        # Last, because it is what makes this a run folder.
-        write_atomically(self.config_file, config.to_toml().encode())
+        try:
+            # Last, because it is what makes this a run folder.
+            write_atomically(self.config_file, config.to_toml().encode())
+        except RunError:
+            self.run_file.unlink()  # or the folder could be neither resumed nor used again
+            raise
 
     def record_resume(self, setup: dict[str, Any]) -> None:
         self._write_run(self.read_run(), setup)
@@ -176,6 +182,8 @@ def _line(row: Row) -> str:
 
 def _digest(config: dict[str, Any]) -> str:
     decisive = {key: value for key, value in config.items() if key not in OPERATIONAL_KEYS}
+    if isinstance(decisive.get("sweep"), dict):  # the order of its keys numbers the members
+        decisive["sweep"] = list(decisive["sweep"].items())
     return hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()
 
 

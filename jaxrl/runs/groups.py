@@ -48,6 +48,7 @@ class Group:
         self.step = 0
         self.train_seconds = self.compile_seconds = 0.0
         self.failures: dict[int, int] = {}  # member index: the step at which it diverged
+        self.sound_until = np.zeros(len(members), np.int64)  # each one's last sound chunk's end
         self._progress: Any = None
 
     @property
@@ -56,10 +57,11 @@ class Group:
 
     def snapshot(self) -> Arrays:
         timings = {name: np.array(getattr(self, name)) for name in _TIMERS}
-        return to_arrays(self._progress) | timings
+        return to_arrays(self._progress) | timings | {"sound_until": self.sound_until}
 
     def restore(self, step: int, arrays: Arrays) -> None:
         self.train_seconds, self.compile_seconds = (float(arrays.pop(name)) for name in _TIMERS)
+        self.sound_until = np.array(arrays.pop("sound_until"))
         with as_input_error("the checkpoint does not fit this config and code: "):
             self._progress = from_arrays(self._population.shapes, arrays)
         self.step = step
@@ -106,13 +108,13 @@ class Group:
     def policy(self, position: int) -> AgentPolicy:
         """The current policy of `members[position]`. The next chunk consumes its weights."""
         policy = self.members[position].agent.policy(self._progress.state)
-        return dataclasses.replace(
-            policy, weights=self._population.member(policy.weights, position)
-        )
+        # Indexed on the host: on the device, each member's slice of each leaf would compile.
+        weights = self._population.member(jax.device_get(policy.weights), position)
+        return dataclasses.replace(policy, weights=weights)
 
     def results(self) -> list[dict[str, Any]]:
         """An entry of result.json for each member."""
-        entries = []
+        entries, states = [], to_arrays(self._progress.state)
         for position, member in enumerate(self.members):
             entry: dict[str, Any] = {
                 "member": member.index,
@@ -127,7 +129,7 @@ class Group:
                 )
                 continue
             scores = self._evaluation(self.policy(position), member.env_seed)
-            state = to_arrays(self._population.member(self._progress.state, position))
+            state = self._population.member(states, position)
             entries.append(entry | scores | {"state_digest": digest(state)})
         return entries
 
@@ -149,11 +151,14 @@ class Group:
     def _note_failures(self) -> list[Member]:
         """Returns the members that have diverged since the last call."""
         new = []
-        for position in np.flatnonzero(jax.device_get(self._progress.diverged)):
+        diverged = np.atleast_1d(jax.device_get(self._progress.diverged))
+        self.sound_until = np.where(diverged, self.sound_until, self.step)
+        for position in np.flatnonzero(diverged).tolist():
             member = self.members[position]
             if member.index not in self.failures:
                 sound = int(self._population.member(self._progress.sound_iterations, position))
-                self.failures[member.index] = min((sound + 1) * self._stride, self.step)
+                # The step of the first bad loss, even if a chunk ended on the update before it.
+                self.failures[member.index] = min((sound + 1) * self._stride, self.total_steps)
                 new.append(member)
         return new
 

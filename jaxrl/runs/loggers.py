@@ -1,6 +1,7 @@
 """Where rows of metrics go, besides metrics.jsonl."""
 
 import importlib.util
+import inspect
 import shutil
 import time
 from collections.abc import Sequence
@@ -78,7 +79,12 @@ def make_logger(name: str) -> Logger:
     """From an entry of the config's `loggers`."""
     if ":" in name:
         with as_input_error("loggers: "):
-            return import_subclass(name, Logger)()
+            logger_class = import_subclass(name, Logger)
+        try:
+            inspect.signature(logger_class).bind()
+        except TypeError as error:
+            raise InputError(f"loggers: {name!r} must need no arguments ({error})") from error
+        return logger_class()
     if match_name(name, ["tensorboard"]) is None:
         hint = suggest(name, ["tensorboard", "package.module:Class"])
         raise InputError(f"loggers: {name!r} is unknown; {hint}")

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -31,14 +32,14 @@ def build_agent(tables: Mapping[str, Table]) -> tuple[Agent, dict[str, Table]]:
     if "name" not in network_table:
         default = agent_class.default_network(env)
         default_name = next(name for name, cls in NETWORKS.items() if isinstance(default, cls))
-        network_table = _describe(default_name, default) | network_table
+        network_table = _describe(default_name, default, {}) | network_table
     network_name, network_class = find_class("network", network_table)
     network = _build("network", network_class, network_table)
     agent = _build("agent", agent_class, tables["agent"], env=env, network=network)
     return agent, {
         "env": env_table,
-        "agent": _describe(name, agent),
-        "network": _describe(network_name, network),
+        "agent": _describe(name, agent, tables["agent"]),
+        "network": _describe(network_name, network, network_table),
     }
 
 
@@ -48,13 +49,13 @@ def build_env(table: Table) -> tuple[Env, Table]:
     wrappers = options.pop("wrappers", [])
     name, env_class = find_class("env", options)
     env = _build("env", env_class, options)
-    described = options | _describe(name, env) | {"wrappers": []}
+    described: Table = _describe(name, env, options) | {"wrappers": []}
     for index, entry in enumerate(wrappers if isinstance(wrappers, list | tuple) else [wrappers]):
         where = f"env.wrappers[{index}]"
         entry = entry if isinstance(entry, dict) else {"name": entry}
         name, wrapper_class = _find(where, entry, WRAPPERS)
         env = _build(where, wrapper_class, entry, env=env)
-        described["wrappers"].append(_describe(name, env))
+        described["wrappers"].append(_describe(name, env, entry))
     return env, described
 
 
@@ -80,8 +81,12 @@ def _find(where: str, table: Table, classes: Mapping[str, T]) -> tuple[str, T]:
     return name, classes[name]
 
 
-def _build(where: str, cls: type[T], table: Table, **given: Any) -> T:
+def _build(where: str, cls: Any, table: Table, **given: Any) -> Any:
     options = {key: value for key, value in table.items() if key != "name"}
+    for key, annotation in option_types(cls).items():
+        # `hidden=64,64` is a list, so `hidden=64` is one too.
+        if typing.get_origin(annotation) is tuple and isinstance(options.get(key), int | float):
+            options[key] = [options[key]]
     try:
         return build(cls, options, **given)
     except ValueError as error:
@@ -90,7 +95,9 @@ def _build(where: str, cls: type[T], table: Table, **given: Any) -> T:
         raise InputError(f"{where}{'.' if names_a_field else ': '}{error}") from error
 
 
-def _describe(name: str, part: Any) -> Table:
+def _describe(name: str, part: Any, given: Table) -> Table:
+    """Every option of a plain type, and whichever others were `given`."""
     # TOML has no null, so an option that is `None` is left to its default.
-    values = {key: getattr(part, key) for key in option_types(type(part))}
-    return {"name": name} | {key: value for key, value in values.items() if value is not None}
+    values = {key: getattr(part, key) for key in option_types(part.__class__)}
+    described = {"name": name} | {key: value for key, value in values.items() if value is not None}
+    return described | {key: value for key, value in given.items() if key not in described}

@@ -81,7 +81,7 @@ def read_curves(path: Path, name: str, metric: str, axis: Axis) -> Iterator[Curv
     rows, config = folder.read_rows(), folder.read_config()
     if not rows:
         raise InputError(f"{path} has logged nothing yet")
-    scalars = {key for key, value in rows[-1].items() if not isinstance(value, list)}
+    scalars = {key for row in rows for key, value in row.items() if not isinstance(value, list)}
     if metric not in scalars:
         raise InputError(f"metric {metric!r} is not in {path}; {suggest(metric, scalars)}")
 

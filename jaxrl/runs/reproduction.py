@@ -87,9 +87,11 @@ def _compare_group(
 
 
 def _difference(recorded: dict[str, Any], rerun: dict[str, Any]) -> str | None:
-    rerun = json.loads(json.dumps(rerun, default=str))
     for key in rerun | recorded:
-        before, now = recorded.get(key, "absent"), rerun.get(key, "absent")
+        before, now = (
+            json.dumps(row[key], default=str) if key in row else "absent"
+            for row in (recorded, rerun)
+        )
         if key not in TIMING_KEYS and before != now:
             return f"{key} was {before} and is now {now}"
     return None

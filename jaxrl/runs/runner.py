@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -53,7 +54,7 @@ def run(
         loggers = [*loggers, *map(make_logger, resolved.loggers)]
         name = "run" if isinstance(config, Mapping) else Path(config).stem
         folder = RunFolder.unused(name) if out is None else RunFolder(out)
-        with folder.locked(), stop_requests() as stops:
+        with folder.locked(), stop_requests(watcher.stopping) as stops:
             folder.create(resolved, hardware.describe_setup(device, resolved.deterministic))
             watcher.began(folder.path, groups, hardware.describe_device(device))
             return _Runner(folder, resolved, groups, loggers, watcher, stops).finish()
@@ -84,7 +85,7 @@ def resume(
         raw = folder.read_config() | ({"platform": platform} if platform else {})
         config, groups, device = stack.enter_context(planned(raw))
         loggers = [*loggers, *map(make_logger, config.loggers)]
-        stops = stack.enter_context(stop_requests())
+        stops = stack.enter_context(stop_requests(watcher.stopping))
         setup = hardware.describe_setup(device, config.deterministic)
         for change in hardware.differences(folder.read_run()["launches"][-1:], setup):
             watcher.warn(f"{change}; the result may differ from that of an uninterrupted run")
@@ -119,6 +120,12 @@ class _Runner:
         self.stores = [Checkpoints(folder.checkpoints, index) for index in range(len(groups))]
 
     def finish(self) -> Result:
+        try:
+            return self._finish()
+        except KeyboardInterrupt:
+            raise Interrupted(signal.SIGINT, self.folder.path, "without saving") from None
+
+    def _finish(self) -> Result:
         members = []
         with contextlib.ExitStack() as stack:
             self._rewind_logs(stack)
@@ -129,11 +136,10 @@ class _Runner:
                 group.release()
         members.sort(key=lambda member: member["member"])
         if all("error" in member for member in members):
-            steps = self.stores[0].steps()
-            kept = (
-                f"the last good checkpoint is {self.stores[0].path(steps[-1])}" if steps else None
-            )
-            raise RunError(f"{members[0]['error']}; {kept or 'no checkpoint was due before that'}")
+            store = self.stores[0]
+            step = store.newest_up_to(self.groups[0].sound_until[0])
+            kept = f"the last good checkpoint is {store.path(step)}"
+            raise RunError(f"{members[0]['error']}; {kept if step else 'no checkpoint was due'}")
         if self.config.pictures:
             self._draw(next(member["member"] for member in members if "error" not in member))
         result = {
@@ -144,12 +150,12 @@ class _Runner:
             "summary": summarize_seeds(members),
         }
         self.folder.write_result(result)
-        return result
+        return self.folder.read_result() or result  # as JSON has it, with lists for tuples
 
     def _rewind_logs(self, stack: contextlib.ExitStack) -> None:
-        """Drops the rows that lie beyond each group's newest whole checkpoint, and opens the loggers."""
+        """Drops the rows beyond each group's newest whole checkpoint, and opens the loggers."""
         rows = self.folder.read_rows()
-        reached = {}
+        reached: dict[int, int] = {}
         for group, store in zip(self.groups, self.stores, strict=True):
             step = store.newest_whole(self.watcher.warn)
             reached |= {member.index: step for member in group.members}
@@ -162,7 +168,8 @@ class _Runner:
     def _train(self, group: Group, store: Checkpoints) -> None:
         for step in store.steps()[-1:]:
             group.restore(step, store.load(step))
-            self.watcher.note(f"resuming from step {step:,}")
+            if not group.finished:
+                self.watcher.note(f"resuming from step {step:,}")
         if group.finished:
             self._save_policies(group)  # a kill may have come between the checkpoint and these
             return
@@ -195,8 +202,7 @@ class _Runner:
         store.save(group.step, group.snapshot())
         self._save_policies(group)
         # A member that diverged keeps the last checkpoint in which it was sound.
-        steps = store.steps()
-        pinned = {max((s for s in steps if s < at), default=0) for at in group.failures.values()}
+        pinned = {store.newest_up_to(step) for step in set(group.sound_until)}
         store.prune(self.config.keep_checkpoints, pinned)
 
     def _save_policies(self, group: Group) -> None:
@@ -206,7 +212,7 @@ class _Runner:
 
     def _stop_if_asked(self, group: Group) -> None:
         if self.stops:
-            raise Interrupted(self.stops[0], self.folder.path, group.step)
+            raise Interrupted(self.stops[0], self.folder.path, f"at step {group.step:,}")
 
     def _draw(self, member: int) -> None:
         from jaxrl.runs.animation import save_games

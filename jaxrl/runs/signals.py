@@ -4,7 +4,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Launchers pass on a Ctrl-C that the terminal has already sent to the whole process group.
@@ -12,7 +12,7 @@ _ECHO_SECONDS = 0.5
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[list[int]]:
+def stop_requests(on_first: Callable[[], None]) -> Iterator[list[int]]:
     """Yields a list that gains the number of the first signal. A later Ctrl-C stops at once."""
     received: list[int] = []
     first_time = 0.0
@@ -22,6 +22,7 @@ def stop_requests() -> Iterator[list[int]]:
         if not received:
             received.append(number)
             first_time = time.monotonic()
+            on_first()
         elif number == signal.SIGINT and time.monotonic() - first_time > _ECHO_SECONDS:
             raise KeyboardInterrupt
 

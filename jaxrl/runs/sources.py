@@ -1,6 +1,8 @@
 """Reads configs as people write them: presets, TOML files and `KEY=VALUE` arguments."""
 
 import importlib.resources
+import itertools
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,13 @@ from jaxrl.core.names import match_name, suggest
 from jaxrl.runs.errors import InputError
 
 MAX_BYTES = 1_000_000
-# The parser takes quadratic time over a dotted key, so absurd ones are refused before it runs.
-_MAX_DOTS_IN_A_LINE = 256
+# The parser recurses into brackets and takes quadratic time over a dotted key, so absurd ones are
+# refused before it runs.
+_MAX_DEPTH = 32
+_OPENING, _CLOSING = set("[{("), set("]})")
+_STRING = r"\"(?:\\.|[^\"\\\n])*+\"?|'[^'\n]*+'?"
+_LONG_STRING = r"(\"{3}|'{3})(?s:.*?)(?:\1|\Z)"
+_STRING_OR_COMMENT = re.compile(f"{_LONG_STRING}|{_STRING}|#.*")
 
 
 def presets() -> dict[str, str]:
@@ -47,15 +54,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_toml(text: str, origin: str) -> dict[str, Any]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.count(".") > _MAX_DOTS_IN_A_LINE and not line.lstrip().startswith("#"):
-            raise InputError(
-                f"{origin} is nested too deeply: line {number} has over {_MAX_DOTS_IN_A_LINE} dots"
-            )
+    if _depth(text) > _MAX_DEPTH:
+        raise InputError(f"{origin} is nested too deeply: the limit is {_MAX_DEPTH} levels")
     try:
         return tomllib.loads(text)
-    except RecursionError:
-        raise InputError(f"{origin} is nested too deeply to parse") from None
     except ValueError as error:
         raise InputError(f"{origin} is not valid TOML: {error}") from error
 
@@ -71,19 +73,21 @@ def parse_sweep(text: str) -> tuple[str, list[Any]]:
     key, equals, values = text.partition("=")
     if not (equals and key.strip()):
         raise InputError(f"{text!r} must have the form KEY=VALUE, such as agent.gamma=0.9")
-    parts, depth = [""], 0
-    for character in values:
-        depth += (character in "[{") - (character in "]}")
-        if character == "," and depth == 0:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return key.strip(), [parse_value(part) for part in parts]
+    if _depth(text) > _MAX_DEPTH:
+        raise InputError(f"{key} is nested too deeply: the limit is {_MAX_DEPTH} levels")
+    return key.strip(), [parse_value(part) for part in _split(values)]
 
 
 def parse_value(text: str) -> Any:
-    """A TOML value, or Python's spelling of a number or a truth value, or else the text itself."""
+    """A TOML value, Python's spelling of one, or else the text itself.
+
+    Words in a list or a table need no quotes, because a shell takes them away.
+    """
     text = text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        return [parse_value(part) for part in _split(text[1:-1]) if part.strip()]
+    if text[:1] + text[-1:] == "{}":
+        return dict(parse_setting(part) for part in _split(text[1:-1]) if part.strip())
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     for parse in (int, float, lambda text: parse_toml(f"value = [{text}]", "")["value"][0]):
@@ -92,6 +96,26 @@ def parse_value(text: str) -> Any:
         except (ValueError, IndexError):
             continue
     return text
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside quotes and brackets."""
+    parts, depth = [""], 0
+    for token in re.findall(f"{_STRING}|.", text, re.DOTALL):
+        depth += (token in _OPENING) - (token in _CLOSING)
+        if token == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts
+
+
+def _depth(text: str) -> int:
+    """The most open brackets or the most dots in one key, outside strings and comments."""
+    bare = _STRING_OR_COMMENT.sub("", text)
+    changes = (1 if x in _OPENING else -1 for x in re.findall(r"[][{}()]", bare))
+    dots = (piece.count(".") for piece in re.split(r"[,=\n]", bare))
+    return max(itertools.chain(itertools.accumulate(changes), dots))
 
 
 def _exists(path: Path) -> bool:

@@ -20,6 +20,9 @@ class Watcher:
     def advanced(self, group: Group, rows: Sequence[Row]) -> None:
         """A chunk has ended."""
 
+    def stopping(self) -> None:
+        """A signal has asked the run to stop. This runs in its handler, so it must not print."""
+
     def note(self, message: str) -> None:
         """Something worth knowing."""
 
