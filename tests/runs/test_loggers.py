@@ -1,0 +1,66 @@
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import jaxrl
+from jaxrl.runs.loggers import TensorBoard, make_logger
+from tests.runs.support import STEPS, At, edit, rows
+
+
+class Recorder(jaxrl.Logger):
+    def __init__(self):
+        self.calls = []
+
+    def start(self, folder, config, history):
+        self.calls.append((folder, config["total_steps"], [row["step"] for row in history]))
+
+    def log(self, row):
+        self.calls.append(row.pop("step"))  # a logger's row is its own to spoil
+
+    def close(self):
+        self.calls.append("close")
+
+
+def series(folder, member, tag):
+    directory = folder / "tensorboard" / f"member-{member}-seed-{member}"
+    return [(x.step, x.value) for x in EventAccumulator(str(directory)).Reload().Scalars(tag)]
+
+
+def logged(folder, member, read):
+    own = [row for row in rows(folder) if row["member"] == member]
+    return [(row["step"], pytest.approx(read(row))) for row in own]
+
+
+def test_tensorboard_has_a_series_for_each_member(eight_seeds):
+    for member in range(8):
+        assert series(eight_seeds, member, "loss") == logged(
+            eight_seeds, member, lambda x: x["loss"]
+        )
+    assert series(eight_seeds, 3, "action_frequencies/1") == logged(
+        eight_seeds, 3, lambda row: row["action_frequencies"][1]
+    )
+
+
+def test_loggers_see_each_row_once_across_a_crash(unfinished):
+    edit(unfinished / "config.toml", "loggers = []", 'loggers = ["TensorBoard"]')
+    first, second = Recorder(), Recorder()
+    with pytest.raises(ZeroDivisionError):
+        jaxrl.resume(unfinished, loggers=[first, TensorBoard(), At(120, lambda: 1 / 0)])
+    assert first.calls == [(unfinished, 160, [40, 80]), 120, "close"]
+    assert [step for step, _ in series(unfinished, 0, "loss")] == STEPS[:3]
+
+    jaxrl.resume(unfinished, loggers=[second])
+    assert second.calls == [(unfinished, 160, [40, 80]), 120, 160, "close"]
+    assert series(unfinished, 0, "loss") == logged(unfinished, 0, lambda row: row["loss"])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("tensorbord", "did you mean tensorboard"),
+        ("pathlib:Path", "subclass of jaxrl.Logger"),
+        ("tests.runs.support:At", "must need no arguments"),
+    ],
+)
+def test_a_bad_logger_is_refused(name, message):
+    with pytest.raises(ValueError, match=f"^loggers: .*{message}"):
+        make_logger(name)

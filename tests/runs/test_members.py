@@ -1,0 +1,156 @@
+"""Several seeds, sweeps, and members that diverge."""
+
+import json
+import signal
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.runs import groups, hardware
+from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.config import apply_overrides, resolve
+from jaxrl.runs.errors import Interrupted
+from jaxrl.runs.scoring import bootstrap, interquartile_mean, summarize_seeds
+from tests.runs.support import (
+    SAVE_EVERY_ROW,
+    STEPS,
+    TINY,
+    At,
+    checkpoints,
+    cli,
+    compilations,
+    members,
+    rows,
+    write_config,
+)
+
+# The first update, at step 84, has a finite loss and ruins the weights, so the loss at 88 is NaN.
+RUINOUS, LATE_START = 1e39, {"agent.learning_starts": 80}
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
+
+
+def plan(overrides):
+    return groups.make_groups(*resolve(apply_overrides(TINY, overrides)), jax.devices()[0])
+
+
+def first_state(overrides):
+    [group] = plan(overrides)
+    group.prepare()
+    return {name: x for name, x in group.snapshot().items() if name.startswith("state.")}
+
+
+def part(state, name):
+    leaves = [x.tolist() for key, x in state.items() if key.startswith(f"state.{name}")]
+    assert leaves
+    return leaves
+
+
+def test_eight_seeds_give_eight_agents_and_eight_series(eight_seeds):
+    assert [member["seed"] for member in members(eight_seeds)] == list(range(8))
+    assert len({member["state_digest"] for member in members(eight_seeds)}) == 8
+    log = rows(eight_seeds)
+    assert [(row["step"], row["member"], row["seed"]) for row in log] == [
+        (step, seed, seed) for step in STEPS for seed in range(8)
+    ]
+    assert len({row["loss"] for row in log[-8:]}) == 8
+    assert len({path.read_bytes() for path in eight_seeds.glob("policy/*.npz")}) == 8
+    [point] = json.loads((eight_seeds / "result.json").read_text())["summary"]
+    returns = [member["eval_return_mean"] for member in members(eight_seeds)]
+    assert (point["seeds"], point["mean"]) == (8, pytest.approx(np.mean(returns)))
+
+
+def test_a_member_starts_as_a_lone_run_with_its_seed():
+    together, lone = first_state({"seeds": 8}), first_state({"seed": 5})
+    np.testing.assert_equal({name: x[5] for name, x in together.items()}, lone)
+
+    mixed = first_state({"env_seed": 5, "agent_seed": 2})
+    second = {name: x[2] for name, x in together.items()}
+    assert part(mixed, "envs") == part(lone, "envs") != part(second, "envs")
+    assert part(mixed, "params") == part(second, "params") != part(lone, "params")
+
+
+def test_only_a_change_of_shape_makes_another_group():
+    sweep = {"sweep.agent.gamma": [0.5, 0.9], "sweep.env.length": [4, 5], "seeds": 2}
+    indices = [[member.index for member in group.members] for group in plan(sweep)]
+    assert indices == [[0, 1, 4, 5], [2, 3, 6, 7]]
+
+
+def test_a_sweep_resumes_in_a_later_group(reference, tmp_path):
+    ctrl_c = At(80, lambda: signal.raise_signal(signal.SIGINT), member=1)
+    with pytest.raises(Interrupted, match="at step 80"):
+        jaxrl.run(TINY, tmp_path, overrides={"sweep.agent.num_envs": [8, 4]}, loggers=[ctrl_c])
+    assert checkpoints(tmp_path) == {"160", "80-group1"}
+    before = rows(tmp_path)
+
+    first, second = jaxrl.resume(tmp_path)["members"]
+    assert rows(tmp_path) == before[:4] + [row | {"member": 1} for row in rows(reference)]
+    assert second == members(reference)[0] | {"member": 1, "overrides": {"agent.num_envs": 4}}
+    assert first["state_digest"] not in (None, second["state_digest"])
+    assert jaxrl.load_policy(tmp_path, 0).agent.num_envs == 8
+
+
+@pytest.mark.parametrize(("chunk_steps", "kept"), [(40, {"40", "80"}), (4, set())])
+def test_a_nan_stops_a_run_at_a_step_that_no_chunk_moves(tmp_path, chunk_steps, kept):
+    overrides = {"chunk_steps": chunk_steps, "checkpoint_seconds": 0 if kept else 1e6}
+    config = write_config(tmp_path / "c.toml", overrides | LATE_START)
+    folder = tmp_path / "run"
+    ending = cli("train", config, "--set", f"agent.learning_rate={RUINOUS}", "--out", folder)
+    ending.assert_error(1, "member 0 (seed 0) diverged", "at step 88;")
+    assert (f"{folder}/checkpoints/80" in ending.err) == bool(kept)
+    assert checkpoints(folder) == kept
+    assert [row["step"] for row in rows(folder)] == [40, 80]
+    assert not (folder / "result.json").exists()
+
+
+def test_the_others_finish_when_a_member_diverges(tmp_path):
+    sweep = {"sweep.agent.learning_rate": [RUINOUS, 0.0, 0.01], "keep_checkpoints": 1}
+    ctrl_c = At(120, lambda: signal.raise_signal(signal.SIGINT), member=1)
+    with pytest.raises(Interrupted), pytest.warns(UserWarning, match=r"member 0 .* at step 88"):
+        jaxrl.run(TINY, tmp_path, overrides=sweep | SAVE_EVERY_ROW | LATE_START, loggers=[ctrl_c])
+
+    ending = cli("resume", tmp_path)
+    ending.assert_error(1, "member 0 (seed 0) diverged", "at step 88")
+    failed, frozen, learning = members(tmp_path)
+    assert (failed["eval_return_mean"], failed["state_digest"]) == (None, None)
+    assert (frozen["eval_episodes"], learning["eval_episodes"]) == (8, 8)
+    assert [row["member"] for row in rows(tmp_path)] == [0, 1, 2, 0, 1, 2, 1, 2, 1, 2]
+
+    assert checkpoints(tmp_path) == {"80", "160"}
+    sound, last = map(Checkpoints(tmp_path / "checkpoints", 0).load, (80, 160))
+    name = next(name for name in sound if name.startswith("state.params"))
+    assert np.isfinite(sound[name]).all()
+    assert np.array_equal(last[name][1], sound[name][1])
+    assert not np.array_equal(last[name][2], sound[name][2])
+    assert cli("reproduce", tmp_path).status == 0
+
+
+def test_a_run_that_cannot_fit_is_refused_before_it_compiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "_available_bytes", lambda device: 10**9)
+    config = write_config(tmp_path / "c.toml", {"agent.capacity": 10**8, "seeds": 3})
+    with compilations() as events:
+        ending = cli("train", config, "--out", tmp_path / "run")
+    ending.assert_error(2, "GB of memory (replay ", "has 1 GB", "lower agent.capacity", "3 members")
+    assert events == []
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_interquartile_mean_ignores_outliers():
+    assert interquartile_mean(np.array([1000, 2, 3, -50, 4, 5, 1, 6])) == 3.5
+
+
+def test_the_interval_is_near_the_normal_one():
+    values = np.random.default_rng(1).normal(size=400)
+    expected = values.mean() + np.array([-1.96, 1.96]) * values.std() / 20
+    np.testing.assert_allclose(bootstrap(values), expected, atol=0.01)
+
+
+def test_the_summary_keeps_sweep_points_apart_and_leaves_out_failures():
+    scores = [(1, 1.0), (1, 3.0), (1, None), (2, 7.0), (3, None)]
+    entries = [{"overrides": {"k": k}, "eval_return_mean": score} for k, score in scores]
+    assert [(x["seeds"], x["mean"], x["mean_interval"]) for x in summarize_seeds(entries)] == [
+        (2, 2.0, [1.0, 3.0]),
+        (1, 7.0, None),
+        (0, None, None),
+    ]
