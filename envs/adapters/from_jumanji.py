@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jumanji
 import numpy as np
 from jumanji import registration, specs
 
@@ -37,7 +36,7 @@ class JumanjiEnv(Adapter):
 
     @classmethod
     def ids(cls) -> list[str]:
-        return sorted(jumanji.registered_environments())
+        return sorted(registration.registered_environments())
 
     @classmethod
     def _options(cls, suite_id: str) -> Options:
@@ -46,7 +45,7 @@ class JumanjiEnv(Adapter):
 
     @classmethod
     def _build(cls, options: dict[str, Any]) -> Loaded:
-        env = jumanji.make(cls.suite_id, **options)
+        env = registration.make(cls.suite_id, **options)
         _, first = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
         if first.reward.shape != ():
             raise NotImplementedError("it pays several players, and adapters are for one")

@@ -98,5 +98,5 @@ class Game2048(Env):
 
     def _new_tile(self, word: jax.Array, cell: jax.Array) -> jax.Array:
         """uint8[4, 4]: a board with one new tile, at `cell`."""
-        exponent = jnp.uint8(1) + (as_fraction(word) < self.four_probability)
+        exponent = 1 + (as_fraction(word) < self.four_probability).astype(jnp.uint8)
         return exponent * _GRID.marks(cell).reshape(SIDE, SIDE)

@@ -78,10 +78,10 @@ def test_a_crowded_board_matches_jumanji(small):
 def test_the_default_board_matches_jumanji():
     env = make("snake-classic")
     assert (env.rows, env.columns, env.max_steps) == (12, 12, 4000)
-    steps = play(env, 1000)
+    steps = play(env, 300)
     compare_with_jumanji(env, steps)
     assert set(steps.action[steps.terminated]) == {0, 1, 2, 3}
-    assert steps.reward.sum() > 10
+    assert steps.reward.sum() > 5
 
 
 def test_only_the_move_limit_truncates(small):

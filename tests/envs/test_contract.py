@@ -1,14 +1,14 @@
-"""What holds for every built-in environment. The wrapping Snakes are checked in their own files."""
+"""The contract of `jaxrl.Env`, for the control tasks and the small games."""
 
 import jax
 import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.envs import make, names
+from jaxrl.envs import make
 from jaxrl.simulation.checker_shapes import check_shapes
 
-NAMES = [name for name in names() if name not in ("snake-v0", "snake-arena-v0")]
+NAMES = ["cartpole", "acrobot", "mountain-car", "pendulum", "snake-classic", "2048", "catch"]
 
 
 @pytest.mark.parametrize("name", NAMES)
