@@ -202,7 +202,7 @@ class _Runner:
         store.save(group.step, group.snapshot())
         self._save_policies(group)
         # A member that diverged keeps the last checkpoint in which it was sound.
-        pinned = {store.newest_up_to(step) for step in set(group.sound_until)}
+        pinned = {store.newest_up_to(step) for step in set(group.sound_until.tolist())}
         store.prune(self.config.keep_checkpoints, pinned)
 
     def _save_policies(self, group: Group) -> None:
