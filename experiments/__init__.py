@@ -1,0 +1,1 @@
+"""Benchmarks and learning runs that are too slow for the tests. Run them from the checkout."""

@@ -1,6 +1,5 @@
 """Targets and losses on plain arrays. In a shape, `...` is any batch."""
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -54,7 +53,8 @@ def td_target(
 def td_loss(q_values: jax.Array, action: jax.Array, target: jax.Array) -> jax.Array:
     """float[...]: the Huber loss, with δ = 1, of `q_values[..., action]` against `target`."""
     chosen = action_value(jnp.asarray(q_values), action)
-    chex.assert_equal_shape([chosen, jnp.asarray(target)], exception_type=ValueError)
+    if jnp.shape(target) != chosen.shape:
+        raise ValueError(f"target must have shape {chosen.shape}, got {jnp.shape(target)}")
     loss: jax.Array = optax.huber_loss(chosen, jnp.asarray(target, chosen.dtype))
     return loss
 
@@ -68,7 +68,7 @@ def clipped_policy_loss(
 
 
 def reward_prediction_loss(logits: jax.Array, reward_class: jax.Array) -> jax.Array:
-    """float[...]: the cross-entropy of `logits`, [..., 3], for neutral, higher and lower rewards."""
+    """float[...]: the cross-entropy of `logits`, [..., 3]: neutral, higher, lower."""
     return -action_value(jax.nn.log_softmax(logits), reward_class)
 
 

@@ -1,5 +1,6 @@
 """Settings for the whole suite, which its subprocesses inherit."""
 
+import importlib.metadata
 import os
 import tempfile
 
@@ -7,6 +8,9 @@ import hypothesis
 
 # Compiling, not running, is what takes the time at these sizes.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # newer ones die on this flag
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

@@ -20,7 +20,7 @@ from jaxrl.core.description import record, static
 from jaxrl.core.fields import Count, Fraction, Natural
 from jaxrl.core.metrics import Metrics, merge_steps
 from jaxrl.core.moments import Moments
-from jaxrl.core.seeds import Seeds
+from jaxrl.core.seeds import Seeds, stream
 from jaxrl.core.transition import Transition
 from jaxrl.exploration import linear_schedule
 from jaxrl.losses import action_value, td_loss, td_target
@@ -68,7 +68,7 @@ def dqn_update(
         values = q_values(params, batch.observation)
         chosen = action_value(values, batch.action)
         report = {"mean_q": mean(chosen), "td_errors": target - chosen}
-        return mean(weights * td_loss(values, batch.action, target)), report
+        return mean(td_loss(values, batch.action, target) * weights), report
 
     return descend(loss, optimizer, params, optimizer_state)
 
@@ -76,7 +76,8 @@ def dqn_update(
 @record
 class DQNState(AgentState):
     target_params: Any
-    target_age: jax.Array  # int32[]: vector steps since the target network was last updated
+    vector_steps: jax.Array  # uint32[]: it only paces exploration and the target, so it may wrap
+    exploration_key: jax.Array  # key[]: fixed, and folded with the time
     replay: Any
 
 
@@ -93,6 +94,8 @@ class DQN(QAgent):
         batch_size: Transitions in each update.
         tau: How far the target network moves towards the online one; 1 copies it.
         target_interval: Steps between those moves, rounded down to whole vector steps.
+        exploration_hold: Vector steps for which an instance keeps its ε coin and its random action.
+            Above 1 it explores in strokes, which reach further than single steps do.
         double: Whether the online network chooses the action that the target network values.
         n_step: Rewards summed in a target before it bootstraps.
         prioritized: Whether transitions are drawn by their last absolute TD error, raised to
@@ -109,6 +112,7 @@ class DQN(QAgent):
     gradient_steps: Count = static(1)
     tau: Fraction = 1.0
     target_interval: Count = 4_000
+    exploration_hold: Count = 1
     double: bool = static(False)
     n_step: Count = static(1)
     prioritized: bool = static(False)
@@ -153,36 +157,41 @@ class DQN(QAgent):
         return DQNState(
             **vars(state),
             target_params=jax.tree.map(jnp.copy, state.params),  # donation needs its own buffers
-            target_age=jnp.int32(0),
+            vector_steps=jnp.uint32(0),
+            exploration_key=stream(Seeds.of(key).agent, "exploration"),
             replay=self.buffer.init(self._storage.example()),
         )
 
     def step(self, state: DQNState) -> tuple[DQNState, Metrics]:
-        key, acting_key, learning_key = jax.random.split(state.key, 3)
-        acting_keys = jax.random.split(acting_key, self.train_frequency)
-        state, acting = jax.lax.scan(self._collect, replace(state, key=key), acting_keys)
+        key, learning_key = jax.random.split(state.key)
+        state = replace(state, key=key)
+        state, acting = jax.lax.scan(self._collect, state, length=self.train_frequency)
         state, learning = self._learn(devices.own_key(learning_key), state)
         return state, merge_steps(acting) | learning
 
-    def _collect(self, state: DQNState, key: jax.Array) -> tuple[DQNState, Metrics]:
+    def _collect(self, state: DQNState, _: None) -> tuple[DQNState, Metrics]:
         """One vector step, into replay."""
         warming_up = state.clock.steps.clipped() < jnp.uint32(self.learning_starts)
         epsilon = jnp.where(warming_up, 1, self._epsilon(state))
+        stroke = state.vector_steps // jnp.uint32(self.exploration_hold)
+        key = jax.random.fold_in(state.exploration_key, stroke)
         observations, actions = self._explore(key, state, epsilon)
         envs, step = self.envs.advance(state.envs, actions)
         state, metrics = self._account(state, envs, observations, step)
         replay = self.buffer.add(state.replay, self._storage.pack(step), valid=step.valid)
 
-        due = state.target_age + 1 >= self.target_interval // self.num_envs
+        vector_steps = state.vector_steps + 1
+        period = jnp.maximum(jnp.uint32(self.target_interval) // self.num_envs, 1)
         target_params = jax.lax.cond(
-            due,
+            vector_steps % period == 0,
             functools.partial(optax.incremental_update, step_size=jnp.float32(self.tau)),
             lambda _, target_params: target_params,
             state.params,
             state.target_params,
         )
-        target_age = jnp.where(due, 0, state.target_age + 1)
-        state = replace(state, replay=replay, target_params=target_params, target_age=target_age)
+        state = replace(
+            state, replay=replay, target_params=target_params, vector_steps=vector_steps
+        )
         return state, metrics | {"epsilon": epsilon}
 
     def _learn(self, key: jax.Array, state: DQNState) -> tuple[DQNState, Metrics]:
@@ -238,5 +247,5 @@ class DQN(QAgent):
         packed, discount = sample.items, jnp.float32(self.gamma)
         if self.n_step > 1:
             packed, discount = n_step_transitions(state.replay, sample, self.n_step, discount)
-        batch = self._storage.unpack(packed)
+        batch = self._storage.unpack(replace(packed, reward=packed.reward * self.reward_scale))
         return sample, replace(batch, next_action_mask=self._mask(batch.next_action_mask)), discount

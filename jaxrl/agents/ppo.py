@@ -146,7 +146,10 @@ class PPO(GradientAgent):
             replace(state, key=key),
             jax.random.split(acting_key, self.rollout_steps),
         )
-        returns = lambda_returns(*outcomes, self.gamma, self.gae_lambda)
+        rewards, terminated, truncated, next_values = outcomes
+        returns = lambda_returns(
+            rewards, terminated, truncated, next_values, self.gamma, self.gae_lambda
+        )
 
         def update(carry: tuple[Any, jax.Array], batch: Any) -> tuple[Any, Any]:
             learner, was_going = carry

@@ -14,7 +14,7 @@ from jaxrl.agents.optimization import Report, descend, mean_share
 from jaxrl.agents.q_learning import QAgent
 from jaxrl.core.description import static
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count, Fraction, Positive
+from jaxrl.core.fields import Count, Fraction
 from jaxrl.core.metrics import Metrics, merge_steps
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
@@ -33,14 +33,12 @@ class PQN(QAgent):
         epochs: Passes over each rollout.
         batch_size: Transitions in each update.
         td_lambda: 0 for one-step targets, up to 1 for whole returns.
-        reward_scale: Multiplies rewards for learning. Logged returns are not scaled.
     """
 
     rollout_steps: Count = static(16)
     epochs: Count = static(2)
     batch_size: Count = static(256)
     td_lambda: Fraction = 0.65
-    reward_scale: Positive = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

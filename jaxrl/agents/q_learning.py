@@ -8,7 +8,7 @@ import jax
 from jaxrl.agents.base import AgentState, Weights
 from jaxrl.agents.optimization import GradientAgent
 from jaxrl.core.description import static
-from jaxrl.core.fields import Fraction
+from jaxrl.core.fields import Fraction, Positive
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
 from jaxrl.networks.heads import QNetwork
 
@@ -21,12 +21,14 @@ class QAgent(GradientAgent):
         epsilon_start, epsilon_end, epsilon_fraction: The chance of a uniform action falls
             linearly over this fraction of the run.
         dueling: Whether Q is split into a state value and advantages.
+        reward_scale: Multiplies rewards for learning, and so Q. Logged returns are not scaled.
     """
 
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.05
     epsilon_fraction: Fraction = 0.1
     dueling: bool = static(False)
+    reward_scale: Positive = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

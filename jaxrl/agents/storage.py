@@ -47,8 +47,8 @@ class Storage:
 
     def pack(self, step: Transition) -> Transition:
         """Keeps what learning needs of a batch. `valid` is the buffer's to store."""
-        extra = ("action_mask", "next_action_mask", "valid", "env_id", "elapsed_step", "info")
-        bare = replace(step, **dict.fromkeys(extra))
+        outcome = step.reward, step.terminated, step.truncated
+        bare = Transition(step.observation, step.action, *outcome, step.next_observation)
         return bare if self.keeps_states else jax.vmap(self._observed)(bare)
 
     def unpack(self, packed: Transition) -> Transition:

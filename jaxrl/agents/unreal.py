@@ -59,7 +59,8 @@ class UNREAL(GradientAgent):
         gae_lambda: 0 for one-step advantages, up to 1 for whole returns.
         entropy_weight, value_weight: The weights of those two terms in the loss.
         reward_prediction: Whether to predict a reward's class from the observations of the
-            `reward_window - 1` steps before its own. `reward_baseline` and `reward_tolerance` say what is neutral.
+            `reward_window - 1` steps before its own. `reward_baseline` and `reward_tolerance` say
+            what is neutral.
         value_replay: Whether to fit the value to the returns of replayed sequences.
         pixel_control: Whether to learn which actions change the observation most, with the
             discount `pixel_control_gamma`.
@@ -130,7 +131,7 @@ class UNREAL(GradientAgent):
         example = jax.eval_shape(Frame.of, self._storage.example(), start.action, start.reward)
         return UNREALState(
             **vars(state),
-            carry=initial_carry(self, self.envs.num_rows),
+            carry=initial_carry(self.policy(state), self.envs.num_rows),
             replay=self._buffer.init(example) if self._replays else None,
         )
 
@@ -186,7 +187,7 @@ class UNREAL(GradientAgent):
         if replay is not None:
             stored = Frame.of(self._storage.pack(step), before.action, before.reward)
             replay = self._buffer.add(replay, stored, valid=step.valid)
-        carry = select(step.done | ~step.valid, initial_carry(self, len(keys)), carry)
+        carry = select(step.done | ~step.valid, initial_carry(self.policy(state), len(keys)), carry)
         frame = Frame.of(seen, before.action, before.reward, signal)
         return replace(state, carry=carry, replay=replay), (frame, metrics)
 

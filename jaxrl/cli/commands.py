@@ -28,6 +28,14 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Sets a key. Can be repeated.")
 ]
 Render = Annotated[bool, Option("--render", help="Shows a live game while training.")]
+Devices = Annotated[
+    str | None, Option(metavar="N|all", help="Devices that share the run; virtual ones on a CPU.")
+]
+Coordinator = Annotated[
+    str | None, Option(metavar="HOST:PORT|auto", help="Joins other hosts. Process 0 listens there.")
+]
+NumProcesses = Annotated[int | None, Option(min=1, help="With --coordinator: how many there are.")]
+ProcessId = Annotated[int | None, Option(min=0, help="With --coordinator: which one this is.")]
 Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
 
 
@@ -71,6 +79,7 @@ def train(
     seed: Annotated[str | None, Option(metavar="N|random", help="The root seed.")] = None,
     seeds: Annotated[str | None, Option(metavar="K", help="Trains K seeds at once.")] = None,
     platform: Platform = None,
+    devices: Devices = None,
     settings: Settings = None,
     sweep: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Trains each value. Can be repeated.")
@@ -79,10 +88,12 @@ def train(
         Path | None, Option(metavar="DIR", help="A new folder; by default one under runs/.")
     ] = None,
     render: Render = False,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
 ) -> int:
     """Trains an agent and writes a run folder."""
-    from jaxrl.cli.progress import Display
-    from jaxrl.cli.reports import print_result
+    from jaxrl.cli.launch import follow
     from jaxrl.runs.runner import run
     from jaxrl.runs.sources import parse_setting, parse_sweep, parse_value
 
@@ -91,26 +102,38 @@ def train(
         if key in overrides or f"sweep.{key}" in overrides:
             raise InputError(f"{key} is given twice; list all its values in one --sweep")
         overrides[f"sweep.{key}"] = values
-    flags = {"seed": seed, "seeds": seeds, "platform": platform}
+    flags = {"seed": seed, "seeds": seeds, "platform": platform, "devices": devices}
     overrides |= {key: parse_value(text) for key, text in flags.items() if text is not None}
     _spare_accelerators(overrides.get("platform"))
-    with Display(render) as display:
-        result = run(source, out, overrides=overrides, watcher=display)
-    return print_result(result, display.folder)
+    return follow(
+        lambda watcher: run(source, out, overrides=overrides, watcher=watcher),
+        render,
+        (coordinator, num_processes, process_id),
+    )
 
 
 @app.command()
-def resume(folder: Folder, platform: Platform = None, render: Render = False) -> int:
+def resume(
+    folder: Folder,
+    platform: Platform = None,
+    devices: Devices = None,
+    render: Render = False,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
+) -> int:
     """Continues a stopped run, to the result that it would have had."""
-    from jaxrl.cli.progress import Display
-    from jaxrl.cli.reports import print_result
+    from jaxrl.cli.launch import follow
     from jaxrl.runs import runner
+    from jaxrl.runs.sources import parse_value
 
     _spare_accelerators(platform)
-    with Display(render) as display:
-        result = runner.resume(folder, platform=platform, watcher=display)
-    # The display has no folder if the run had finished before.
-    return 0 if display.folder is None else print_result(result, folder)
+    count = None if devices is None else parse_value(devices)
+    return follow(
+        lambda watcher: runner.resume(folder, platform=platform, devices=count, watcher=watcher),
+        render,
+        (coordinator, num_processes, process_id),
+    )
 
 
 @app.command()

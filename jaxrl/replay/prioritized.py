@@ -54,9 +54,9 @@ class Prioritized(Uniform):
 
         Their importance weights are `probability ** -beta`, divided by the batch's largest.
         """
-        row, env = state.tree.draw(key, check("batch_size", Count, batch_size))
+        row, env, leaves = state.tree.draw(key, check("batch_size", Count, batch_size))
         valid = jnp.broadcast_to(self.can_sample(state), row.shape)
-        leaves = jnp.maximum(state.tree.value(row, env), _LEAF_RANGE[0])
+        leaves = jnp.maximum(leaves, _LEAF_RANGE[0])
         weight = jnp.where(valid, (leaves.min() / leaves) ** jnp.float32(beta), 0)
         return Sample(state.ring.read(row, env), valid, weight, row, env)
 

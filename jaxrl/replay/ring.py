@@ -105,8 +105,8 @@ class Ring:
             raise ValueError(
                 f"items must match the example given to init, but {_leaf(name)} {fault}"
             )
-        if jax.tree.structure(items) != jax.tree.structure(self.items):
-            wanted, got = jax.tree.structure(self.items), jax.tree.structure(items)
+        wanted: object = jax.tree.structure(self.items)
+        if wanted != (got := jax.tree.structure(items)):
             raise ValueError(f"items must have the structure {wanted}, got {got}")
         for name, array in stored.items():
             leaf = jax.typeof(given[name])
@@ -122,7 +122,10 @@ def _leaf(name: str) -> str:
 
 
 def write_row(array: jax.Array, row: jax.Array, values: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_update_index_in_dim(array, values, row, 0, allow_negative_indices=False)
+    written: jax.Array = jax.lax.dynamic_update_index_in_dim(
+        array, values, row, 0, allow_negative_indices=False
+    )
+    return written
 
 
 def read_cells(array: jax.Array, row: jax.Array, env: jax.Array) -> jax.Array:

@@ -31,9 +31,6 @@ class SumTree:
         """float32[num_envs]."""
         return self.levels[-1][0].sum(axis=-1)
 
-    def value(self, row: jax.Array, env: jax.Array) -> jax.Array:
-        return self.levels[0][row // _FAN, env, row % _FAN]
-
     def set_row(self, row: jax.Array, values: jax.Array) -> "SumTree":
         """Sets one row to `values`, float32[num_envs]."""
         levels = []
@@ -65,10 +62,10 @@ class SumTree:
 
     def find(self, env: jax.Array, mass: jax.Array) -> jax.Array:
         """The row at which the running sum of column `env` passes `mass`. Never an empty one."""
-        return _descend(self.levels, env, mass)
+        return _descend(self.levels, env, mass)[0]
 
-    def draw(self, key: jax.Array, batch_size: int) -> tuple[jax.Array, jax.Array]:
-        """The rows and envs of `batch_size` cells, with replacement."""
+    def draw(self, key: jax.Array, batch_size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The rows, envs and values of `batch_size` cells, with replacement."""
         totals = values = self.totals
         across = []  # a tree over the environments, with a single column
         for nodes in _nodes(len(totals)):
@@ -76,8 +73,11 @@ class SumTree:
             values = across[-1].sum(axis=(1, 2))
         # Two numbers, because one float32 cannot tell millions of cells apart.
         first, second = jax.random.uniform(key, (2, batch_size), jnp.float32)
-        env = _descend(across, jnp.zeros(batch_size, jnp.int32), first * values[0])
-        return self.find(env, second * totals[env]), env
+        env, _ = _descend(across, jnp.zeros(batch_size, jnp.int32), first * values[0])
+        # The values come from the descent. Read apart from it, nothing would order that read before
+        # the next write, and XLA would copy the leaves.
+        row, value = _descend(self.levels, env, second * totals[env])
+        return row, env, value
 
 
 def _nodes(leaves: int) -> list[int]:
@@ -85,7 +85,9 @@ def _nodes(leaves: int) -> list[int]:
     return counts if counts[0] == 1 else counts + _nodes(counts[0])
 
 
-def _descend(levels: Sequence[jax.Array], column: jax.Array, mass: jax.Array) -> jax.Array:
+def _descend(
+    levels: Sequence[jax.Array], column: jax.Array, mass: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     node = jnp.zeros_like(column)
     for level in reversed(levels):
         children = read_cells(level, node, column)
@@ -97,4 +99,4 @@ def _descend(levels: Sequence[jax.Array], column: jax.Array, mass: jax.Array) ->
             chosen, passed = jnp.where(takes, child, chosen), jnp.where(takes, start, passed)
             start += children[:, child]
         node, mass = node * _FAN + chosen, mass - passed
-    return node
+    return node, jnp.where(jnp.arange(_FAN) == chosen[:, None], children, 0).sum(axis=1)

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
 
 from jaxrl.core.description import named_leaves, replace_leaves
+from jaxrl.runs import cluster
 
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
@@ -18,14 +20,14 @@ Arrays = dict[str, np.ndarray]
 def to_arrays(tree: Any) -> Arrays:
     """The leaves by dotted path, with keys as their raw data. Empty leaves are left out."""
     return {
-        name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        name: cluster.fetch(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
         for name, leaf in named_leaves(tree).items()
         if leaf.size
     }
 
 
 def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray]) -> T:
-    """The inverse of `to_arrays`, given the tree's `jax.eval_shape`.
+    """The inverse of `to_arrays`, given the tree's `jax.eval_shape`, with any shardings.
 
     Raises:
         ValueError: The arrays belong to a tree of another structure.
@@ -37,12 +39,21 @@ def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray]) -> T:
     for name, shape in wanted.items():
         if shape.size and name not in arrays:
             raise ValueError(f"{name} is expected but not stored")
-        leaf = jnp.array(arrays[name]) if shape.size else jnp.zeros(shape.shape, shape.dtype)
-        leaves[name] = leaf = jax.random.wrap_key_data(leaf) if _is_key(shape) else leaf
-        if (leaf.shape, leaf.dtype) != (shape.shape, shape.dtype):
-            stored, expected = (f"{x.dtype}{list(x.shape)}" for x in (leaf, shape))
+        raw = jax.eval_shape(jax.random.key_data, shape) if _is_key(shape) else shape
+        array = arrays[name] if shape.size else np.zeros(raw.shape, raw.dtype)
+        if (array.shape, array.dtype) != (raw.shape, raw.dtype):
+            stored, expected = (f"{x.dtype}{list(x.shape)}" for x in (array, raw))
             raise ValueError(f"{name} is stored as {stored} but expected as {expected}")
+        leaf = _place(array, shape.sharding)
+        leaves[name] = jax.random.wrap_key_data(leaf) if _is_key(shape) else leaf
     return replace_leaves(shapes, leaves)
+
+
+def _place(array: np.ndarray, sharding: Any) -> jax.Array:
+    """A copy that can be donated. No device ever holds more than its own share."""
+    if not isinstance(sharding, NamedSharding):
+        return jnp.array(array)
+    return jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part]))
 
 
 def digest(arrays: Mapping[str, np.ndarray]) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import logging
 import os
 import re
@@ -11,6 +12,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.runs.arrays import Arrays, digest
@@ -96,14 +98,25 @@ class Checkpoints:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as orbax  # takes over a second, so only when it is needed
+def import_orbax() -> Any:
+    """It takes seconds, so it waits until it is needed, or until a core is idle."""
+    return importlib.import_module("orbax.checkpoint")
 
+
+def _checkpointer() -> Any:
+    orbax = import_orbax()
+    # Each process reads or writes whole arrays by itself, and must not wait for the others.
+    process = jax.process_index()
+    alone = {
+        "multiprocessing_options": orbax.options.MultiprocessingOptions(
+            primary_host=process, active_processes={process}
+        )
+    }
     # Orbax logs advice about restoring without a target, which the checksum makes safe.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     # With OCDBT, Orbax globs the path, and under a name like `run[1]` saves what it cannot load.
-    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False)
-    return contextlib.closing(orbax.Checkpointer(handler))
+    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False, **alone)
+    return contextlib.closing(orbax.Checkpointer(handler, **alone))
 
 
 def _cause(error: Exception) -> str:

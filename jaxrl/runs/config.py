@@ -15,11 +15,13 @@ from pydantic import Field
 from jaxrl.agents import Agent
 from jaxrl.core.fields import Count, build, check, check_fields, option_types
 from jaxrl.core.names import suggest
+from jaxrl.runs import cluster
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.parts import TABLES, Table, build_agent, find_class
 from jaxrl.training.loop import Steps
 
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+Devices = Count | Literal["all"]
 
 MAX_MEMBERS = 10_000
 _DEFAULT_NUM_LOGS = 100
@@ -38,6 +40,7 @@ class Config:
     eval_episodes: Count = 1000
     deterministic: bool = False
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
+    devices: Devices = 1
     chunk_steps: Steps | Literal["auto"] = "auto"
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 120.0
     keep_checkpoints: Count = 2
@@ -70,6 +73,7 @@ class Config:
 
 OPERATIONAL_KEYS = (
     "platform",
+    "devices",
     "chunk_steps",
     "checkpoint_seconds",
     "keep_checkpoints",
@@ -136,7 +140,7 @@ def resolve(raw: Mapping[str, Any]) -> tuple[Config, list[Member]]:
         config = build(Config, raw)
 
     def drawn(seed: Any) -> Any:
-        return secrets.randbelow(2**31) if seed == "random" else seed
+        return cluster.from_leader(secrets.randbelow(2**31)) if seed == "random" else seed
 
     seed, env_seed, agent_seed = map(drawn, (config.seed, config.env_seed, config.agent_seed))
     members: list[Member] = []

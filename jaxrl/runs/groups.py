@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import INT32_MAX
-from jaxrl.runs import hardware
+from jaxrl.runs import cluster, hardware
 from jaxrl.runs.arrays import Arrays, as_json, digest, from_arrays, to_arrays
 from jaxrl.runs.config import Config, Member
 from jaxrl.runs.errors import as_input_error
@@ -35,14 +35,14 @@ class Chunk:
 class Group:
     """Members of one shape, and how far they have come. Making one allocates nothing."""
 
-    def __init__(self, config: Config, members: Sequence[Member], device: Any) -> None:
-        self.config, self.members, self._device = config, members, device
+    def __init__(self, config: Config, members: Sequence[Member], devices: Sequence[Any]) -> None:
+        self.config, self.members, self._device = config, members, hardware.own_device(devices)
         self._options = hardware.compiler_options(config.deterministic)
         seeds = [(member.env_seed, member.agent_seed) for member in members]
         with as_input_error():
             agents = [member.agent for member in members]
-            self._population = Population(agents, seeds, config.total_steps, self._options)
-        hardware.require_memory(device, self._population.shapes.state, len(members))
+            self._population = Population(agents, seeds, config.total_steps, self._options, devices)
+        hardware.require_memory(self._device, self._population.shapes.state, len(members))
         self._stride = members[0].agent.steps_per_iteration
         self.total_steps = self._round_up(config.total_steps)
         self.step = 0
@@ -67,10 +67,10 @@ class Group:
         self.step = step
         self._note_failures()
 
-    def prepare(self) -> None:
-        """Compiles, and makes the first state unless one was restored."""
+    def prepare(self, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """Compiles, with `meanwhile` on a spare core, and starts unless a state was restored."""
         began = time.perf_counter()
-        working_bytes = self._population.compile(meanwhile=lambda: self._evaluation)
+        working_bytes = self._population.compile(lambda: (self._evaluation, meanwhile()))
         if self._progress is None:
             state = self._population.shapes.state
             hardware.require_memory(self._device, state, len(self.members), working_bytes)
@@ -102,14 +102,15 @@ class Group:
             seconds = time.perf_counter() - began
             self.train_seconds += seconds
             if fixed == "auto":
-                most = max(1, min(4 * most, int(iterations * _CHUNK_SECONDS / seconds)))
-            yield Chunk(self._rows(jax.device_get(metrics)) if closes_row else [], diverged)
+                fitting = int(iterations * _CHUNK_SECONDS / seconds)
+                most = cluster.from_leader(max(1, min(4 * most, fitting)))
+            yield Chunk(self._rows(cluster.fetch(metrics)) if closes_row else [], diverged)
 
     def policy(self, position: int) -> AgentPolicy:
         """The current policy of `members[position]`. The next chunk consumes its weights."""
         policy = self.members[position].agent.policy(self._progress.state)
         # Indexed on the host: on the device, each member's slice of each leaf would compile.
-        weights = self._population.member(jax.device_get(policy.weights), position)
+        weights = self._population.member(cluster.fetch(policy.weights), position)
         return dataclasses.replace(policy, weights=weights)
 
     def results(self) -> list[dict[str, Any]]:
@@ -136,7 +137,10 @@ class Group:
     @functools.cached_property
     def _evaluation(self) -> Callable[[AgentPolicy, int], dict[str, Any]]:
         agent, population = self.members[0].agent, self._population
-        state = jax.eval_shape(lambda state: population.member(state, 0), population.shapes.state)
+        whole = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), population.shapes.state
+        )
+        state = jax.eval_shape(lambda state: population.member(state, 0), whole)
         return compile_evaluation(agent.policy(state), self.config.eval_episodes, self._options)
 
     def describe_failure(self, member: Member) -> str:
@@ -151,12 +155,16 @@ class Group:
     def _note_failures(self) -> list[Member]:
         """Returns the members that have diverged since the last call."""
         new = []
-        diverged = np.atleast_1d(jax.device_get(self._progress.diverged))
+        diverged = np.atleast_1d(cluster.fetch(self._progress.diverged))
         self.sound_until = np.where(diverged, self.sound_until, self.step)
         for position in np.flatnonzero(diverged).tolist():
             member = self.members[position]
             if member.index not in self.failures:
-                sound = int(self._population.member(self._progress.sound_iterations, position))
+                sound = int(
+                    self._population.member(
+                        cluster.fetch(self._progress.sound_iterations), position
+                    )
+                )
                 # The step of the first bad loss, even if a chunk ended on the update before it.
                 self.failures[member.index] = min((sound + 1) * self._stride, self.total_steps)
                 new.append(member)
@@ -173,10 +181,10 @@ class Group:
         ]
 
 
-def make_groups(config: Config, members: Sequence[Member], device: Any) -> list[Group]:
+def make_groups(config: Config, members: Sequence[Member], devices: Sequence[Any]) -> list[Group]:
     """Members share a group, and a compilation, when their static settings agree."""
     by_shape: dict[Any, list[Member]] = {}
     for member in members:
         shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(member.agent))
         by_shape.setdefault((jax.tree.structure(member.agent), shapes), []).append(member)
-    return [Group(config, group, device) for group in by_shape.values()]
+    return [Group(config, group, devices) for group in by_shape.values()]

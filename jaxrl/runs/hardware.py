@@ -1,5 +1,6 @@
-"""The device that a run uses: choosing it, describing it, and what fits on it."""
+"""The devices that a run uses: choosing them, describing them, and what fits on them."""
 
+import contextlib
 import importlib.metadata
 import os
 import platform
@@ -12,40 +13,75 @@ import psutil
 
 import jaxrl
 from jaxrl.core.description import size_in_bytes
+from jaxrl.runs import cluster
 from jaxrl.runs.errors import InputError
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
+_MAX_VIRTUAL_DEVICES = 64
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def select_device(name: str) -> Any:
-    """The first device of the platform `name`. Only `"auto"` may fall back to the CPU."""
+def request_virtual_devices(count: int | str) -> None:
+    """Asks for `count` CPU devices over all processes, or for `"all"` one for each core.
+
+    It has no effect on accelerators, nor once JAX has started its backend.
+    """
+    each = -(-count // cluster.expected_processes()) if isinstance(count, int) else _cores()
+    if count != 1:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", min(each, _MAX_VIRTUAL_DEVICES))
+
+
+def select_devices(name: str, count: int | str) -> list[Any]:
+    """The first `count` devices of the platform `name`. Only `"auto"` may fall back to the CPU.
+
+    Several processes use all their devices.
+    """
     try:
-        return jax.local_devices(backend=None if name == "auto" else name)[0]
+        found: list[Any] = jax.devices(None if name == "auto" else name)
     except RuntimeError as error:
         extra = "tpu" if name == "tpu" else "cuda"
         raise InputError(
             f"platform is {name}, but JAX finds no such device; allowed here: auto, "
             f'{jax.default_backend()} (on a machine that has one: pip install ".[{extra}]")'
         ) from error
+    if not isinstance(count, int) or (cluster.is_shared() and count in (1, len(found))):
+        return found
+    if cluster.is_shared():
+        raise InputError(f"devices must be all, the {len(found)} of these processes, got {count}")
+    if count > len(found):
+        kind = found[0].platform
+        raise InputError(f"devices must be at most the {len(found)} on this {kind}, got {count}")
+    return found[:count]
+
+
+def own_device(devices: Sequence[Any]) -> Any:
+    """The first of `devices` that belongs to this process."""
+    return next(device for device in devices if device.process_index == jax.process_index())
 
 
 def compiler_options(deterministic: bool) -> dict[str, Any] | None:
     return {"xla_gpu_deterministic_ops": True} if deterministic else None
 
 
-def describe_device(device: Any) -> str:
-    if device.platform != "cpu":
-        return f"{device.platform} ({device.device_kind})"
-    return f"cpu ({_processor()}, {_cores()} {'core' if _cores() == 1 else 'cores'})"
+def describe_devices(devices: Sequence[Any]) -> str:
+    kind, processes = devices[0].platform, len({device.process_index for device in devices})
+    cores = f"{_cores()} {'core' if _cores() == 1 else 'cores'}"
+    model = f"{_processor()}, {cores}" if kind == "cpu" else devices[0].device_kind
+    several = f"{len(devices)} {'virtual devices on ' if kind == 'cpu' else 'x '}"
+    return (
+        several * (len(devices) > 1)
+        + f"{kind} ({model})"
+        + f" in {processes} processes" * (processes > 1)
+    )
 
 
-def describe_setup(device: Any, deterministic: bool) -> dict[str, Any]:
+def describe_setup(devices: Sequence[Any], deterministic: bool) -> dict[str, Any]:
     """Everything outside the config that a result can depend on."""
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "versions": {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **versions},
-        "hardware": {"device": describe_device(device), "machine": platform.machine()},
+        "hardware": {"device": describe_devices(devices), "machine": platform.machine()},
         "precision": {
             "x64": jax.config.jax_enable_x64,  # type: ignore[attr-defined]
             "matmul": jax.config.jax_default_matmul_precision or "default",  # type: ignore[attr-defined]
@@ -71,7 +107,9 @@ def differences(launches: Sequence[dict[str, Any]], setup: dict[str, Any]) -> li
 
 
 def require_memory(device: Any, state: Any, members: int, working_bytes: int = 0) -> None:
-    """Raises `InputError` unless a state of these shapes fits on `device`."""
+    """Raises `InputError` unless a state of these shapes fits on devices like `device`."""
+    if device.platform != "cpu":  # virtual devices share one memory
+        state = jax.tree.map(_own_share, state)
     parts = {name: size_in_bytes(part) for name, part in vars(state).items()}
     # Saving takes a copy on the host, which on a CPU is the same memory.
     copies = 2 if device.platform == "cpu" else 1
@@ -92,6 +130,11 @@ def require_memory(device: Any, state: Any, members: int, working_bytes: int = 0
         f"this run needs {_format_bytes(needed)} of memory ({listing}), but the {device.platform} "
         f"has {_format_bytes(available)}; lower {max(sizes)[2]}{fewer}"
     )
+
+
+def _own_share(leaf: Any) -> Any:
+    shape = leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape
+    return jax.ShapeDtypeStruct(shape, leaf.dtype)
 
 
 def _available_bytes(device: Any) -> int | None:

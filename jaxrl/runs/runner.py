@@ -1,29 +1,25 @@
 """Starts and resumes runs."""
 
 import contextlib
-import itertools
-import signal
-import time
+import dataclasses
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxrl.runs import hardware
-from jaxrl.runs.checkpoints import Checkpoints
-from jaxrl.runs.config import OPERATIONAL_KEYS, Config, apply_overrides, resolve
-from jaxrl.runs.errors import InputError, Interrupted, RunError
+from jaxrl.core.fields import check
+from jaxrl.runs import cluster, hardware
+from jaxrl.runs.config import OPERATIONAL_KEYS, Config, Devices, apply_overrides, resolve
+from jaxrl.runs.errors import InputError, as_input_error
+from jaxrl.runs.execution import Execution, Result
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.groups import Group, make_groups
 from jaxrl.runs.loggers import Logger, make_logger
-from jaxrl.runs.policies import load_policy, save_policy
-from jaxrl.runs.scoring import summarize_seeds
 from jaxrl.runs.signals import stop_requests
 from jaxrl.runs.sources import read_source
 from jaxrl.runs.watcher import Watcher
-
-Result = dict[str, Any]
 
 
 def run(
@@ -48,30 +44,41 @@ def run(
     """
     watcher = watcher or Watcher()
     raw = config if isinstance(config, Mapping) else read_source(config)
-    if out is not None:
+    if out is not None and cluster.is_leader():
         RunFolder(out).require_empty()
-    with planned(apply_overrides(raw, overrides or {}, watcher.note)) as (resolved, groups, device):
+    with contextlib.ExitStack() as stack:
+        raw = apply_overrides(raw, overrides or {}, watcher.note)
+        resolved, groups, devices = stack.enter_context(planned(raw))
         loggers = [*loggers, *map(make_logger, resolved.loggers)]
-        name = "run" if isinstance(config, Mapping) else Path(config).stem
-        folder = RunFolder.unused(name) if out is None else RunFolder(out)
-        with folder.locked(), stop_requests(watcher.stopping) as stops:
-            folder.create(resolved, hardware.describe_setup(device, resolved.deterministic))
-            watcher.began(folder.path, groups, hardware.describe_device(device))
-            return _Runner(folder, resolved, groups, loggers, watcher, stops).finish()
+        stops = stack.enter_context(stop_requests(watcher.stopping))
+        folder = RunFolder(out or "DIR")  # other processes only name it, if they are stopped
+        if cluster.is_leader():
+            if out is None:
+                folder = RunFolder.unused(
+                    "run" if isinstance(config, Mapping) else Path(config).stem
+                )
+            stack.enter_context(folder.locked())
+            folder.create(resolved, hardware.describe_setup(devices, resolved.deterministic))
+        watcher.began(folder.path, groups, hardware.describe_devices(devices))
+        return Execution(folder, resolved, groups, loggers, watcher, stops).finish()
 
 
 def resume(
     path: str | Path,
     *,
     platform: str | None = None,
+    devices: int | str | None = None,
     loggers: Sequence[Logger] = (),
     watcher: Watcher | None = None,
 ) -> Result:
-    """Does what `jaxrl resume` does, and returns the content of result.json."""
+    """Does what `jaxrl resume` does, and returns the content of result.json.
+
+    `platform` and `devices` replace those of the run's config.
+    """
     watcher = watcher or Watcher()
     folder = RunFolder.open(path)
     with contextlib.ExitStack() as stack:
-        if not folder.result_file.exists():  # a finished run may be read-only
+        if cluster.is_leader() and not folder.result_file.exists():  # else it may be read-only
             stack.enter_context(folder.locked())
         result = folder.read_result()
         if result is not None:
@@ -82,145 +89,30 @@ def resume(
                 f"{folder.config_file} has changed since the run began; only "
                 f"{', '.join(OPERATIONAL_KEYS)} may. To use it as it is, pass it to jaxrl train"
             )
-        raw = folder.read_config() | ({"platform": platform} if platform else {})
-        config, groups, device = stack.enter_context(planned(raw))
+        changes = {"platform": platform, "devices": devices}
+        raw = folder.read_config() | {key: x for key, x in changes.items() if x is not None}
+        config, groups, chosen = stack.enter_context(planned(raw))
         loggers = [*loggers, *map(make_logger, config.loggers)]
         stops = stack.enter_context(stop_requests(watcher.stopping))
-        setup = hardware.describe_setup(device, config.deterministic)
+        setup = hardware.describe_setup(chosen, config.deterministic)
         for change in hardware.differences(folder.read_run()["launches"][-1:], setup):
             watcher.warn(f"{change}; the result may differ from that of an uninterrupted run")
-        folder.record_resume(setup)
-        watcher.began(folder.path, groups, hardware.describe_device(device))
-        return _Runner(folder, config, groups, loggers, watcher, stops).finish()
+        if cluster.is_leader():
+            folder.record_resume(setup)
+        watcher.began(folder.path, groups, hardware.describe_devices(chosen))
+        return Execution(folder, config, groups, loggers, watcher, stops).finish()
 
 
 @contextlib.contextmanager
-def planned(raw: Mapping[str, Any]) -> Iterator[tuple[Config, list[Group], Any]]:
-    """Checks everything that can be checked before compiling, and makes the device the default."""
+def planned(raw: Mapping[str, Any]) -> Iterator[tuple[Config, list[Group], list[Any]]]:
+    """Checks everything that can be checked before compiling, and sets the default device."""
+    with as_input_error():
+        # First, because building an environment may start JAX's backend.
+        hardware.request_virtual_devices(check("devices", Devices, raw.get("devices", 1)))
     config, members = resolve(raw)
-    device = hardware.select_device(config.platform)
-    with jax.default_device(device):
-        yield config, make_groups(config, members, device), device
-
-
-class _Runner:
-    """Takes the groups, one after another, from wherever their checkpoints left them."""
-
-    def __init__(
-        self,
-        folder: RunFolder,
-        config: Config,
-        groups: Sequence[Group],
-        loggers: Sequence[Logger],
-        watcher: Watcher,
-        stops: list[int],
-    ) -> None:
-        self.folder, self.config, self.groups = folder, config, groups
-        self.loggers, self.watcher, self.stops = loggers, watcher, stops
-        self.stores = [Checkpoints(folder.checkpoints, index) for index in range(len(groups))]
-
-    def finish(self) -> Result:
-        try:
-            return self._finish()
-        except KeyboardInterrupt:
-            raise Interrupted(signal.SIGINT, self.folder.path, "without saving") from None
-
-    def _finish(self) -> Result:
-        members = []
-        with contextlib.ExitStack() as stack:
-            self._rewind_logs(stack)
-            for group, store in zip(self.groups, self.stores, strict=True):
-                self._train(group, store)
-                self.watcher.working("evaluating")
-                members += group.results()
-                group.release()
-        members.sort(key=lambda member: member["member"])
-        if all("error" in member for member in members):
-            store = self.stores[0]
-            step = store.newest_up_to(self.groups[0].sound_until[0])
-            kept = f"the last good checkpoint is {store.path(step)}"
-            raise RunError(f"{members[0]['error']}; {kept if step else 'no checkpoint was due'}")
-        if self.config.pictures:
-            self._draw(next(member["member"] for member in members if "error" not in member))
-        result = {
-            "env_steps": max(group.step for group in self.groups),
-            "compile_seconds": round(sum(group.compile_seconds for group in self.groups), 3),
-            "train_seconds": round(sum(group.train_seconds for group in self.groups), 3),
-            "members": members,
-            "summary": summarize_seeds(members),
-        }
-        self.folder.write_result(result)
-        return self.folder.read_result() or result  # as JSON has it, with lists for tuples
-
-    def _rewind_logs(self, stack: contextlib.ExitStack) -> None:
-        """Drops the rows beyond each group's newest whole checkpoint, and opens the loggers."""
-        rows = self.folder.read_rows()
-        reached: dict[int, int] = {}
-        for group, store in zip(self.groups, self.stores, strict=True):
-            step = store.newest_whole(self.watcher.warn)
-            reached |= {member.index: step for member in group.members}
-        history = [row for row in rows if row["step"] <= reached.get(row["member"], 0)]
-        self.folder.replace_rows(history)
-        for logger in self.loggers:
-            logger.start(self.folder.path, self.config.as_dict(), history)
-            stack.callback(logger.close)
-
-    def _train(self, group: Group, store: Checkpoints) -> None:
-        for step in store.steps()[-1:]:
-            group.restore(step, store.load(step))
-            if not group.finished:
-                self.watcher.note(f"resuming from step {step:,}")
-        if group.finished:
-            self._save_policies(group)  # a kill may have come between the checkpoint and these
-            return
-        self._stop_if_asked(group)
-        self.watcher.working("compiling")
-        group.prepare()
-        self._stop_if_asked(group)
-
-        saved_at = time.monotonic()
-        for chunk in group.chunks():
-            self.folder.append_rows(chunk.rows)
-            for logger, row in itertools.product(self.loggers, chunk.rows):
-                logger.log(dict(row))
-            if sum(len(other.members) for other in self.groups) > 1:
-                for member in chunk.diverged:
-                    self.watcher.warn(group.describe_failure(member))
-            if len(group.failures) == len(group.members):
-                return
-            self.watcher.advanced(group, chunk.rows)
-            stopping = bool(self.stops)  # read once: a signal may arrive at any line
-            due = time.monotonic() - saved_at >= self.config.checkpoint_seconds
-            if due or stopping or group.finished:
-                self._save(group, store)
-                saved_at = time.monotonic()
-            if stopping and not group.finished:
-                self._stop_if_asked(group)
-
-    def _save(self, group: Group, store: Checkpoints) -> None:
-        self.folder.sync_rows()
-        store.save(group.step, group.snapshot())
-        self._save_policies(group)
-        # A member that diverged keeps the last checkpoint in which it was sound.
-        pinned = {store.newest_up_to(step) for step in set(group.sound_until.tolist())}
-        store.prune(self.config.keep_checkpoints, pinned)
-
-    def _save_policies(self, group: Group) -> None:
-        for position, member in enumerate(group.members):
-            if member.index not in group.failures:
-                save_policy(self.folder.policies, member, group.policy(position))
-
-    def _stop_if_asked(self, group: Group) -> None:
-        if self.stops:
-            raise Interrupted(self.stops[0], self.folder.path, f"at step {group.step:,}")
-
-    def _draw(self, member: int) -> None:
-        from jaxrl.runs.animation import save_games
-        from jaxrl.runs.plots import plot_runs
-
-        self.watcher.working("drawing")
-        try:
-            plot_runs([self.folder.path], self.folder.path / "curve.png")
-            save_games(load_policy(self.folder.path, member), self.folder.path / "game.gif")
-        except Exception as error:  # a user's `render` must not cost them the result
-            self.watcher.warn(f"the run's pictures are incomplete: {error}")
+    if len(set(cluster.gather([zlib.crc32(config.to_toml().encode())])[:, 0])) > 1:
+        raise InputError("the processes have different configs; give each the same command")
+    devices = hardware.select_devices(config.platform, config.devices)
+    config = dataclasses.replace(config, devices=len(devices))
+    with jax.default_device(hardware.own_device(devices)):
+        yield config, make_groups(config, members, devices), devices

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from pydantic import Field
 
 from jaxrl.agents.base import Agent
@@ -17,6 +18,7 @@ from jaxrl.core.description import record, select, strengthen
 from jaxrl.core.fields import INT32_MAX, Count, check
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
+from jaxrl.training.sharding import across_devices
 
 Steps = Annotated[int, Field(ge=1, le=2**53)]
 
@@ -31,9 +33,15 @@ class Progress:
     diverged: jax.Array  # bool[]: whether there was such a loss
 
 
+@jax.jit
+def _step(agent: Agent, state: Any) -> tuple[Any, step_metrics.Metrics]:
+    """Jitted, so that finding the metrics' shapes and building the loop share one trace."""
+    return agent.step(state)
+
+
 def start(agent: Agent, key: jax.Array | Seeds, total_steps: int) -> Progress:
     state = strengthen(agent.init(key, total_steps))
-    shapes = jax.eval_shape(lambda: agent.step(state)[1])
+    shapes = jax.eval_shape(_step, agent, state)[1]
     window = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
     return Progress(state, window, Counter.of(0), jnp.zeros((), bool))
 
@@ -46,7 +54,7 @@ def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress
     """
 
     def iterate(_: jax.Array, progress: Progress) -> Progress:
-        state, metrics = agent.step(progress.state)
+        state, metrics = _step(agent, progress.state)
         metrics = devices.merge(metrics)
         loss = metrics.get("loss", jnp.zeros(()))
         loss = loss.center[0] if isinstance(loss, Moments) else loss
@@ -60,14 +68,22 @@ def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress
     return replace(progress, diverged=progress.diverged | ~jnp.all(jnp.array(finite, bool)))
 
 
-def take_row(progress: Progress, close: Any = True) -> tuple[Progress, dict[str, jax.Array]]:
-    """The metrics since the last row. With `close`, the next row starts here."""
-    window = select(jnp.asarray(close), step_metrics.cleared(progress.window), progress.window)
+def advance_and_log(
+    agent: Agent, progress: Progress, iterations: jax.Array, close_row: Any = True
+) -> tuple[Progress, dict[str, jax.Array]]:
+    """Also returns the metrics since the last row. With `close_row`, the next row starts here."""
+    progress = advance(agent, progress, iterations)
+    window = select(jnp.asarray(close_row), step_metrics.cleared(progress.window), progress.window)
     return replace(progress, window=window), step_metrics.as_row(progress.window)
 
 
 def train(
-    key: jax.Array | Seeds, agent: Agent, total_steps: int, num_logs: int = 100
+    key: jax.Array | Seeds,
+    agent: Agent,
+    total_steps: int,
+    num_logs: int = 100,
+    *,
+    mesh: Mesh | None = None,
 ) -> tuple[Any, dict[str, jax.Array]]:
     """Trains `agent` from `key`, as one compiled scan.
 
@@ -77,6 +93,7 @@ def train(
     Args:
         total_steps: Environment transitions, rounded up to whole iterations of the agent.
         num_logs: Rows of metrics, evenly spaced.
+        mesh: Devices that share the environments and replay. The agent's sizes stay global.
 
     Returns:
         The agent's final state, and a dict of metrics with `num_logs` rows each. `step` is where a
@@ -87,24 +104,26 @@ def train(
         raise ValueError(f"agent must be a jaxrl.Agent, got {agent!r}")
     total_steps = check("total_steps", Steps, total_steps)
     num_logs = check("num_logs", Count, num_logs)
-    result: tuple[Any, dict[str, jax.Array]] = _train(Seeds.of(key), agent, total_steps, num_logs)
+    result: tuple[Any, dict[str, jax.Array]] = _train(
+        Seeds.of(key), agent, total_steps, num_logs, mesh
+    )
     return result
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _train(
-    seeds: Seeds, agent: Agent, total_steps: int, num_logs: int
+    seeds: Seeds, agent: Agent, total_steps: int, num_logs: int, mesh: Mesh | None
 ) -> tuple[Any, dict[str, jax.Array]]:
     stride = agent.steps_per_iteration
     ends = np.array([-(-total_steps * row // (num_logs * stride)) for row in range(num_logs + 1)])
     if np.diff(ends).max() > INT32_MAX:
         raise ValueError(f"num_logs must leave under 2**31 iterations to a row, got {num_logs}")
 
-    def log_row(progress: Progress, iterations: jax.Array) -> tuple[Progress, dict[str, jax.Array]]:
-        return take_row(advance(agent, progress, iterations))
+    def scan_rows(agent: Agent, progress: Progress) -> Any:
+        iterations = jnp.asarray(np.diff(ends), jnp.int32)
+        return jax.lax.scan(functools.partial(advance_and_log, agent), progress, iterations)
 
-    progress = start(agent, seeds, total_steps)
-    progress, rows = jax.lax.scan(log_row, progress, np.diff(ends).astype(np.int32))
+    progress, rows = across_devices(scan_rows, mesh)(agent, start(agent, seeds, total_steps))
     steps = ends[1:] * stride
     step = jnp.asarray(steps.astype(np.int32 if steps[-1] <= INT32_MAX else np.float32))
     return progress.state, {"step": step, **rows}

@@ -6,17 +6,21 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.agents.base import Agent
 from jaxrl.core.seeds import Seeds
-from jaxrl.training import loop
+from jaxrl.training import loop, sharding
+
+_MEMBERS = "jaxrl_members"
 
 
 class Population:
     """Maps the training loop over agents that differ only in their leaves, and over their seeds.
 
-    With several members, every leaf of a `loop.Progress` has a leading member axis. One member
-    runs without `vmap`, which would turn its conditionals into selects.
+    With several members, every leaf of a `loop.Progress` has a leading member axis, which is what
+    several devices share out. One member runs without `vmap`, which would turn its conditionals
+    into selects, and several devices share out its environments.
     """
 
     def __init__(
@@ -25,37 +29,56 @@ class Population:
         seeds: Sequence[tuple[int, int]],
         total_steps: int,
         compiler_options: dict[str, Any] | None = None,
+        devices: Sequence[Any] = (),
     ) -> None:
         """`seeds` holds an environment seed and an agent seed for each of `agents`."""
         self.size = len(agents)
-        self._total_steps = total_steps
-        self._compiler_options = compiler_options
-        self._seeds = np.array(seeds, np.uint32) if self.size > 1 else np.array(seeds[0], np.uint32)
+        self._seeds = np.array(seeds if self.size > 1 else seeds[0], np.uint32)
 
         def differ(*leaves: Any) -> bool:
             return any(not np.array_equal(leaf, leaves[0]) for leaf in leaves)
 
         # Settings that the members share stay unmapped.
         self._agent = jax.tree.map(lambda *x: np.stack(x) if differ(*x) else x[0], *agents)
-        self._agent_axes = jax.tree.map(lambda *x: 0 if differ(*x) else None, *agents)
-        self._start = self._jit(self._start_one, (0,))
-        self._advance: Any = self._jit(_advance_one, (0, None, None), donate_argnums=1)
-        self.shapes: loop.Progress = self._start.eval_shape(self._agent, self._seeds)
+        mapped = jax.tree.map(differ, *agents)
+
+        def start(agent: Agent, seeds: jax.Array) -> loop.Progress:
+            roots = Seeds(jax.random.key(seeds[0]), jax.random.key(seeds[1]))
+            return loop.start(agent, roots, total_steps)
+
+        advance: Any = loop.advance_and_log
+        if self.size > 1:
+            axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, mapped)
+            start, advance = jax.vmap(start, (axes, 0)), jax.vmap(advance, (axes, 0, None, None))
+        start = jax.jit(start)  # traced once, for the shapes and for compiling
+        self.shapes: loop.Progress = jax.eval_shape(start, self._agent, self._seeds)
+
+        self._shardings = None
+        if len(devices) > 1:
+            advance, self._shardings = self._spread(advance, agents[0], mapped, devices)
+            self.shapes = jax.tree.map(
+                lambda leaf, place: leaf.update(sharding=place), self.shapes, self._shardings
+            )
+        options: dict[str, Any] = {"compiler_options": compiler_options}
+        self._start: Any = jax.jit(start, out_shardings=self._shardings, **options)
+        self._advance: Any = jax.jit(advance, donate_argnums=1, **options)
 
     def compile(self, meanwhile: Callable[[], object] = lambda: None) -> int:
-        """Compiles, and returns the bytes of working memory that `advance` needs.
+        """Compiles, and returns the bytes of working memory that `advance` needs on a device.
 
         XLA compiles a program on one core, so the smaller ones, and `meanwhile`, use another.
         """
-        lowered = self._advance.lower(self._agent, self.shapes, np.int32(0), np.False_)
         with ThreadPoolExecutor(1) as pool:
-            compiling = pool.submit(lowered.compile)
+            compiling = pool.submit(self.lower().compile)
             self._start = self._start.lower(self._agent, self._seeds).compile()
             meanwhile()
             self._advance = compiling.result()
-        self._agent = jax.device_put(self._agent)
         analysis = self._advance.memory_analysis()
         return int(analysis.temp_size_in_bytes) if analysis else 0
+
+    def lower(self) -> Any:
+        """The program of `advance`, before it is compiled."""
+        return self._advance.lower(self._agent, self.shapes, np.int32(0), np.False_)
 
     def start(self) -> loop.Progress:
         progress: loop.Progress = self._start(self._agent, self._seeds)
@@ -74,17 +97,23 @@ class Population:
         """One member's part of a `loop.Progress`, or of a row."""
         return tree if self.size == 1 else jax.tree.map(lambda leaf: leaf[index], tree)
 
-    def _start_one(self, agent: Agent, seeds: jax.Array) -> loop.Progress:
-        roots = Seeds(jax.random.key(seeds[0]), jax.random.key(seeds[1]))
-        return loop.start(agent, roots, self._total_steps)
-
-    def _jit(self, function: Callable[..., Any], axes: tuple[Any, ...], **options: Any) -> Any:
-        if self.size > 1:
-            function = jax.vmap(function, in_axes=(self._agent_axes, *axes))
-        return jax.jit(function, compiler_options=self._compiler_options, **options)
-
-
-def _advance_one(
-    agent: Agent, progress: loop.Progress, iterations: jax.Array, close_row: jax.Array
-) -> tuple[loop.Progress, dict[str, jax.Array]]:
-    return loop.take_row(loop.advance(agent, progress, iterations), close_row)
+    def _spread(
+        self, advance: Any, agent: Agent, mapped: Any, devices: Sequence[Any]
+    ) -> tuple[Any, Any]:
+        """`advance` over `devices`, and where each leaf of a `loop.Progress` then lies."""
+        if self.size == 1:
+            sharding.check_split(
+                {f"agent.{k}": x for k, x in agent.split_sizes.items()}, len(devices)
+            )
+            mesh, specs = sharding.env_mesh(devices), sharding.progress_specs(self.shapes)
+            advance = sharding.across_devices(advance, mesh)
+        else:
+            sharding.check_split({"seeds × sweep points of one shape": self.size}, len(devices))
+            mesh = Mesh(np.asarray(devices), (_MEMBERS,))
+            each, whole = PartitionSpec(_MEMBERS), PartitionSpec()
+            specs = jax.tree.map(lambda _: each, self.shapes)
+            inputs = jax.tree.map(lambda x: each if x else whole, mapped), each, whole, whole
+            advance = jax.shard_map(
+                advance, mesh=mesh, in_specs=inputs, out_specs=each, check_vma=False
+            )
+        return advance, jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs)

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
 
 
 def plan(overrides):
-    return groups.make_groups(*resolve(apply_overrides(TINY, overrides)), jax.devices()[0])
+    return groups.make_groups(*resolve(apply_overrides(TINY, overrides)), jax.devices()[:1])
 
 
 def first_state(overrides):

@@ -1,0 +1,95 @@
+"""Trains presets from five seeds, one run at a time, and prints their table.
+
+    python -m experiments.baselines               # everything: about an hour on a CPU
+    python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
+    python -m experiments.baselines --table       # only print
+
+The presets were tuned on seeds from 100 up, never on these.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxrl
+from experiments import arena, recording
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.scoring import bootstrap
+from jaxrl.runs.sources import presets
+
+SEEDS = range(5)
+CURVE_POINTS = 20
+
+_TOO_LONG = ("snake-dqn-gpu", "snake-dqn-rlop", "snake-dqn-long")
+_DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
+
+ROWS: dict[str, tuple[str, dict[str, Any]]] = {
+    **{name: (name, {}) for name in presets() if name not in _TOO_LONG},
+    **{f"snake-dqn+{k}": ("snake-dqn", {f"agent.{k}": x}) for k, x in _DQN_OPTIONS.items()},
+}
+
+
+def measure(preset: str, overrides: dict[str, Any]) -> dict[str, Any]:
+    results, curves, contests = [], [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed in SEEDS:
+            folder = Path(scratch, str(seed))
+            settings = {**overrides, "seed": seed, "pictures": False}
+            results.append(jaxrl.run(preset, folder, overrides=settings))
+            curves.append(curve(RunFolder(folder).read_rows()))
+            if preset == "snake-arena-dqn":
+                contests.append(arena.win_rates(jaxrl.load_policy(folder)))
+    return {
+        "steps": results[0]["env_steps"],
+        "compile_seconds": results[0]["compile_seconds"],  # the later seeds find it cached
+        "train_seconds": float(np.median([result["train_seconds"] for result in results])),
+        "returns": [result["members"][0]["eval_return_mean"] for result in results],
+        "curves": curves,
+        **({"win_rates": contests} if contests else {}),
+    }
+
+
+def curve(rows: list[dict[str, Any]]) -> list[float | None]:
+    """The mean return of the training episodes that ended in each twentieth of a run."""
+    totals, counts = np.zeros((2, CURVE_POINTS))
+    for row in rows:
+        point = (row["step"] - 1) * CURVE_POINTS // rows[-1]["step"]
+        totals[point] += row["episodes"] * (row["episode_return"] or 0)
+        counts[point] += row["episodes"]
+    return [total / count if count else None for total, count in zip(totals, counts, strict=True)]
+
+
+def print_table() -> None:
+    print("| Run | Return | 95% interval | Steps | Compile, s | Train, s | Hardware |")
+    print("|---|--:|--:|--:|--:|--:|---|")
+    for name in ROWS:
+        if row := recording.load(f"learning/{name}"):
+            returns = np.array(row["returns"])
+            digits = 3 if abs(returns.mean()) < 10 else 1
+            mean, low, high = (f"{x:.{digits}f}" for x in (returns.mean(), *bootstrap(returns)))
+            costs = f"{row['steps']:,} | {row['compile_seconds']:.0f} | {row['train_seconds']:.0f}"
+            print(f"| `{name}` | {mean} | {low} to {high} | {costs} | {row['hardware']} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ROWS))
+    parser.add_argument("--table", action="store_true", help="print without training")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - ROWS.keys():
+        parser.error(f"unknown: {', '.join(unknown)}; allowed: {', '.join(ROWS)}")
+    with tempfile.TemporaryDirectory() as cache:
+        jax.config.update("jax_compilation_cache_dir", cache)
+        for name in [] if arguments.table else arguments.names or ROWS:
+            recording.save(f"learning/{name}", measure(*ROWS[name]))
+    print_table()
+
+
+if __name__ == "__main__":
+    main()

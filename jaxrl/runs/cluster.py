@@ -1,0 +1,101 @@
+"""Several processes that train one run, joined by `jax.distributed`.
+
+Every process computes the same things, and process 0, the leader, alone writes them. In a single
+process each function here does the plain thing.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxrl.runs.errors import InputError
+
+T = TypeVar("T")
+
+_joined_as: tuple[int, int] | None = None  # the process id and count that `join` was given
+
+
+def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Waits for the other processes. Call it before anything uses a JAX backend.
+
+    Args:
+        coordinator: The `HOST:PORT` that process 0 listens on; `"auto"` for JAX's detection of
+            SLURM and TPU pods; or `None` to run alone.
+    """
+    global _joined_as
+    explicit = coordinator not in (None, "auto")
+    if explicit != (num_processes is not None) or explicit != (process_id is not None):
+        raise InputError("--coordinator HOST:PORT, --num-processes and --process-id go together")
+    if coordinator is None:
+        return
+    options: dict[str, Any] = {}
+    if num_processes is not None and process_id is not None:
+        port = re.fullmatch(r"\S+:([0-9]{1,5})", coordinator)
+        if port is None or not 0 < int(port[1]) < 2**16:
+            raise InputError(f"--coordinator must be HOST:PORT or auto, got {coordinator!r}")
+        if process_id >= num_processes:
+            raise InputError(
+                f"--process-id must be from 0 to {num_processes - 1}, got {process_id}"
+            )
+        options = {
+            "coordinator_address": coordinator,
+            "coordinator_bind_address": coordinator,  # else it listens on every interface
+            "num_processes": num_processes,
+            "process_id": process_id,
+            "cluster_detection_method": "deactivate",
+        }
+    # That service would take SIGTERM, which must reach the run so that it can save.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(**options)
+    except ValueError as error:
+        raise InputError(f"--coordinator {coordinator}: no cluster was found ({error})") from error
+    if num_processes is not None and process_id is not None:
+        _joined_as = process_id, num_processes
+
+
+def expected_processes() -> int:
+    """How many processes were named to `join`. Unlike JAX's count, it starts no backend."""
+    return _joined_as[1] if _joined_as else 1
+
+
+def is_shared() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_leader() -> bool:
+    """Whether this process writes. It starts no backend after `join` with a process id."""
+    if _joined_as is not None:
+        return _joined_as[0] == 0
+    return not jax.distributed.is_initialized() or jax.process_index() == 0
+
+
+def gather(numbers: Sequence[int]) -> np.ndarray:
+    """int64[processes, len(numbers)]. Every process must call it at the same point."""
+    own = np.array(numbers, np.int64)
+    if not is_shared():
+        return own[None]
+    # As pairs of words, since JAX would narrow 64-bit numbers.
+    return np.asarray(multihost_utils.process_allgather(own.view(np.uint32))).view(np.int64)
+
+
+def from_leader(number: int) -> int:
+    return int(gather([number])[0, 0])
+
+
+def fetch(tree: T) -> T:
+    """Whole NumPy arrays on this host. Every process must call it at the same point."""
+
+    def whole(leaf: Any) -> np.ndarray:
+        if isinstance(leaf, jax.Array) and not (
+            leaf.is_fully_addressable or leaf.is_fully_replicated
+        ):
+            leaf = multihost_utils.process_allgather(leaf, tiled=True)
+        return np.asarray(leaf)
+
+    fetched: T = jax.tree.map(whole, tree)
+    return fetched

@@ -1,0 +1,109 @@
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxrl import spaces
+from jaxrl.networks import CNN, MLP, Conv
+from jaxrl.networks.conv import as_convolution, as_matrix_product
+from jaxrl.networks.distributions import Categorical, Gaussian
+from jaxrl.networks.heads import QNetwork
+from jaxrl.networks.normalizer import Normalizer
+from jaxrl.networks.torsos import default_network
+
+KEY = jax.random.key(0)
+RANDOM = np.random.default_rng(0)
+IMAGES = RANDOM.normal(size=(2, 5, 6, 3)).astype(np.float32)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_conv_has_the_values_and_gradients_of_flaxs(padding):
+    params = {"params": {"kernel": RANDOM.normal(size=(3, 3, 3, 4)), "bias": np.arange(4.0)}}
+
+    def results(layer):
+        def loss(params, images):
+            return jnp.sin(layer.apply(params, images)).sum()
+
+        return jax.jit(jax.value_and_grad(loss, (0, 1)))(params, IMAGES)
+
+    ours, theirs = Conv(4, padding=padding), nn.Conv(4, (3, 3), padding=padding)
+    chex.assert_trees_all_close(results(ours), results(theirs), atol=1e-4)
+
+
+def test_both_lowerings_agree():
+    kernel = RANDOM.normal(size=(3, 3, 3, 4)).astype(np.float32)
+    product, native = (jax.jit(f)(IMAGES, kernel) for f in (as_matrix_product, as_convolution))
+    np.testing.assert_allclose(product, native, atol=1e-5)
+
+
+@pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
+def test_only_accelerators_get_the_native_convolution(platform, native):
+    params = jax.eval_shape(Conv(4).init, KEY, IMAGES)
+    exported = jax.export.export(jax.jit(Conv(4).apply), platforms=[platform])(params, IMAGES)
+    assert ("stablehlo.convolution" in exported.mlir_module()) == native
+
+
+def test_the_default_cnn_is_rlops():
+    params = jax.eval_shape(CNN().init, KEY, jnp.zeros((7, 11, 5)))
+    kernels = [leaf.shape for leaf in jax.tree.leaves(params) if leaf.ndim > 1]
+    assert kernels == [(3, 3, 5, 16), (3, 3, 16, 32), (3, 3, 32, 64), (3 * 7 * 64, 256)]
+
+
+def test_the_default_network_follows_the_space():
+    image, small = spaces.Box(0, 1, (7, 11, 5)), spaces.Box(0, 1, (4, 4, 5))
+    assert default_network(spaces.Dict(view=image, count=spaces.Discrete(3))) == CNN()
+    assert default_network(small) == default_network(spaces.Box(0, 1, (9,))) == MLP()
+
+
+def test_bad_networks_are_refused():
+    with pytest.raises(ValueError, match="hidden must be greater than or equal to 1"):
+        MLP((8, 0))
+    with pytest.raises(ValueError, match=r"needs images of at least \[5, 5, channels\]"):
+        jax.eval_shape(CNN().init, KEY, jnp.zeros(9))
+
+
+def test_dueling_adds_centred_advantages_to_a_value():
+    def layer(*bias):
+        return {"kernel": np.zeros((1, len(bias))), "bias": np.array(bias, float)}
+
+    params = {"params": {"head": layer(1, 3), "value": layer(10)}}
+    assert QNetwork(MLP(()), 2, dueling=True).apply(params, jnp.ones(1)).tolist() == [9, 11]
+
+
+def test_the_normalizer_standardises_by_the_valid_rows():
+    rows, valid = RANDOM.normal(5, 3, (2, 50, 2)).astype(np.float32), RANDOM.random((2, 50)) < 0.7
+    normalizer, update = Normalizer.empty({"x": rows[0, 0]}), jax.jit(Normalizer.update)
+    assert normalizer({"x": np.float32([3, 50])})["x"].tolist() == [3, 10]
+    for batch, flags in zip(rows, valid, strict=True):
+        normalizer = update(normalizer, {"x": batch}, flags)
+    np.testing.assert_allclose(
+        normalizer({"x": rows[valid]})["x"], stats.zscore(rows[valid]), atol=1e-5
+    )
+
+
+def test_a_masked_categorical_has_finite_gradients_and_never_draws_a_masked_action():
+    mask = jnp.array([False, True, True])
+
+    @jax.jit
+    def measure(logits):
+        policy = Categorical.of(logits, mask)
+        gradient = jax.grad(lambda x: Categorical.of(x, mask).entropy())(logits)
+        actions = jax.vmap(policy.sample)(jax.random.split(KEY, 2000))
+        return policy.entropy(), policy.log_probability(jnp.int32(2)), gradient, actions
+
+    entropy, log_probability, gradient, actions = measure(jnp.log(jnp.array([99.0, 1, 3])))
+    assert entropy == pytest.approx(stats.entropy([1, 3]))
+    assert log_probability == pytest.approx(np.log(0.75))
+    assert np.isfinite(gradient).all()
+    assert actions.min() == 1
+    assert np.mean(actions == 2) == pytest.approx(0.75, abs=0.03)
+
+
+def test_the_gaussian_matches_scipy():
+    mean, std, action = np.array([[1.0, -1], [0.5, 2], [0, 0.3]])
+    policy, reference = Gaussian(mean, np.log(std)), stats.norm(mean, std)
+    assert policy.log_probability(action) == pytest.approx(reference.logpdf(action).sum())
+    assert policy.entropy() == pytest.approx(reference.entropy().sum())

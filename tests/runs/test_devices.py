@@ -1,0 +1,88 @@
+"""Runs on several devices, and in two real processes on 127.0.0.1."""
+
+import json
+import signal
+import socket
+
+import pytest
+
+from tests.runs.support import (
+    SAVE_EVERY_ROW,
+    STEPS,
+    assert_same_run,
+    checkpoints,
+    cli,
+    members,
+    rows,
+    spawn,
+    wait,
+    write_config,
+)
+
+
+def test_a_checkpoint_from_one_device_resumes_on_two(unfinished, reference):
+    ending = cli("resume", unfinished, "--devices", 2)
+    assert ending.status == 0
+    assert "resuming from step 80" in ending.out
+    assert "2 virtual devices" in ending.err  # the warning that the result may differ
+    assert [row["step"] for row in rows(unfinished)] == STEPS
+    assert rows(unfinished)[:2] == rows(reference)[:2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--devices", 5], "devices must be at most the 4"),
+        (["--devices", 3], "agent.num_envs must be a multiple of the 3 devices, such as 3 or 6"),
+        (["--devices", 2, "--seeds", 3], "such as 2 or 4, got 3; or set devices to 1"),
+        (["--devices", "many"], "devices must be an integer or 'all'"),
+        (["--process-id", 1], "go together"),
+        (["--coordinator", "nowhere", "--num-processes", 2, "--process-id", 0], "HOST:PORT"),
+        (["--coordinator", "127.0.0.1:9", "--num-processes", 2, "--process-id", 2], "from 0 to 1"),
+    ],
+)
+def test_impossible_layouts_are_refused(arguments, message, tmp_path):
+    config = write_config(tmp_path / "c.toml")
+    cli("train", config, "--out", tmp_path / "run", *arguments).assert_error(2, message)
+    assert not (tmp_path / "run").exists()
+
+
+def in_two_processes(*arguments, mishap=""):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    peers = ["--coordinator", address, "--num-processes", 2, "--process-id"]
+    variables = {"JAX_NUM_CPU_DEVICES": "1", "MISHAP": mishap}
+    processes = [spawn(*arguments, *peers, index, variables=variables) for index in range(2)]
+    try:
+        return [wait(process) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_two_processes_survive_the_loss_of_one(tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    options = SAVE_EVERY_ROW | {"loggers": ["tests.runs.mishaps:Mishap"]}
+    config = write_config(tmp_path / "c.toml", options)
+
+    leader, follower = in_two_processes("train", config, "--out", whole)
+    assert (leader.status, follower.status) == (0, 0), (leader, follower)
+    assert "saved in" in leader.out
+    assert "step" not in follower.out
+    [launch] = json.loads((whole / "run.json").read_text())["launches"]
+    assert launch["hardware"]["device"].endswith("in 2 processes")
+
+    leader, follower = in_two_processes("train", config, "--out", broken, mishap="kill 120")
+    assert leader.status == -signal.SIGKILL
+    assert follower.status != 0
+    assert checkpoints(broken) == {"40", "80"}
+
+    leader, follower = in_two_processes("resume", broken)
+    assert (leader.status, follower.status) == (0, 0), (leader, follower)
+    assert "resuming from step 80" in leader.out
+    assert_same_run(broken, whole)
+
+    # What two devices trained, one evaluates alike.
+    evaluated = cli("eval", whole, "--episodes", 8)
+    assert f"{members(whole)[0]['eval_return_mean']:.2f}" in evaluated.out

@@ -1,0 +1,77 @@
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.training.population import Population
+from tests.agents.problems import Treadmill, small
+
+AGENT = small("dqn", Treadmill())
+KEY = jax.random.key(3)
+
+
+def test_rows_cover_the_run_and_are_nan_where_nothing_happened():
+    _, rows = jaxrl.train(KEY, AGENT, 80, 10)
+    assert rows["step"].tolist() == list(range(8, 88, 8))
+    assert rows["episodes"].tolist() == [0, 0, 0, 0, 8] * 2
+    assert np.isnan(rows["episode_return"]).tolist() == [True, True, True, True, False] * 2
+    assert np.isnan(rows["loss"]).tolist() == [True] * 2 + [False] * 8
+
+
+def test_seeds_part_the_environments_from_the_agent():
+    def run(key):
+        state, _ = jaxrl.train(key, AGENT, 80, 10)
+        return state.envs.env_state["noise"].tolist(), state.replay.ring.items.action.tolist()
+
+    noise, actions = run(KEY)
+    assert run(jaxrl.Seeds(KEY, KEY)) == run(jax.random.PRNGKey(3)) == (noise, actions)
+    other_noise, same_actions = run(jaxrl.Seeds(jax.random.key(4), KEY))
+    same_noise, other_actions = run(jaxrl.Seeds(KEY, jax.random.key(4)))
+    assert (same_noise, same_actions) == (noise, actions)
+    assert other_noise != noise
+    assert other_actions != actions
+
+
+def test_a_sweep_is_a_vmap_over_agents():
+    def learn(rate):
+        return jaxrl.train(KEY, dataclasses.replace(AGENT, learning_rate=rate), 80, 10)[0].params
+
+    still, moved = (
+        jax.tree.map(lambda leaf, i=i: leaf[i], swept)
+        for swept in [jax.jit(jax.vmap(learn))(jnp.array([0.0, 0.05]))]
+        for i in range(2)
+    )
+    chex.assert_trees_all_close(still, jax.jit(AGENT.init)(KEY).params, atol=1e-6)
+    chex.assert_trees_all_close(moved, learn(0.05), atol=1e-5)
+
+
+def test_chunks_give_the_result_of_train_and_memory_does_not_grow_with_the_run():
+    population = Population([AGENT], [(3, 3)], 80)
+    working_bytes = population.compile()
+    progress = population.start()
+    for iterations in (3, 0, 7):
+        progress, _ = population.advance(progress, iterations, False)
+    state, _ = jaxrl.train(KEY, AGENT, 80, 10)
+    chex.assert_trees_all_close(progress.state.params, state.params, atol=1e-6)
+
+    longer = Population([AGENT], [(3, 3)], 8000)
+    assert longer.compile() == working_bytes
+    assert jax.tree.leaves(longer.shapes) == jax.tree.leaves(population.shapes)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((KEY, AGENT, 0), "total_steps must be greater than or equal to 1"),
+        ((KEY, AGENT, 8, -1), "num_logs must be"),
+        ((0, AGENT, 8), "key must be a JAX key"),
+        ((KEY, "dqn", 8), "agent must be a jaxrl.Agent"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jaxrl.train(*arguments)
