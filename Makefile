@@ -4,19 +4,27 @@ PRESET ?= snake-dqn
 ARGS ?=
 
 BIN := $(VENV)/bin
+CORE_TESTS := tests/core tests/replay/test_buffers.py tests/simulation/test_vector.py \
+	tests/envs/test_snake.py tests/agents/test_every_agent.py tests/training tests/runs/test_resume.py \
+	tests/runs/test_format.py
 # The extra that matches this machine: cuda, tpu or none. `make train ACCELERATOR=` forces none.
 ACCELERATOR ?= $(shell \
 	if nvidia-smi -L 2>/dev/null | grep -q GPU; then echo cuda; \
 	elif grep -qsx 0x1ae0 /sys/bus/pci/devices/*/vendor && ls -d /dev/accel[0-9]* /dev/vfio/[0-9]* 2>/dev/null | grep -q .; \
 	then echo tpu; fi)
 
-.PHONY: train test lint wheel-check bench
+.PHONY: train test test-core lint wheel-check bench
 
 train: $(VENV)/.has-$(or $(ACCELERATOR),core)
 	$(BIN)/jaxrl train $(PRESET) $(ARGS)
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# What needs no other suite, some of which hold JAX back.
+test-core: $(VENV)/.has-test-core
+	$(BIN)/python -c 'import jax; print("testing on JAX", jax.__version__)'
+	$(BIN)/pytest -n 2 --dist loadfile $(CORE_TESTS) $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

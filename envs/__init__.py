@@ -3,6 +3,7 @@
 from jaxrl.envs.catch import Catch
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
 from jaxrl.envs.game2048 import Game2048
+from jaxrl.envs.maze import Maze
 from jaxrl.envs.registry import make, names
 from jaxrl.envs.snake import ClassicSnake, Snake, SnakeArena
 
@@ -12,6 +13,7 @@ __all__ = [
     "Catch",
     "ClassicSnake",
     "Game2048",
+    "Maze",
     "MountainCar",
     "Pendulum",
     "Snake",

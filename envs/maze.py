@@ -44,6 +44,7 @@ class Maze(Env):
 
     Attributes:
         shortcuts: The chance that a wall which is not needed for a path is missing, making loops.
+        max_steps: The shortest path is `4 * (rooms - 1)` moves, so raise it with `rooms`.
     """
 
     rooms: Annotated[int, Field(ge=2, le=16)] = static(4)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from jaxrl.core.masks import greedy
+from jaxrl.core.masks import greedy, legal
 from jaxrl.returns import lambda_returns
 
 __all__ = [
@@ -97,6 +97,7 @@ def pixel_control_loss(
     terminated: jax.Array,
     valid: jax.Array,
     gamma: ArrayLike = 0.9,
+    next_masks: jax.Array | None = None,
 ) -> jax.Array:
     """float[]: half the summed squared n-step Q error of one window, with `changes` as rewards.
 
@@ -105,9 +106,12 @@ def pixel_control_loss(
             successor.
         changes: float[length, *cells], such as `pixel_change` gives.
         actions, terminated, valid: [length].
+        next_masks: bool[length, actions]: the legal actions at each successor.
     """
     over_cells = (...,) + (None,) * (changes.ndim - 1)
-    chosen, best = action_value(q_values[:-1], actions[over_cells]), q_values[1:].max(axis=-1)
+    masks = None if next_masks is None else jnp.expand_dims(next_masks, range(1, changes.ndim))
+    chosen = action_value(q_values[:-1], actions[over_cells])
+    best = jnp.where(legal(masks, q_values[1:].shape), q_values[1:], -jnp.inf).max(axis=-1)
     return _window_loss(chosen, best, changes, terminated[over_cells], valid[over_cells], gamma)
 
 

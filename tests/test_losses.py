@@ -63,6 +63,9 @@ def test_pixel_control_bootstraps_from_the_best_action_of_each_cell():
     )
     # The returns are [2, 1] and [2, 2], and the chosen values [1, 0] and [2, 1].
     assert loss == 0.5 * (1 + 1 + 0 + 1)
+    flags, second_only = (jnp.zeros(2, bool), jnp.ones(2, bool)), jnp.array([[False, True]] * 2)
+    masked = losses.pixel_control_loss(q_values, actions, changes, *flags, 0.5, second_only)
+    assert masked == 0.5 * (0.75**2 + 1 + 0.5**2 + 1)
 
 
 def test_pixel_change_averages_cells_of_the_central_crop():

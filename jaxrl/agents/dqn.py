@@ -12,7 +12,7 @@ import optax
 from jax.typing import ArrayLike
 
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
-from jaxrl.agents.optimization import Report, descend, mean_share
+from jaxrl.agents.optimization import Report, blank_invalid, descend, mean_share
 from jaxrl.agents.q_learning import QAgent
 from jaxrl.agents.storage import Storage, StorageMode
 from jaxrl.core import devices
@@ -55,6 +55,8 @@ def dqn_update(
         and `td_errors`, float[batch].
     """
     q_values = jax.vmap(q_function, in_axes=(None, 0))
+    if batch.valid is not None:
+        batch = replace(batch, observation=blank_invalid(batch.valid, batch.observation))
     target = td_target(
         batch.reward,
         jnp.where(batch.terminated, 0, gamma),

@@ -10,7 +10,7 @@ import optax
 
 from jaxrl.agents.base import Agent
 from jaxrl.core import devices
-from jaxrl.core.description import static
+from jaxrl.core.description import select, static
 from jaxrl.core.fields import Fraction, NonNegative, Positive
 
 Report = dict[str, jax.Array]
@@ -38,6 +38,11 @@ def mean_share(valid: jax.Array) -> Callable[[jax.Array], jax.Array]:
     """Returns a function for the mean over `valid` rows, or for this device's share of it."""
     count = jnp.maximum(devices.total(valid.sum(dtype=jnp.float32)), 1)
     return lambda values: jnp.where(valid, values, 0).sum() / count
+
+
+def blank_invalid(valid: jax.Array, inputs: Any) -> Any:
+    """Zeros for the invalid rows of a network's inputs, where a NaN would reach the gradient."""
+    return select(valid, inputs, jax.tree.map(jnp.zeros_like, inputs))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

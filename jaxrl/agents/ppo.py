@@ -83,6 +83,8 @@ class PPO(GradientAgent):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_minibatches(self.envs.num_rows * self.rollout_steps, self.batch_size)
+        if self.normalize_advantages and self.batch_size < 2:
+            raise ValueError("batch_size must be at least 2 with normalize_advantages, got 1")
         space = self.env.action_space
         if not (self._is_continuous or (isinstance(space, spaces.Discrete) and not space.shape)):
             raise ValueError(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents.optimization import blank_invalid
 from jaxrl.core.description import size_in_bytes, strengthen
 from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.transition import Transition
@@ -55,9 +56,10 @@ class Storage:
         """Gives a batch of packed transitions their observations and masks."""
         return jax.vmap(self._observed)(packed) if self.keeps_states else packed
 
-    def observations(self, packed: Any) -> Any:
-        """Unpacks the `observation` field alone, with two leading axes."""
-        return jax.vmap(jax.vmap(self.envs.look))(packed)[0] if self.keeps_states else packed
+    def observations(self, packed: Any, valid: jax.Array) -> Any:
+        """Unpacks the `observation` field alone, with two leading axes. Invalid ones are zeros."""
+        seen = jax.vmap(jax.vmap(self.envs.look))(packed)[0] if self.keeps_states else packed
+        return blank_invalid(valid, seen)
 
     def _observed(self, step: Transition) -> Transition:
         observation, mask = self.envs.look(step.observation)

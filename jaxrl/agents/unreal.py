@@ -128,7 +128,10 @@ class UNREAL(GradientAgent):
         start = self.initial_carry
         more = start.memory, self._previous(start.action, start.reward)
         state = self._start(key, total_steps, self._model, self._optimizer(), *more)
-        example = jax.eval_shape(Frame.of, self._storage.example(), start.action, start.reward)
+        mask = jnp.zeros(self._num_actions, bool)  # a stored frame's signal is its successor's mask
+        example = jax.eval_shape(
+            Frame.of, self._storage.example(), start.action, start.reward, mask
+        )
         return UNREALState(
             **vars(state),
             carry=initial_carry(self.policy(state), self.envs.num_rows),
@@ -166,6 +169,14 @@ class UNREAL(GradientAgent):
             loss, optimizer, state.params, state.optimizer_state
         )
         metrics = merge_steps(acting) | {name: Moments.of(x) for name, x in report.items()}
+        samples = {
+            "value_replay": sequences,
+            "pixel_control": sequences,
+            "reward_prediction": windows,
+        }
+        for task, sample in samples.items():
+            if sample is not None and (name := f"{task}_loss") in report:
+                metrics[name] = Moments.of(report[name], sample.valid.any())
         return replace(state, params=params, optimizer_state=optimizer_state), metrics
 
     def _collect(self, weights: Weights, state: UNREALState, key: jax.Array) -> tuple[Any, Any]:
@@ -185,7 +196,8 @@ class UNREAL(GradientAgent):
         seen = replace(step, observation=observations, next_observation=None)
         replay = state.replay
         if replay is not None:
-            stored = Frame.of(self._storage.pack(step), before.action, before.reward)
+            packed = self._storage.pack(step)
+            stored = Frame.of(packed, before.action, before.reward, step.next_action_mask)
             replay = self._buffer.add(replay, stored, valid=step.valid)
         carry = select(step.done | ~step.valid, initial_carry(self.policy(state), len(keys)), carry)
         frame = Frame.of(seen, before.action, before.reward, signal)
@@ -225,50 +237,48 @@ class UNREAL(GradientAgent):
         def joined(first: Any, rest: Any) -> Any:
             return jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), first, rest)
 
-        observations = self._storage.observations(
-            joined(frames.observation, frames.next_observation)
-        )
+        stored = joined(frames.observation, frames.next_observation)
+        observations = self._storage.observations(stored, joined(valid, valid))
         actions = joined(frames.previous_action, frames.action)
         rewards = joined(frames.previous_reward, frames.reward)
         blank = jnp.zeros((valid.shape[1], self.memory_size), jnp.float32)
-        memories = self._unroll(
-            weights, blank, observations, actions, rewards, jnp.zeros_like(actions, bool)
-        )
+        never = jnp.zeros_like(actions, bool)
+        memories = self._unroll(weights, blank, observations, actions, rewards, never)
 
-        def per_step(
-            loss: Callable[..., jax.Array], gamma: Any, *arguments: jax.Array
-        ) -> jax.Array:
-            totals = jax.vmap(lambda *x: loss(*x, gamma), 1)(*arguments, frames.terminated, valid)
-            return mean_share(valid)(totals / jnp.maximum(valid.sum(axis=0), 1))
+        def value_replay(memories: jax.Array, _: Any, steps: Frame) -> jax.Array:
+            values = self._call(weights, "heads", memories)[1]
+            flags = steps.terminated, steps.valid
+            return losses.value_replay_loss(values, steps.reward, *flags, self.gamma)
 
-        report = {}
-        if self.value_replay:
-            _, values = self._call(weights, "heads", memories)
-            report["value_replay"] = per_step(
-                losses.value_replay_loss, self.gamma, values, frames.reward
+        def pixel_control(memories: jax.Array, seen: Any, steps: Frame) -> jax.Array:
+            before = jax.tree.map(lambda leaf: leaf[:-1], seen)
+            after = jax.tree.map(lambda leaf: leaf[1:], seen)
+            return losses.pixel_control_loss(
+                self._call(weights, "change_values", memories),
+                steps.action,
+                jax.vmap(self._change)(before, after),
+                steps.terminated,
+                steps.valid,
+                self.pixel_control_gamma,
+                self._mask(steps.signal),
             )
-        if self.pixel_control:
-            earlier, later = (
-                jax.tree.map(lambda x, s=s: x[s], observations) for s in (slice(-1), slice(1, None))
-            )
-            changes = jax.vmap(jax.vmap(self._change))(earlier, later)
-            q_values = self._call(weights, "change_values", memories)
-            arguments = self.pixel_control_gamma, q_values, frames.action, changes
-            report["pixel_control"] = per_step(losses.pixel_control_loss, *arguments)
+
+        report, mean, lengths = {}, mean_share(valid), jnp.maximum(valid.sum(axis=0), 1)
+        for task in (value_replay, pixel_control):
+            if getattr(self, task.__name__):
+                totals = jax.vmap(task, 1)(memories, observations, replace(frames, valid=valid))
+                report[task.__name__] = mean(totals / lengths)
         return report
 
     def _reward_loss(self, weights: Weights, sample: Sample | None) -> Report:
         if sample is None:
             return {}
-        stored = jax.tree.map(lambda leaf: leaf[:, :-1], sample.items.observation)
-        features = jax.vmap(jax.vmap(functools.partial(self._features, weights)))(
-            self._storage.observations(stored)
-        )
+        earlier = jax.tree.map(lambda leaf: leaf[:, :-1], (sample.items.observation, sample.valid))
+        features = self._feature_grid(weights, self._storage.observations(*earlier))
         logits = self._call(weights, "reward_logits", features)
-        loss = losses.reward_prediction_loss(
-            logits, self._buffer.reward_class(sample.items.reward[:, -1])
-        )
-        return {"reward_prediction": mean_share(sample.valid[:, -1])(loss)}
+        classes = self._buffer.reward_class(sample.items.reward[:, -1])
+        loss = mean_share(sample.valid[:, -1])(losses.reward_prediction_loss(logits, classes))
+        return {"reward_prediction": loss}
 
     def _sample(self, key: jax.Array, replay: Any) -> tuple[Sample | None, Sample | None]:
         """Sequences and reward windows, from one ring, for the tasks that are on."""
@@ -291,7 +301,7 @@ class UNREAL(GradientAgent):
         self, weights: Weights, memory: jax.Array, observations: Any, *previous: jax.Array
     ) -> jax.Array:
         """The memory after each observation. `previous` are actions, rewards and when to forget."""
-        features = jax.vmap(jax.vmap(functools.partial(self._features, weights)))(observations)
+        features = self._feature_grid(weights, observations)
 
         def step(memory: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             features, action, reward, forgets = inputs
@@ -307,6 +317,9 @@ class UNREAL(GradientAgent):
 
     def _features(self, weights: Weights, observation: Any) -> Any:
         return self._call(weights, "features", self._inputs(weights.normalizer, observation))
+
+    def _feature_grid(self, weights: Weights, observations: Any) -> Any:
+        return jax.vmap(jax.vmap(functools.partial(self._features, weights)))(observations)
 
     def _remember(self, weights: Weights, carry: Recall, features: jax.Array) -> Any:
         previous = self._previous(carry.action, carry.reward)

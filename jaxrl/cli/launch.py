@@ -1,14 +1,17 @@
 """Runs training under a display, alone or as one of several processes."""
 
 import os
+import signal
 import sys
+import traceback
 from collections.abc import Callable
+from typing import NoReturn
 
 from jaxrl.cli.progress import Display
 from jaxrl.cli.reports import print_result
 from jaxrl.cli.text import tell
 from jaxrl.runs import cluster
-from jaxrl.runs.errors import InputError, RunError
+from jaxrl.runs.errors import InputError, Interrupted, RunError
 from jaxrl.runs.execution import Result
 from jaxrl.runs.watcher import Watcher
 
@@ -34,12 +37,24 @@ def follow(
             return int(any("error" in member for member in train(_Quiet())["members"]))
         with Display(render) as display:
             result = train(display)
-    except (InputError, RunError, OSError) as error:
-        if peers[0] is None:
+    except BaseException as error:
+        agreed = isinstance(error, Interrupted) and error.__cause__ is None
+        if peers[0] is None or agreed:
             raise
-        tell(f"error: {error}", "red")
-        sys.stdout.flush()
-        # An ordinary exit would wait for the others, while they wait for this process.
-        os._exit(2 if isinstance(error, InputError) else 1)
+        _leave_at_once(error)
     # The display has no folder if the run had finished before.
     return 0 if display.folder is None else print_result(result, display.folder)
+
+
+def _leave_at_once(error: BaseException) -> NoReturn:
+    """An ordinary exit would wait for the other processes, while they wait for this one."""
+    if isinstance(error, Interrupted):
+        tell(error, "yellow")
+    elif isinstance(error, InputError | RunError | OSError):
+        tell(f"error: {error}", "red")
+    else:
+        traceback.print_exception(error)
+        tell("error: this process failed, or lost another; resume them all", "red")
+    sys.stdout.flush()
+    is_signal = isinstance(error, Interrupted | KeyboardInterrupt)
+    os._exit(128 + signal.SIGINT if is_signal else 2 if isinstance(error, InputError) else 1)

@@ -114,7 +114,7 @@ class Display(Watcher):
         It has keys of its own, so watching changes no result.
         """
         if self._clip is None or self._clip_position(self._clip[0]) >= len(self._clip[2]):
-            policy = group.policy(0)
+            policy = group.policies()[0]
             try:
                 frames, returns = play_games(policy, group.step % 2**32, max_steps=_CLIP_STEPS)
             except Exception as error:  # a user's `render` must not cost them the run

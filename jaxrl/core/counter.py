@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.description import record
+from jaxrl.core.fields import Steps, check
 
 
 @record
@@ -48,7 +49,7 @@ class Clock:
 
     @staticmethod
     def start(total_steps: int) -> "Clock":
-        return Clock(Counter.of(0), Counter.of(total_steps))
+        return Clock(Counter.of(0), Counter.of(check("total_steps", Steps, total_steps)))
 
     def tick(self, steps: int) -> "Clock":
         return Clock(self.steps + steps, self.total)

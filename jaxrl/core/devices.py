@@ -38,6 +38,12 @@ def total(tree: T) -> T:
     return summed
 
 
+def least(value: jax.Array) -> jax.Array:
+    """The smallest `value` on any device."""
+    smallest: jax.Array = value if count() == 1 else jax.lax.pmin(value, AXIS)
+    return smallest
+
+
 def everywhere(condition: jax.Array) -> jax.Array:
     """bool[]: whether `condition` holds on every device. A branch with a reduction needs this."""
     return total(condition.astype(jnp.int32)) == count()

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxrl.core import devices
 from jaxrl.core.description import record
 from jaxrl.core.fields import Count, Fraction, Positive, check
 from jaxrl.replay.ring import Sample, read_cells
@@ -56,8 +57,14 @@ class Prioritized(Uniform):
         """
         row, env, leaves = state.tree.draw(key, check("batch_size", Count, batch_size))
         valid = jnp.broadcast_to(self.can_sample(state), row.shape)
-        leaves = jnp.maximum(leaves, _LEAF_RANGE[0])
-        weight = jnp.where(valid, (leaves.min() / leaves) ** jnp.float32(beta), 0)
+        # In logarithms, where the smallest probabilities do not underflow.
+        floor = _LEAF_RANGE[0]
+        logs = jnp.log(jnp.maximum(leaves, floor)) - jnp.log(
+            jnp.maximum(state.tree.totals.sum(), floor)
+        )
+        weight = jnp.where(
+            valid, jnp.exp(jnp.float32(beta) * (devices.least(logs.min()) - logs)), 0
+        )
         return Sample(state.ring.read(row, env), valid, weight, row, env)
 
     def set_priorities(

@@ -16,6 +16,8 @@ from jaxrl.runs.errors import InputError
 
 T = TypeVar("T")
 
+_GATHER_BYTES = 2**28
+
 _joined_as: tuple[int, int] | None = None  # the process id and count that `join` was given
 
 
@@ -91,11 +93,15 @@ def fetch(tree: T) -> T:
     """Whole NumPy arrays on this host. Every process must call it at the same point."""
 
     def whole(leaf: Any) -> np.ndarray:
-        if isinstance(leaf, jax.Array) and not (
-            leaf.is_fully_addressable or leaf.is_fully_replicated
-        ):
-            leaf = multihost_utils.process_allgather(leaf, tiled=True)
-        return np.asarray(leaf)
+        if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable or leaf.is_fully_replicated:
+            return np.asarray(leaf)
+        # In slices, because a gather puts its whole result on every device.
+        rows = max(1, len(leaf) * _GATHER_BYTES // max(leaf.nbytes, 1))
+        array = np.empty(leaf.shape, leaf.dtype)
+        for start in range(0, len(leaf), rows):
+            part = leaf if rows >= len(leaf) else leaf[start : start + rows]
+            array[start : start + rows] = multihost_utils.process_allgather(part, tiled=True)
+        return array
 
     fetched: T = jax.tree.map(whole, tree)
     return fetched

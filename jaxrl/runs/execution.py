@@ -3,17 +3,14 @@
 import contextlib
 import itertools
 import signal
-import textwrap
 import time
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from jaxrl.runs import cluster
 from jaxrl.runs.checkpoints import Checkpoints, import_orbax
 from jaxrl.runs.config import Config
-from jaxrl.runs.errors import InputError, Interrupted, RunError
+from jaxrl.runs.errors import Interrupted, RunError
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.groups import Group
 from jaxrl.runs.loggers import Logger
@@ -47,18 +44,8 @@ class Execution:
     def finish(self) -> Result:
         try:
             return self._finish()
-        except KeyboardInterrupt:
-            raise Interrupted(signal.SIGINT, self.folder.path, "without saving") from None
-        except (
-            jax.errors.JaxRuntimeError,
-            ValueError,
-        ) as error:  # JAX raises either for a lost peer
-            if not cluster.is_shared() or isinstance(error, InputError):
-                raise
-            cause = textwrap.shorten(str(error), 200, placeholder="...")
-            raise RunError(
-                f"the processes could not go on together; resume them all ({cause})"
-            ) from error
+        except KeyboardInterrupt as interrupt:
+            raise Interrupted(signal.SIGINT, self.folder.path, "without saving") from interrupt
 
     def _finish(self) -> Result:
         members = []
@@ -146,8 +133,7 @@ class Execution:
         self._save_policies(group)
 
     def _save_policies(self, group: Group) -> None:
-        for position, member in enumerate(group.members):
-            policy = group.policy(position)
+        for member, policy in zip(group.members, group.policies(), strict=True):
             if self.writes and member.index not in group.failures:
                 save_policy(self.folder.policies, member, policy)
 

@@ -106,16 +106,18 @@ class Group:
                 most = cluster.from_leader(max(1, min(4 * most, fitting)))
             yield Chunk(self._rows(cluster.fetch(metrics)) if closes_row else [], diverged)
 
-    def policy(self, position: int) -> AgentPolicy:
-        """The current policy of `members[position]`. The next chunk consumes its weights."""
-        policy = self.members[position].agent.policy(self._progress.state)
+    def policies(self) -> list[AgentPolicy]:
+        """The current policy of each member. The next chunk may consume their weights."""
         # Indexed on the host: on the device, each member's slice of each leaf would compile.
-        weights = self._population.member(cluster.fetch(policy.weights), position)
-        return dataclasses.replace(policy, weights=weights)
+        weights = cluster.fetch(self.members[0].agent.policy(self._progress.state).weights)
+        return [
+            member.agent.policy(self._population.member(weights, position))
+            for position, member in enumerate(self.members)
+        ]
 
     def results(self) -> list[dict[str, Any]]:
         """An entry of result.json for each member."""
-        entries, states = [], to_arrays(self._progress.state)
+        entries, states, policies = [], to_arrays(self._progress.state), self.policies()
         for position, member in enumerate(self.members):
             entry: dict[str, Any] = {
                 "member": member.index,
@@ -129,7 +131,7 @@ class Group:
                     entry | {"state_digest": None, "error": self.describe_failure(member)}
                 )
                 continue
-            scores = self._evaluation(self.policy(position), member.env_seed)
+            scores = self._evaluation(policies[position], member.env_seed)
             state = self._population.member(states, position)
             entries.append(entry | scores | {"state_digest": digest(state)})
         return entries

@@ -2,25 +2,22 @@
 
 import functools
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from pydantic import Field
 
 from jaxrl.agents.base import Agent
 from jaxrl.core import devices
 from jaxrl.core import metrics as step_metrics
 from jaxrl.core.counter import Counter
 from jaxrl.core.description import record, select, strengthen
-from jaxrl.core.fields import INT32_MAX, Count, check
+from jaxrl.core.fields import INT32_MAX, Count, Steps, check
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
 from jaxrl.training.sharding import across_devices
-
-Steps = Annotated[int, Field(ge=1, le=2**53)]
 
 
 @record
@@ -102,6 +99,8 @@ def train(
     """
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be a jaxrl.Agent, got {agent!r}")
+    if not isinstance(mesh, Mesh | None):
+        raise ValueError(f"mesh must be a jax.sharding.Mesh, got {mesh!r}")
     total_steps = check("total_steps", Steps, total_steps)
     num_logs = check("num_logs", Count, num_logs)
     result: tuple[Any, dict[str, jax.Array]] = _train(

@@ -38,6 +38,17 @@ def test_the_update_works_alone_and_matches_a_worked_step():
     assert table.tolist() == [[0.5, 0], [0, 0.25]]  # Huber's slope stops at 1
 
 
+def test_a_nan_in_an_invalid_row_stays_out_of_the_gradient():
+    seen, flags = jnp.array([[1.0], [jnp.nan]]), jnp.ones(2, bool)
+    batch = jaxrl.Transition(
+        seen, jnp.zeros(2, int), seen[:, 0], flags, flags, seen, valid=seen[:, 0] == 1
+    )
+    weights, sgd = jnp.zeros((1, 2)), optax.sgd(1.0)
+    update = jax.jit(jaxrl.dqn_update, static_argnums=(0, 1))
+    weights, _, _ = update(lambda w, x: x @ w, sgd, weights, weights, sgd.init(weights), batch, 0.5)
+    assert weights.tolist() == [[1, 0]]
+
+
 ALL = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 

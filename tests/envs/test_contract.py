@@ -1,22 +1,14 @@
-"""The contract of `jaxrl.Env`, for the control tasks and the small games."""
+"""What the built-in environments keep to, beyond `check_env`."""
 
 import jax
 import numpy as np
 import pytest
 
-import jaxrl
-from jaxrl.envs import make
+from jaxrl.envs import make, names
 from jaxrl.simulation.checker_shapes import check_shapes
 
-NAMES = ["cartpole", "acrobot", "mountain-car", "pendulum", "snake-classic", "2048", "catch"]
 
-
-@pytest.mark.parametrize("name", NAMES)
-def test_it_keeps_the_contract(name):
-    jaxrl.check_env(make(name))
-
-
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", names())
 def test_64_bit_mode_and_64_bit_options_change_no_dtype(name):
     def dtypes(env):
         def one_step(env, key):
@@ -32,7 +24,9 @@ def test_64_bit_mode_and_64_bit_options_change_no_dtype(name):
         assert dtypes(env) == wanted
 
 
-@pytest.mark.parametrize("name", ["cartpole", "acrobot", "mountain-car", "pendulum", "catch"])
+@pytest.mark.parametrize(
+    "name", ["cartpole", "acrobot", "mountain-car", "pendulum", "catch", "maze"]
+)
 def test_the_picture_follows_the_state(name):
     env = make(name)
     draw = jax.jit(lambda key: env.render(env.reset(key)))

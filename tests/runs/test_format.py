@@ -1,0 +1,39 @@
+"""A run folder of format version 1 must open in every later version. Never regenerate it."""
+
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxrl
+from jaxrl.envs import make
+from tests.runs.support import cli, members, rows
+
+FIXTURE = Path(__file__).parent / "format-1" / "snake-dqn"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(FIXTURE, tmp_path / "run")
+
+
+def test_its_whole_state_loads(folder):
+    assert "already finished" in cli("resume", folder).out
+    (folder / "result.json").unlink()
+    assert cli("resume", folder).status == 0
+    assert members(folder)[0]["state_digest"] == members(FIXTURE)[0]["state_digest"]
+    assert rows(folder) == rows(FIXTURE)
+
+
+def test_its_policy_still_plays_well():
+    policy = jaxrl.load_policy(FIXTURE)
+    assert policy.env == make("snake-v0", rows=4, columns=4, observation="egocentric")
+    played = jax.jit(lambda x: jaxrl.evaluate(jax.random.key(0), x.env, x, 200))(policy)
+    recorded = members(FIXTURE)[0]["eval_return_mean"]
+    assert played.returns.mean() == pytest.approx(recorded, rel=0.15)
+
+
+def test_its_curve_is_drawn(folder):
+    assert cli("plot", folder).status == 0
+    assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
