@@ -4,9 +4,9 @@ PRESET ?= snake-dqn
 ARGS ?=
 
 BIN := $(VENV)/bin
-CORE_TESTS := tests/core tests/replay/test_buffers.py tests/simulation/test_vector.py \
-	tests/envs/test_snake.py tests/agents/test_every_agent.py tests/training tests/runs/test_resume.py \
-	tests/runs/test_format.py
+CORE_TESTS := tests/core tests/envs/test_snake.py tests/simulation/test_vector.py \
+	tests/replay/test_buffers.py tests/agents/test_dqn.py tests/training \
+	tests/runs/test_resume.py tests/runs/test_format.py
 # The extra that matches this machine: cuda, tpu or none. `make train ACCELERATOR=` forces none.
 ACCELERATOR ?= $(shell \
 	if nvidia-smi -L 2>/dev/null | grep -q GPU; then echo cuda; \

@@ -93,11 +93,13 @@ class Board:
             ascending.append(cell)
         return jnp.stack(chosen).astype(self.dtype)
 
-    def empty_cell(self, word: jax.Array, empty: jax.Array) -> jax.Array:
+    def empty_cell(
+        self, word: jax.Array, empty: jax.Array, taken: Sequence[jax.Array] = ()
+    ) -> jax.Array:
         """A uniform cell among those where `empty`, bool[cells], is true; `cells` if there is none.
 
-        The cells are packed into bit words and searched by population count, which is several
-        times faster than a cumulative sum.
+        A few `taken` cells are left out too. The cells are packed into bit words and searched by population count,
+        which is several times faster than a cumulative sum.
         """
         bits = empty.astype(jnp.uint32) << np.arange(self.cells, dtype=np.uint32) % 32
         if self.cells <= _UNROLLED_CELLS:
@@ -105,6 +107,10 @@ class Board:
             packed = jnp.stack(sums)
         else:
             packed = jnp.pad(bits, (0, -self.cells % 32)).reshape(-1, 32).sum(1, dtype=jnp.uint32)
+        for cell in taken:  # on the words, which is cheaper than on every cell
+            place = cell.astype(jnp.uint32)
+            is_its_word = np.arange(len(packed), dtype=np.uint32) == place >> 5
+            packed &= ~(is_its_word.astype(jnp.uint32) << (place & 31))
         counts = jnp.bitwise_count(packed).astype(jnp.int32)
         ends = jnp.sum(jnp.tri(len(packed), dtype=jnp.int32) * counts, axis=1, dtype=jnp.int32)
         rank = below(word, ends[-1])

@@ -10,7 +10,7 @@ from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
 from jaxrl.core.seeds import hash_words
 from jaxrl.envs.snake import drawing, layouts, views
-from jaxrl.envs.snake.rules import SnakeRules, SnakeState
+from jaxrl.envs.snake.rules import SnakeRules, SnakeState, staying
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,8 @@ class Snake(SnakeRules):
         crashed = state.snake.body.at[head].get(mode="promise_in_bounds") > 0
         snake, ate = self._move(state, state.snake, heading, head, crashed)
         [word] = hash_words(key, 1)
-        foods = self._replace_food(word, state.foods, ate & (state.foods == head), snake.body > 0)
+        occupied = staying(state.snake.body, snake.length)  # the new head lies on the eaten food
+        foods = self._replace_food(word, state.foods, ate & (state.foods == head), occupied)
 
         step = state.step + 1
         finished = (step >= self.move_limit) | (snake.length == self.board.cells)

@@ -39,6 +39,11 @@ class SnakeState:
     step: jax.Array  # int32[]: moves made
 
 
+def staying(body: jax.Array, length: jax.Array) -> jax.Array:
+    """bool[cells]: the cells of `body` that a snake still holds after a move to `length`."""
+    return (body > 0) & (body < length)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SnakeRules(Env):
     """See `Snake` for the meaning of the options."""
@@ -111,16 +116,16 @@ class SnakeRules(Env):
         period = jnp.asarray(self.hunger_period, jnp.int32)
         hungry = (period > 0) & (state.step > 0) & (state.step % jnp.maximum(period, 1) == 0)
         length = jnp.where(moves, snake.length + ate - hungry, 0)
-        stays = (snake.body > 0) & (snake.body < length)
-        body = jnp.where(stays, snake.body + 1, board.marks(head) & (length > 0))
+        body = jnp.where(
+            staying(snake.body, length), snake.body + 1, board.marks(head) & (length > 0)
+        )
         return Serpent(body, head, heading, length, snake.eaten + ate), ate
 
     def _replace_food(
         self, word: jax.Array, foods: jax.Array, eaten: jax.Array, occupied: jax.Array
     ) -> jax.Array:
         """Moves the food marked in `eaten`, bool[num_foods], if any, to an empty cell."""
-        empty = ~occupied & ~self.board.marks_any(foods)
-        return jnp.where(eaten, self.board.empty_cell(word, empty), foods)
+        return jnp.where(eaten, self.board.empty_cell(word, ~occupied, list(foods)), foods)
 
     def _reward(self, alive: jax.Array, ate: jax.Array, finished: jax.Array) -> jax.Array:
         bonus = self.finish_reward * self.num_foods + self.step_reward * self.move_limit

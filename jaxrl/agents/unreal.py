@@ -12,31 +12,20 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl import losses
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
-from jaxrl.agents.optimization import GradientAgent, Report, descend, mean_share
+from jaxrl.agents.optimization import Report, descend, mean_share
+from jaxrl.agents.recurrent import Recall, RecurrentAgent
 from jaxrl.agents.storage import Storage
 from jaxrl.core import devices, spaces
 from jaxrl.core.description import record, select, static
-from jaxrl.core.feedback import action_reward_vector
-from jaxrl.core.fields import Count, Finite, Fraction, NonNegative, Positive
+from jaxrl.core.fields import Count, Finite, Fraction, NonNegative
 from jaxrl.core.metrics import Metrics, merge_steps
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
-from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.heads import RecurrentActorCritic
 from jaxrl.replay import Frame, RewardBalanced, Sample, Sequence
-from jaxrl.returns import lambda_returns
 from jaxrl.simulation.rollouts import initial_carry
 
 _MAX_CHANGE_CELLS = 21  # along a side, so 84 pixels make cells of 4
-
-
-@record
-class Recall:
-    """What the policy carries from one step to the next."""
-
-    memory: jax.Array  # float32[memory_size]
-    action: jax.Array  # int32[]
-    reward: jax.Array  # float32[]
 
 
 @record
@@ -46,18 +35,14 @@ class UNREALState(AgentState):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class UNREAL(GradientAgent):
+class UNREAL(RecurrentAgent):
     """A recurrent advantage actor-critic, with three auxiliary tasks on replayed frames.
 
     With the tasks off it is A2C. The network takes the previous action and reward, and rewards are
-    clipped to ±1 for learning. An iteration is one rollout and one update. Evaluation samples from
-    the policy, because a greedy one gets stuck where it cannot see everything.
+    clipped to ±1 for learning. An iteration is one rollout and one update, and replayed sequences
+    are as long as a rollout.
 
     Attributes:
-        rollout_steps: Vector steps in an iteration, and the length of replayed sequences.
-        memory_size: The width of the GRU.
-        gae_lambda: 0 for one-step advantages, up to 1 for whole returns.
-        entropy_weight, value_weight: The weights of those two terms in the loss.
         reward_prediction: Whether to predict a reward's class from the observations of the
             `reward_window - 1` steps before its own. `reward_baseline` and `reward_tolerance` say
             what is neutral.
@@ -72,12 +57,6 @@ class UNREAL(GradientAgent):
         batch_size: Sequences, and reward windows, replayed in each update.
     """
 
-    max_grad_norm: Positive = 0.5
-    rollout_steps: Count = static(20)
-    memory_size: Count = static(64)
-    gae_lambda: Fraction = 1.0
-    entropy_weight: NonNegative = 0.01
-    value_weight: NonNegative = 0.5
     reward_prediction: bool = static(True)
     reward_prediction_weight: NonNegative = 1.0
     reward_window: Count = static(4)
@@ -95,7 +74,6 @@ class UNREAL(GradientAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _ = self._num_actions  # raises for any other action space
         if self.change_signal is not None and not callable(self.change_signal):
             raise ValueError(f"change_signal must be a function, got {self.change_signal!r}")
         if self.reward_window < 2:
@@ -110,19 +88,8 @@ class UNREAL(GradientAgent):
             _ = self._buffer  # checks `ready_at`
 
     @property
-    def steps_per_iteration(self) -> int:
-        return self.num_envs * self.rollout_steps
-
-    @property
     def split_sizes(self) -> dict[str, int]:
         return super().split_sizes | ({"batch_size": self.batch_size} if self._replays else {})
-
-    @property
-    def initial_carry(self) -> Recall:
-        return Recall(jnp.zeros(self.memory_size, jnp.float32), jnp.int32(0), jnp.float32(0))
-
-    def observe_reward(self, carry: Recall, reward: jax.Array) -> Recall:
-        return replace(carry, reward=jnp.asarray(reward, jnp.float32))
 
     def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> UNREALState:
         start = self.initial_carry
@@ -137,14 +104,6 @@ class UNREAL(GradientAgent):
             carry=initial_carry(self.policy(state), self.envs.num_rows),
             replay=self._buffer.init(example) if self._replays else None,
         )
-
-    def act(
-        self, weights: Weights, key: jax.Array, carry: Recall, observation: Any, mask: Any
-    ) -> tuple[Recall, jax.Array, dict[str, jax.Array]]:
-        memory = self._remember(weights, carry, self._features(weights, observation))
-        logits, value = self._call(weights, "heads", memory)
-        action = Categorical.of(logits, self._mask(mask)).sample(key)
-        return Recall(memory, action, jnp.float32(0)), action, {"value": value}
 
     def step(self, state: UNREALState) -> tuple[UNREALState, Metrics]:
         key, acting_key, replay_key = jax.random.split(state.key, 3)
@@ -202,31 +161,6 @@ class UNREAL(GradientAgent):
         carry = select(step.done | ~step.valid, initial_carry(self.policy(state), len(keys)), carry)
         frame = Frame.of(seen, before.action, before.reward, signal)
         return replace(state, carry=carry, replay=replay), (frame, metrics)
-
-    def _actor_critic_loss(
-        self, weights: Weights, memory: jax.Array, frames: Frame
-    ) -> tuple[jax.Array, Report]:
-        """Over a rollout, `[time, rows]`, from the memory that it began with."""
-        masks, next_values = frames.signal
-        previous = frames.previous_action, frames.previous_reward
-        forgets = frames.done | ~frames.valid
-        memories = self._unroll(weights, memory, frames.observation, *previous, forgets)
-        logits, values = self._call(weights, "heads", memories)
-        policy, mean = Categorical.of(logits, self._mask(masks)), mean_share(frames.valid)
-        endings = frames.terminated, frames.truncated
-        errors = (
-            lambda_returns(frames.reward, *endings, next_values, self.gamma, self.gae_lambda)
-            - values
-        )
-        report = {
-            "policy_loss": -mean(
-                policy.log_probability(frames.action) * jax.lax.stop_gradient(errors)
-            ),
-            "value_loss": mean(0.5 * jnp.square(errors)),
-            "entropy": mean(policy.entropy()),
-        }
-        loss = report["policy_loss"] + self.value_weight * report["value_loss"]
-        return loss - self.entropy_weight * report["entropy"], report
 
     def _sequence_losses(self, weights: Weights, sample: Sample | None) -> Report:
         """Value replay and pixel control, for each step, on sequences that start with no memory."""
@@ -296,37 +230,6 @@ class UNREAL(GradientAgent):
         if self.reward_prediction:
             windows = self._buffer.sample(window_key, replay, size)
         return sequences, windows
-
-    def _unroll(
-        self, weights: Weights, memory: jax.Array, observations: Any, *previous: jax.Array
-    ) -> jax.Array:
-        """The memory after each observation. `previous` are actions, rewards and when to forget."""
-        features = self._feature_grid(weights, observations)
-
-        def step(memory: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-            features, action, reward, forgets = inputs
-            memory = jax.vmap(self._remember, (None, 0, 0))(
-                weights, Recall(memory, action, reward), features
-            )
-            return jnp.where(forgets[:, None], 0, memory), memory
-
-        return jax.lax.scan(step, memory, (features, *previous))[1]
-
-    def _call(self, weights: Weights, method: str, *inputs: Any) -> Any:
-        return self._apply(self._model, weights.params, *inputs, method=method)
-
-    def _features(self, weights: Weights, observation: Any) -> Any:
-        return self._call(weights, "features", self._inputs(weights.normalizer, observation))
-
-    def _feature_grid(self, weights: Weights, observations: Any) -> Any:
-        return jax.vmap(jax.vmap(functools.partial(self._features, weights)))(observations)
-
-    def _remember(self, weights: Weights, carry: Recall, features: jax.Array) -> Any:
-        previous = self._previous(carry.action, carry.reward)
-        return self._call(weights, "remember", carry.memory, features, previous)
-
-    def _previous(self, action: jax.Array, reward: jax.Array) -> jax.Array:
-        return action_reward_vector(self.env.action_space, action, reward)
 
     def _change(self, observation: Any, successor: Any) -> jax.Array:
         before, after = (

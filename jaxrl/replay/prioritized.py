@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxrl.core import devices
 from jaxrl.core.description import record
 from jaxrl.core.fields import Count, Fraction, Positive, check
-from jaxrl.replay.ring import Sample, read_cells
+from jaxrl.replay.ring import Sample
 from jaxrl.replay.sum_tree import SumTree
 from jaxrl.replay.uniform import Uniform, UniformState
 
@@ -82,7 +82,7 @@ class Prioritized(Uniform):
             )
         row, env = sample.row.ravel(), sample.env.ravel()
         usable = (sample.valid & jnp.isfinite(priorities) & (priorities >= 0)).ravel()
-        usable &= read_cells(state.ring.valid, row, env)
+        usable &= state.ring.is_valid(row, env)
         base = jnp.where(usable, priorities.ravel(), 0) + jnp.float32(self.epsilon)
         leaves = jnp.where(usable, jnp.clip(base ** jnp.float32(self.exponent), *_LEAF_RANGE), 0)
         tree = state.tree.set_cells(row, env, leaves, usable)

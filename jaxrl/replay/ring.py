@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jaxrl.core.description import Description, named_leaves, record, static, strengthen
 from jaxrl.core.fields import Count
 
+_INVALID, _VALID, _LAST = range(3)
+
 
 @record
 class Sample:
@@ -26,8 +28,7 @@ class Ring:
     """A row's age counts from 0, the oldest row, to `size - 1`, the newest."""
 
     items: Any  # leaves [rows, num_envs, ...]
-    valid: jax.Array  # bool[rows, num_envs]
-    ends: jax.Array  # bool[rows, num_envs]: the last step of an episode
+    marks: jax.Array  # uint8[rows, num_envs]: invalid, valid, or valid and its episode's last
     head: jax.Array  # int32[]: the row that is written next
     size: jax.Array  # int32[]: rows written, up to `rows`
 
@@ -36,17 +37,16 @@ class Ring:
         def column(leaf: Any) -> jax.Array:
             return jnp.zeros((rows, num_envs, *leaf.shape), leaf.dtype)
 
-        flag = jax.ShapeDtypeStruct((), bool)
         items = jax.tree.map(column, jax.eval_shape(strengthen, example))
-        return Ring(items, column(flag), column(flag), jnp.int32(0), jnp.int32(0))
+        return Ring(items, column(jnp.uint8(_INVALID)), jnp.int32(0), jnp.int32(0))
 
     @property
     def rows(self) -> int:
-        return self.valid.shape[0]
+        return self.marks.shape[0]
 
     @property
     def num_envs(self) -> int:
-        return self.valid.shape[1]
+        return self.marks.shape[1]
 
     def append(self, items: Any, valid: Any = None, ends: Any = None) -> "Ring":
         """Writes one row over the oldest. Under `jit` that happens in place."""
@@ -54,11 +54,11 @@ class Ring:
         valid, ends = self.flags(items, valid, ends)
         stored = jax.tree.map(
             lambda array, row: write_row(array, self.head, row),
-            (self.items, self.valid, self.ends),
-            (items, valid, ends),
+            (self.items, self.marks),
+            (items, jnp.where(valid, jnp.where(ends, _LAST, _VALID), _INVALID).astype(jnp.uint8)),
         )
         head = jnp.where(self.head + 1 == self.rows, 0, self.head + 1)
-        return Ring(stored[0], stored[1], stored[2], head, jnp.minimum(self.size + 1, self.rows))
+        return Ring(stored[0], stored[1], head, jnp.minimum(self.size + 1, self.rows))
 
     def flags(self, items: Any, valid: Any, ends: Any) -> tuple[jax.Array, jax.Array]:
         """`valid` and `ends` for a row. Those not given are `items.valid` and `items.done`."""
@@ -83,6 +83,9 @@ class Ring:
     def read(self, row: jax.Array, env: jax.Array) -> Any:
         return jax.tree.map(lambda array: read_cells(array, row, env), self.items)
 
+    def is_valid(self, row: jax.Array, env: jax.Array) -> jax.Array:
+        return read_cells(self.marks, row, env) != _INVALID
+
     def window(self, row: jax.Array, env: jax.Array, length: int) -> tuple[Any, jax.Array]:
         """`length` consecutive items from each start, `[batch, length]`, and which belong.
 
@@ -91,11 +94,10 @@ class Ring:
         """
         offsets = jnp.arange(length, dtype=jnp.int32)
         rows, envs = (row[:, None] + offsets) % self.rows, env[:, None]
-        stored = read_cells(self.valid, rows, envs) & (
-            self.age_of(row)[:, None] + offsets < self.size
-        )
-        ended = jnp.pad(read_cells(self.ends, rows, envs)[:, :-1], ((0, 0), (1, 0)))
-        first_gap = jnp.min(jnp.where(stored & ~ended, length, offsets), axis=1, keepdims=True)
+        marks = read_cells(self.marks, rows, envs)
+        # An invalid item is the first not to belong, and so is the item after an ending.
+        gaps = jnp.where(marks == _INVALID, offsets, jnp.where(marks == _LAST, offsets + 1, length))
+        first_gap = jnp.minimum(gaps.min(axis=1), self.size - self.age_of(row))[:, None]
         return self.read(rows, envs), offsets < first_gap
 
     def _check(self, items: Any) -> None:

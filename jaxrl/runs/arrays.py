@@ -20,7 +20,7 @@ Arrays = dict[str, np.ndarray]
 def to_arrays(tree: Any) -> Arrays:
     """The leaves by dotted path, with keys as their raw data. Empty leaves are left out."""
     return {
-        name: cluster.fetch(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        name: np.asarray(cluster.fetch(jax.random.key_data(leaf) if _is_key(leaf) else leaf))
         for name, leaf in named_leaves(tree).items()
         if leaf.size
     }
