@@ -7,10 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import envs, exploration, losses, networks, replay, returns, simulation, wrappers
+    from jaxrl import (
+        envs,
+        exploration,
+        losses,
+        networks,
+        replay,
+        returns,
+        simulation,
+        spaces,
+        wrappers,
+    )
     from jaxrl.agents import DQN, PPO, PQN, UNREAL, Agent
     from jaxrl.agents.dqn import dqn_update
-    from jaxrl.core import spaces
     from jaxrl.core.description import static
     from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
     from jaxrl.core.seeds import Seeds
@@ -61,17 +70,6 @@ __all__ = [
     "wrappers",
 ]
 
-_MODULES = {
-    "envs": "envs",
-    "exploration": "exploration",
-    "losses": "losses",
-    "networks": "networks",
-    "replay": "replay",
-    "returns": "returns",
-    "simulation": "simulation",
-    "spaces": "core.spaces",
-    "wrappers": "wrappers",
-}
 _HOMES = {
     "Agent": "agents",
     "DQN": "agents",
@@ -101,10 +99,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return importlib.import_module(f"jaxrl.{_MODULES[name]}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxrl.{_HOMES[name]}"), name)
+    if name in __all__:  # the rest are modules
+        return importlib.import_module(f"jaxrl.{name}")
     raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
 
 

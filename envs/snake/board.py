@@ -98,8 +98,8 @@ class Board:
     ) -> jax.Array:
         """A uniform cell among those where `empty`, bool[cells], is true; `cells` if there is none.
 
-        A few `taken` cells are left out too. The cells are packed into bit words and searched by population count,
-        which is several times faster than a cumulative sum.
+        A few `taken` cells are left out too. The cells are packed into bit words and searched by
+        population count, which is several times faster than a cumulative sum.
         """
         bits = empty.astype(jnp.uint32) << np.arange(self.cells, dtype=np.uint32) % 32
         if self.cells <= _UNROLLED_CELLS:

@@ -13,8 +13,6 @@ import numpy as np
 from jaxrl.core.description import is_known, require_ordered
 from jaxrl.core.fields import Count, Natural, check
 
-__all__ = ["Box", "Dict", "Discrete", "Space"]
-
 
 class Space(abc.ABC):
     """A set of arrays, or of dicts of arrays.

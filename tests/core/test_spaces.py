@@ -5,6 +5,7 @@ import pytest
 from jaxrl import spaces
 from jaxrl.core.feedback import action_reward_vector
 from jaxrl.core.masks import greedy, legal
+from jaxrl.core.spaces import encode
 from tests.chance import assert_uniform
 
 NESTED = spaces.Dict(
@@ -75,7 +76,7 @@ def test_bad_input_is_named(construct, message):
 
 def test_encode_makes_choices_one_hot_and_scales_bytes():
     space = spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(0, 200, (), np.uint8))
-    encoded = spaces.encode(space, {"a": 1, "b": np.uint8(50)})
+    encoded = encode(space, {"a": 1, "b": np.uint8(50)})
     assert (encoded["a"].tolist(), encoded["b"]) == ([0, 1, 0], 0.25)
 
 
