@@ -115,7 +115,8 @@ def _checkpointer() -> Any:
     # Orbax logs advice about restoring without a target, which the checksum makes safe.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     # With OCDBT, Orbax globs the path, and under a name like `run[1]` saves what it cannot load.
-    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False, **alone)
+    # Compression would halve the speed of a save, during which training waits.
+    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False, use_compression=False, **alone)
     return contextlib.closing(orbax.Checkpointer(handler, **alone))
 
 
