@@ -12,7 +12,8 @@ from jaxrl.simulation.checker_shapes import check_shapes
 def test_64_bit_mode_and_64_bit_options_change_no_dtype(name):
     def dtypes(env):
         def one_step(env, key):
-            state, outcome = env.step(key, env.reset(key), env.action_space.zeros())
+            action = getattr(env, "joint_action_space", env.action_space).zeros()
+            state, outcome = env.step(key, env.reset(key), action)
             return state, outcome, env.observe(state)
 
         return jax.tree.map(lambda x: x.dtype, jax.eval_shape(one_step, env, jax.random.key(0)))

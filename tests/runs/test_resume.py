@@ -26,7 +26,8 @@ from tests.runs.support import (
 
 def damage(checkpoint):
     array = next(checkpoint.glob("state.params*/0*"))
-    array.write_bytes(array.read_bytes()[:10])
+    content = array.read_bytes()
+    array.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))  # only the checksum shows this
 
 
 def test_ctrl_c_leaves_a_checkpoint_and_a_policy_but_no_result(interrupted):
