@@ -24,7 +24,7 @@ from jaxrl.runs.sources import presets
 SEEDS = range(5)
 CURVE_POINTS = 20
 
-_TOO_LONG = ("snake-dqn-gpu", "snake-dqn-rlop", "snake-dqn-long")
+_TOO_LONG = ("snake-dqn-gpu", "snake-dqn-rlop")
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
