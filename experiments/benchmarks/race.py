@@ -1,0 +1,79 @@
+"""Times sides against each other, each in a process of its own, in alternating rounds."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+ROUNDS = 7
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    target: str  # `module:function` under `experiments.benchmarks`; the function returns a `Work`
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # its arguments
+    python: str | None = sys.executable  # `None` for a peer that is absent
+
+
+def child_environment() -> dict[str, str]:
+    """Sides share one accelerator, and compile from nothing."""
+    return os.environ | {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+    }
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    return {"median": statistics.median(values), "lowest": min(values), "highest": max(values)}
+
+
+def race(sides: Mapping[str, Side], rounds: int = ROUNDS) -> dict[str, dict[str, Any]]:
+    """Each side's `rate` in units a second, compile time, peak memory and versions.
+
+    The sides take turns, so that a noisy moment falls on all of them. Compiling and a first round
+    are not timed. Absent peers are left out.
+
+    Raises:
+        RuntimeError: A side's process died.
+    """
+    with contextlib.ExitStack() as stack:
+        workers, figures = {}, {}
+        for name, side in sides.items():
+            if side.python is not None:
+                workers[name] = stack.enter_context(_start(side.python, side))
+                figures[name] = _answer(name, workers[name])
+        rates: dict[str, list[float]] = {name: [] for name in workers}
+        for _ in range(rounds):
+            for name, worker in workers.items():
+                print(file=worker.stdin, flush=True)
+                rates[name].append(_answer(name, worker))
+        for name, worker in workers.items():
+            worker.stdin.close()
+            figures[name] = {"rate": spread(rates[name]), **figures[name], **_answer(name, worker)}
+    return figures
+
+
+def _start(python: str, side: Side) -> Any:
+    target, options = f"experiments.benchmarks.{side.target}", json.dumps(dict(side.options))
+    return subprocess.Popen(
+        [python, "-m", "experiments.benchmarks.worker", target, options],
+        cwd=ROOT,
+        env=child_environment(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def _answer(name: str, worker: Any) -> Any:
+    line = worker.stdout.readline()
+    if not line:
+        raise RuntimeError(f"the side {name} ended with status {worker.wait()}; see above")
+    return json.loads(line)
