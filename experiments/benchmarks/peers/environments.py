@@ -22,7 +22,6 @@ class Peer:
     pins: tuple[str, ...]  # the versions that a result stands for
     others: tuple[str, ...] = ()
     accelerated: bool = True  # whether its JAX runs on the accelerator
-    timed_from_launch: bool = False  # if so, bytecode is compiled at installation
 
 
 PEERS = {
@@ -36,11 +35,8 @@ PEERS = {
         ("stable-baselines3==2.9.2",),
         ("torch==2.13.0", "pydantic"),
         accelerated=False,
-        timed_from_launch=True,
     ),
-    "rejax": Peer(
-        "rejax", ("rejax==0.1.3", "gymnax==0.0.9"), ("pydantic",), timed_from_launch=True
-    ),
+    "rejax": Peer("rejax", ("rejax==0.1.3", "gymnax==0.0.9"), ("pydantic",)),
 }
 
 
@@ -62,10 +58,9 @@ def python_for(peer: str) -> str | None:
         cause = "it is not installed, and JAXRL_BENCH_INSTALL=0"
     else:
         print(f"Installing {peer} in {folder}", file=sys.stderr, flush=True)
-        bytecode = "--compile" if spec.timed_from_launch else "--no-compile"
         cause = (
             _failure(sys.executable, "-m", "venv", "--clear", str(folder))
-            or _failure(python, "-m", "pip", "install", "--quiet", bytecode, *requirements)
+            or _failure(python, "-m", "pip", "install", "--quiet", *requirements)
             or _failure(python, "-c", f"import {spec.module}")
         )
         if not cause:

@@ -1,0 +1,56 @@
+"""What both sides of a race must do alike. It needs only JAX."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from experiments.benchmarks.loops import scanned
+from experiments.benchmarks.worker import Work
+
+GYM_IDS = {"cartpole": "CartPole-v1", "acrobot": "Acrobot-v1"}
+
+# One buffer operation adds an item for each of NUM_ENVS environments, and samples BATCH items,
+# singly or in sequences of LENGTH. The prioritised one also sets the priorities of its sample.
+NUM_ENVS, BATCH, LENGTH = 64, 256, 8
+OPERATIONS = 1000  # in a round
+
+
+def random_actions(length: int, num_envs: int, num_actions: int) -> jax.Array:
+    """int32[length, num_envs], drawn before the clock starts."""
+    return jax.random.randint(jax.random.key(1), (length, num_envs), 0, num_actions)
+
+
+def items(key: jax.Array) -> dict[str, jax.Array]:
+    """One row for a buffer that depends on the key, at next to no cost."""
+    reward = (jax.random.key_data(key)[0] % 97 + jnp.arange(NUM_ENVS)).astype(jnp.float32)
+    observation = jnp.broadcast_to(reward[:, None], (NUM_ENVS, 16))
+    return {"observation": observation, "action": reward.astype(jnp.int32), "reward": reward}
+
+
+def buffer_operations(
+    init: Callable[[Any], Any],
+    add: Callable[[Any, Any], Any],
+    sample: Callable[[jax.Array, Any], tuple[Any, Any]],
+    capacity: int,
+) -> Work:
+    """Rounds of operations on a buffer that is already full.
+
+    Args:
+        init: From one item to the empty state.
+        add: `(state, row) -> state`.
+        sample: `(key, state) -> (state, batch)`.
+    """
+
+    def step(carry: Any, key: jax.Array) -> Any:
+        return sample(key, add(carry[0], items(key)))
+
+    @jax.jit
+    def fill(keys: jax.Array) -> Any:
+        state = init(jax.tree.map(lambda leaf: leaf[0], items(keys[0])))
+        state = jax.lax.scan(lambda state, key: (add(state, items(key)), None), state, keys)[0]
+        return sample(keys[0], state)
+
+    keys = jax.random.split(jax.random.key(0), max(OPERATIONS, capacity // NUM_ENVS + 1))
+    return scanned(step, fill(keys), keys[:OPERATIONS])
