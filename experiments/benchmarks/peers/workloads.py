@@ -16,6 +16,47 @@ GYM_IDS = {"cartpole": "CartPole-v1", "acrobot": "Acrobot-v1"}
 NUM_ENVS, BATCH, LENGTH = 64, 256, 8
 OPERATIONS = 1000  # in a round
 
+# Rejax's own CartPole configurations, under the names of jaxrl's arguments. Its DQN has swish,
+# which is ReLU here. Schedules run over CARTPOLE_STEPS.
+CARTPOLE_STEPS = 100_000
+CARTPOLE_NETWORKS: dict[str, dict[str, Any]] = {
+    "dqn": {"hidden": (64, 64), "activation": "relu", "layer_norm": False},
+    "ppo": {"hidden": (64, 64), "activation": "tanh", "layer_norm": False},
+}
+CARTPOLE_AGENTS: dict[str, dict[str, Any]] = {
+    "dqn": {
+        "num_envs": 10,
+        "capacity": 50_000,
+        "learning_starts": 5_000,
+        "batch_size": 100,
+        "gradient_steps": 5,
+        "learning_rate": 1e-3,
+        "max_grad_norm": 10.0,
+        "gamma": 0.99,
+        "tau": 0.02,
+        "target_interval": 10,
+        "epsilon_start": 1.0,
+        "epsilon_end": 0.05,
+        "epsilon_fraction": 0.5,
+        "double": True,
+        "dueling": True,
+    },
+    "ppo": {
+        "num_envs": 5,
+        "rollout_steps": 100,
+        "epochs": 5,
+        "batch_size": 100,
+        "learning_rate": 7.5e-4,
+        "max_grad_norm": 0.5,
+        "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "clip_range": 0.2,
+        "value_clip_range": 0.2,
+        "entropy_weight": 0.01,
+        "value_weight": 0.25,
+    },
+}
+
 
 def random_actions(length: int, num_envs: int, num_actions: int) -> jax.Array:
     """int32[length, num_envs], drawn before the clock starts."""
