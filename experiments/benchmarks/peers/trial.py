@@ -5,6 +5,7 @@ import json
 from experiments.benchmarks import worker
 
 EPISODES = 1000  # played greedily, after the clock has stopped
+EVALUATION_SEED = 1_000_000  # added to the seed, so that the episodes are new ones
 
 
 def announce_trained(steps: int) -> None:

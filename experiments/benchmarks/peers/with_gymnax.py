@@ -11,15 +11,10 @@ from experiments.benchmarks.peers.workloads import GYM_IDS, random_actions
 from experiments.benchmarks.worker import Work
 
 
-def steps(
-    name: Literal["cartpole", "acrobot"],
-    num_envs: int = 4096,
-    length: int = 200,
-    generator: Literal["threefry2x32", "rbg", "unsafe_rbg"] = "threefry2x32",
-) -> Work:
+def steps(name: Literal["cartpole", "acrobot"], num_envs: int = 4096, length: int = 200) -> Work:
     """Random play with gymnax's own auto-reset, and its parameters as compile-time constants.
 
-    One split a step gives every instance its key, from the JAX `generator` of that name.
+    One split a step gives every instance its key. JAX's `rbg` generators were no faster on a CPU.
     """
     env, params = gymnax.make(GYM_IDS[name])
     step_all = jax.vmap(lambda key, state, action: env.step(key, state, action, params))
@@ -31,7 +26,7 @@ def steps(
         observations, state, reward, *_ = step_all(keys, state, actions)
         return key, state, rewards + reward, observations
 
-    key, reset_key = jax.random.split(jax.random.key(0, impl=generator))
+    key, reset_key = jax.random.split(jax.random.key(0))
     reset_all = jax.jit(jax.vmap(lambda key: env.reset(key, params)))
     observations, state = reset_all(jax.random.split(reset_key, num_envs))
     actions = random_actions(length, num_envs, env.num_actions)

@@ -47,7 +47,7 @@ def rlop(steps: int = 4800, epsilon: float | None = None) -> Work:
     preset = tomllib.loads(PRESET.read_text())
     agent, network = preset["agent"], preset["network"]
     epsilon = agent["epsilon_end"] if epsilon is None else epsilon
-    env = JittedVecEnv(make(**preset["env"]), agent["num_envs"], seed=0)
+    env = JittedVecEnv(make(preset["env"].pop("name"), **preset["env"]), agent["num_envs"], seed=0)
     model = DQN(
         "MlpPolicy",
         env,
