@@ -11,7 +11,7 @@ from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count
-from jaxrl.core.seeds import hash_words
+from jaxrl.core.hashing import hash_words
 from jaxrl.envs import canvas
 from jaxrl.envs.episodes import as_choice
 from jaxrl.envs.snake.board import below

@@ -6,12 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.env import Outcome
-from jaxrl.core.seeds import hash_words
-
-
-def as_fraction(word: jax.Array) -> jax.Array:
-    """float32[]: a number in `[0, 1)` from a random uint32."""
-    return (word >> 8).astype(jnp.float32) / 2**24
+from jaxrl.core.hashing import as_fraction, hash_words
 
 
 def uniforms(key: jax.Array, *ranges: tuple[float, float]) -> list[jax.Array]:

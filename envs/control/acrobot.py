@@ -14,7 +14,7 @@ from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count, Finite, NonNegative, Positive
 from jaxrl.envs import canvas
-from jaxrl.envs.control.angles import wrap
+from jaxrl.envs.control.angles import sin_cos, wrap
 from jaxrl.envs.episodes import as_choice, timed_outcome, uniforms
 
 _MAX_SHOULDER_SPEED = 4 * math.pi
@@ -97,11 +97,11 @@ class Acrobot(Env):
             elbow_velocity=jnp.clip(end[3], -_MAX_ELBOW_SPEED, _MAX_ELBOW_SPEED),
             step=state.step + 1,
         )
-        reached = -jnp.cos(state.shoulder) - jnp.cos(state.shoulder + state.elbow) > 1
+        reached = -sin_cos(state.shoulder)[1] - sin_cos(state.shoulder + state.elbow)[1] > 1
         return state, timed_outcome(reached - 1.0, reached, state.step >= self.max_steps)
 
     def observe(self, state: AcrobotState) -> jax.Array:
-        angles = [f(angle) for angle in (state.shoulder, state.elbow) for f in (jnp.cos, jnp.sin)]
+        angles = [*sin_cos(state.shoulder)[::-1], *sin_cos(state.elbow)[::-1]]
         return jnp.stack([*angles, state.shoulder_velocity, state.elbow_velocity])
 
     def render(self, state: AcrobotState) -> jax.Array:
@@ -121,7 +121,7 @@ class Acrobot(Env):
         shoulder, elbow, shoulder_velocity, elbow_velocity = point
         moment = self.link_mass * self.link_length / 2
         coupling = moment * self.link_length
-        bend, swing = coupling * jnp.cos(elbow), coupling * jnp.sin(elbow)
+        swing, bend = (coupling * x for x in sin_cos(elbow))
 
         # The mass matrix is [[whole, shared], [shared, own]].
         own = self.link_inertia + coupling / 2
@@ -129,9 +129,9 @@ class Acrobot(Env):
         whole = 2 * (shared + coupling)
 
         weight = moment * self.gravity
-        lower_weight = weight * jnp.sin(shoulder + elbow)
+        lower_weight = weight * sin_cos(shoulder + elbow)[0]
         on_shoulder = swing * elbow_velocity * (elbow_velocity + 2 * shoulder_velocity)
-        on_shoulder -= 3 * weight * jnp.sin(shoulder) + lower_weight
+        on_shoulder -= 3 * weight * sin_cos(shoulder)[0] + lower_weight
         on_elbow = torque - swing * shoulder_velocity**2 - lower_weight
         determinant = whole * own - shared**2
         return [

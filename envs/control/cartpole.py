@@ -14,6 +14,7 @@ from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count, Finite, NonNegative, Positive
 from jaxrl.envs import canvas
+from jaxrl.envs.control.angles import sin_cos
 from jaxrl.envs.episodes import as_choice, timed_outcome, uniforms
 
 _MAX_POSITION = 2.4
@@ -76,7 +77,7 @@ class CartPole(Env):
         self, key: jax.Array, state: CartPoleState, action: Any
     ) -> tuple[CartPoleState, Outcome]:
         push = (2 * as_choice(action, 2) - 1).astype(jnp.float32) * self.force
-        sin, cos = jnp.sin(state.angle), jnp.cos(state.angle)
+        sin, cos = sin_cos(state.angle)
         mass, lever = self.cart_mass + self.pole_mass, self.pole_mass * self.pole_half_length
         drive = (push + lever * state.angular_velocity**2 * sin) / mass
         inertia = self.pole_half_length * (4 / 3 - self.pole_mass * cos**2 / mass)

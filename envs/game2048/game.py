@@ -11,8 +11,8 @@ from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count, Fraction
-from jaxrl.core.seeds import hash_words
-from jaxrl.envs.episodes import as_choice, as_fraction, timed_outcome
+from jaxrl.core.hashing import as_fraction, hash_words
+from jaxrl.envs.episodes import as_choice, timed_outcome
 from jaxrl.envs.game2048 import drawing, moves
 from jaxrl.envs.game2048.moves import DOWN, LEFT, RIGHT, SIDE, UP
 from jaxrl.envs.snake.board import Board

@@ -13,7 +13,7 @@ from pydantic import Field
 from jaxrl.core import spaces
 from jaxrl.core.description import record, select, static
 from jaxrl.core.env import MultiPlayerEnv, Outcome
-from jaxrl.core.seeds import hash_words
+from jaxrl.core.hashing import hash_words
 from jaxrl.envs.snake import drawing, layouts, views
 from jaxrl.envs.snake.rules import Serpent, SnakeRules, SnakeState
 

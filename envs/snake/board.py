@@ -8,10 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.description import select
+
 UP, DOWN, LEFT, RIGHT = range(4)
 
-# XLA's CPU backend vectorises sums of separate slices, but not the sum of a padded reshape.
 _UNROLLED_CELLS = 256
+_PREFIXES = np.array([2 ** (bit + 1) - 1 for bit in range(32)], np.uint32)
+
+_Found = tuple[jax.Array, jax.Array, jax.Array]
+"""Where a drawn cell lies: the first cell of its bit word, that word, and its rank in the word."""
 
 
 def reverse(heading: Any) -> Any:
@@ -73,11 +78,12 @@ class Board:
 
     def _shift(self, cell: jax.Array, down: Any, right: Any) -> jax.Array:
         """Moves by less than one lap along each axis."""
-        row, column = jnp.divmod(cell.astype(jnp.uint32), self.columns)
-        row, column = row + down, column + right
-        row = jnp.where(row >= self.rows, row - self.rows, row)
-        column = jnp.where(column >= self.columns, column - self.columns, column)
-        return row * self.columns + column
+        place, columns = cell.astype(jnp.uint32), np.uint32(self.columns)
+        laps = jax.lax.rem(place, columns) + right >= columns
+        # XLA computes a remainder once, and would repeat a cheaper ending in each loop over cells.
+        return jax.lax.rem(
+            place + right + (down + self.rows - laps) * columns, np.uint32(self.cells)
+        )
 
     def distinct_cells(self, words: Sequence[jax.Array]) -> jax.Array:
         """One uniform cell for each random word, all different, without a pass over the board."""
@@ -101,29 +107,52 @@ class Board:
         A few `taken` cells are left out too. The cells are packed into bit words and searched by
         population count, which is several times faster than a cumulative sum.
         """
-        bits = empty.astype(jnp.uint32) << np.arange(self.cells, dtype=np.uint32) % 32
-        if self.cells <= _UNROLLED_CELLS:
-            sums = [bits[i : i + 32].sum(dtype=jnp.uint32) for i in range(0, self.cells, 32)]
-            packed = jnp.stack(sums)
-        else:
-            packed = jnp.pad(bits, (0, -self.cells % 32)).reshape(-1, 32).sum(1, dtype=jnp.uint32)
-        for cell in taken:  # on the words, which is cheaper than on every cell
-            place = cell.astype(jnp.uint32)
-            is_its_word = np.arange(len(packed), dtype=np.uint32) == place >> 5
-            packed &= ~(is_its_word.astype(jnp.uint32) << (place & 31))
-        counts = jnp.bitwise_count(packed).astype(jnp.int32)
-        ends = jnp.sum(jnp.tri(len(packed), dtype=jnp.int32) * counts, axis=1, dtype=jnp.int32)
-        rank = below(word, ends[-1])
+        find = self._word_by_word if self.cells <= _UNROLLED_CELLS else self._all_words_at_once
+        first, bits, rank = find(word, empty, [cell.astype(jnp.uint32) for cell in taken])
+        # The cell sought is the first with more than `rank` empty cells up to it.
+        beyond = _count(bits & _PREFIXES) > rank
+        cells = jnp.where(beyond, first + np.arange(32, dtype=np.int32), self.cells)
+        return cells.min().astype(self.dtype)
 
+    def _word_by_word(self, word: jax.Array, empty: jax.Array, taken: list[jax.Array]) -> _Found:
+        """For a small board. Separate words vectorise over games, and an array of them does not."""
+        packed = []
+        for first in range(0, self.cells, 32):
+            # The last slice reaches back to be as wide as the others, which vectorises too.
+            start = max(min(first, self.cells - 32), 0)
+            cells = np.arange(start, min(start + 32, self.cells), dtype=np.uint32)
+            weights = (cells >= first).astype(np.uint32) << cells % 32
+            bits = jnp.sum(empty[start : start + 32] * weights, dtype=jnp.uint32)
+            packed.append(_without(taken, bits, first // 32))
+        counts = [_count(bits) for bits in packed]
+        rank = below(word, sum(counts[1:], counts[0]))
+        found = jnp.int32(0), packed[0], rank
+        for index in range(1, len(packed)):
+            rank -= counts[index - 1]
+            found = select(rank >= 0, (jnp.int32(32 * index), packed[index], rank), found)
+        return found
+
+    def _all_words_at_once(
+        self, word: jax.Array, empty: jax.Array, taken: list[jax.Array]
+    ) -> _Found:
+        bits = empty.astype(jnp.uint32) << np.arange(self.cells, dtype=np.uint32) % 32
+        packed = jnp.pad(bits, (0, -self.cells % 32)).reshape(-1, 32).sum(1, dtype=jnp.uint32)
+        packed = _without(taken, packed, np.arange(len(packed), dtype=np.uint32))
+        counts = _count(packed)
+        ends = jnp.cumsum(counts, dtype=jnp.int32)
+        rank = below(word, ends[-1])
         passed = ends <= rank
         index = jnp.sum(passed, dtype=jnp.int32)
         rank -= jnp.sum(passed * counts, dtype=jnp.int32)
-        remaining = packed.at[index].get(mode="clip")
-        cell = 32 * index
-        for width in (16, 8, 4, 2, 1):
-            lower = jnp.bitwise_count(remaining & (2**width - 1)).astype(jnp.int32)
-            skip = rank >= lower
-            rank -= skip * lower
-            cell += skip * width
-            remaining = jnp.where(skip, remaining >> width, remaining)
-        return jnp.minimum(cell, self.cells).astype(self.dtype)
+        return 32 * index, packed.at[index].get(mode="clip"), rank
+
+
+def _count(bits: jax.Array) -> jax.Array:
+    return jax.lax.population_count(bits).astype(jnp.int32)
+
+
+def _without(taken: list[jax.Array], bits: jax.Array, index: Any) -> jax.Array:
+    """Clears the `taken` cells from the word at `index`, which is cheaper than from the grid."""
+    for cell in taken:
+        bits &= ~((cell >> 5 == index).astype(jnp.uint32) << (cell & 31))
+    return bits

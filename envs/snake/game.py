@@ -1,14 +1,15 @@
 """Snake for one player, by the rules of RLOP's game."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
-from jaxrl.core.seeds import hash_words
+from jaxrl.core.hashing import hash_words
 from jaxrl.envs.snake import drawing, layouts, views
 from jaxrl.envs.snake.rules import SnakeRules, SnakeState, staying
 
@@ -68,7 +69,7 @@ class Snake(SnakeRules):
         outcome = Outcome(
             reward=self._reward(snake.alive, ate, finished),
             terminated=~snake.alive | finished,
-            truncated=jnp.zeros((), bool),
+            truncated=cast(jax.Array, np.False_),  # a constant, so replay can drop successors
             info={"score": snake.eaten, "totals": {"foods": snake.eaten}},
         )
         return SnakeState(snake, foods, step), outcome

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
+from jax.lax import rem
 
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
@@ -114,7 +115,7 @@ class SnakeRules(Env):
         moves = snake.alive & ~crashed
         ate = moves & jnp.any(state.foods == head)
         period = jnp.asarray(self.hunger_period, jnp.int32)
-        hungry = (period > 0) & (state.step > 0) & (state.step % jnp.maximum(period, 1) == 0)
+        hungry = (period > 0) & (state.step > 0) & (rem(state.step, jnp.maximum(period, 1)) == 0)
         length = jnp.where(moves, snake.length + ate - hungry, 0)
         body = jnp.where(
             staying(snake.body, length), snake.body + 1, board.marks(head) & (length > 0)

@@ -3,7 +3,6 @@
 import zlib
 
 import jax
-import jax.numpy as jnp
 
 from jaxrl.core.description import is_key, record
 
@@ -43,25 +42,3 @@ class Seeds:
         """Accepts a root key or `Seeds`."""
         env, agent = (key.env, key.agent) if isinstance(key, Seeds) else (key, key)
         return Seeds(as_key(env), as_key(agent))
-
-
-def hash_words(key: jax.Array, count: int) -> list[jax.Array]:
-    """`count` random uint32[] words, hashed from the key's own bits.
-
-    It stands in for `jax.random.bits` in very cheap environments: on a CPU, that call is a loop
-    which XLA cannot fuse, and takes longer than the rest of a Snake step.
-    """
-
-    def mix(word: jax.Array) -> jax.Array:  # MurmurHash3's 32-bit finaliser, a bijection
-        word = (word ^ (word >> 16)) * jnp.uint32(0x85EBCA6B)
-        word = (word ^ (word >> 13)) * jnp.uint32(0xC2B2AE35)
-        return jnp.bitwise_xor(word, word >> 16)
-
-    data = jax.random.key_data(key)
-    words = []
-    for index in range(1, count + 1):
-        word = jnp.uint32(index * 0x9E3779B9 % 2**32)
-        for position in range(data.shape[-1]):
-            word = mix(word + data[..., position])
-        words.append(mix(word))
-    return words

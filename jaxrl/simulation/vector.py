@@ -22,6 +22,7 @@ from jaxrl.core.description import (
 )
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.fields import Count
+from jaxrl.core.hashing import branch
 from jaxrl.core.names import suggest
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
@@ -199,7 +200,7 @@ class VectorEnv(Description):
     def _advance_one(
         self, env: Env, before: VectorState, action: Any
     ) -> tuple[VectorState, Transition]:
-        key, step_key, reset_key = jax.random.split(before.key, 3)
+        key, step_key, reset_key = branch(before.key, 3)
         env_state, outcome = env.step(step_key, before.env_state, action)
         if isinstance(env, MultiPlayerEnv):
             valid, ended = env.active(before.env_state), env.game_over(env_state)

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from jaxrl import Seeds
-from jaxrl.core.seeds import as_key, hash_words, instance_keys, stream
-from tests.chance import assert_uniform
+from jaxrl.core.seeds import as_key, instance_keys, stream
 
 
 def bits(key):
@@ -29,11 +28,3 @@ def test_seeds_take_one_root_or_two_and_raw_keys():
     assert one.env.shape == ()
     with pytest.raises(ValueError, match=r"key must be a JAX key such as jax\.random\.key"):
         as_key(0)
-
-
-def test_words_hashed_from_sequential_keys_are_uniform_and_independent():
-    draw = jax.jit(jax.vmap(lambda seed: hash_words(jax.random.key(seed), 3)))
-    words = np.column_stack(draw(np.arange(20_000)))
-    assert_uniform(words >> 29, 8**3)
-    assert_uniform(words & 7, 8**3)
-    assert_uniform(words[:, 0].reshape(-1, 2) >> 28, 16**2)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrl.envs import make
+from jaxrl.envs.control.angles import sin_cos
 
 gymnasium = pytest.importorskip("gymnasium")
 
@@ -133,3 +134,12 @@ def test_a_malformed_action_is_refused(name, action, message):
     env = make(name)
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(lambda key: env.step(key, env.reset(key), jnp.asarray(action)), KEYS[0])
+
+
+@pytest.mark.parametrize("reach", [1e-3, 7.0, 1000.0])
+def test_the_vectorised_sine_and_cosine_are_as_precise_as_float32(reach):
+    angles = np.linspace(-reach, reach, 20_001, dtype=np.float32)
+    sin, cos = jax.jit(sin_cos)(angles)
+    np.testing.assert_allclose(sin, np.sin(angles.astype(float)), atol=2e-7 * min(reach, 1), rtol=0)
+    np.testing.assert_allclose(cos, np.cos(angles.astype(float)), atol=2e-7, rtol=0)
+    np.testing.assert_allclose(jax.vmap(jax.grad(lambda x: sin_cos(x)[0]))(angles), cos, atol=1e-6)
