@@ -36,6 +36,7 @@ Coordinator = Annotated[
 ]
 NumProcesses = Annotated[int | None, Option(min=1, help="With --coordinator: how many there are.")]
 ProcessId = Annotated[int | None, Option(min=0, help="With --coordinator: which one this is.")]
+Cache = Annotated[bool, Option(help="Keeps compiled programs, and reuses them.")]
 Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
 
 
@@ -91,6 +92,7 @@ def train(
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
     process_id: ProcessId = None,
+    cache: Cache = True,
 ) -> int:
     """Trains an agent and writes a run folder."""
     from jaxrl.cli.launch import follow
@@ -104,7 +106,7 @@ def train(
         overrides[f"sweep.{key}"] = values
     flags = {"seed": seed, "seeds": seeds, "platform": platform, "devices": devices}
     overrides |= {key: parse_value(text) for key, text in flags.items() if text is not None}
-    _spare_accelerators(overrides.get("platform"))
+    _set_up_jax(cache, overrides.get("platform"))
     return follow(
         lambda watcher: run(source, out, overrides=overrides, watcher=watcher),
         render,
@@ -121,13 +123,14 @@ def resume(
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
     process_id: ProcessId = None,
+    cache: Cache = True,
 ) -> int:
     """Continues a stopped run, to the result that it would have had."""
     from jaxrl.cli.launch import follow
     from jaxrl.runs import runner
     from jaxrl.runs.sources import parse_value
 
-    _spare_accelerators(platform)
+    _set_up_jax(cache, platform)
     count = None if devices is None else parse_value(devices)
     return follow(
         lambda watcher: runner.resume(folder, platform=platform, devices=count, watcher=watcher),
@@ -137,13 +140,13 @@ def resume(
 
 
 @app.command()
-def reproduce(folder: Folder, platform: Platform = None) -> int:
+def reproduce(folder: Folder, platform: Platform = None, cache: Cache = True) -> int:
     """Reruns a run from its seed, and says whether it matches."""
     from jaxrl.cli.progress import Display
     from jaxrl.cli.reports import print_verdict
     from jaxrl.runs import reproduction
 
-    _spare_accelerators(platform)
+    _set_up_jax(cache, platform)
     with Display() as display:
         verdict = reproduction.reproduce(folder, platform, display)
     return print_verdict(verdict)
@@ -157,11 +160,13 @@ def evaluate(
         int | None, Option(min=0, max=2**32 - 1, help="By default that of the run's evaluation.")
     ] = None,
     member: Annotated[int | None, Option(min=0, help="One member; by default all.")] = None,
+    cache: Cache = True,
 ) -> None:
     """Plays a run's policies and reports their returns."""
     from jaxrl.cli.reports import print_members
     from jaxrl.runs.scoring import evaluate_saved
 
+    _set_up_jax(cache)
     print_members(evaluate_saved(folder, episodes, seed, member))
 
 
@@ -174,11 +179,13 @@ def render(
     member: Member = 0,
     fps: Speed = 12.5,
     max_steps: Annotated[int, Option(min=1, max=10_000, help="Cuts longer games.")] = 500,
+    cache: Cache = True,
 ) -> None:
     """Writes a GIF of a trained policy playing."""
     from jaxrl.runs.animation import save_games
     from jaxrl.runs.policies import load_policy
 
+    _set_up_jax(cache)
     policy, out = load_policy(folder, member), out or folder / "game.gif"
     returns = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
     say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)})")
@@ -210,11 +217,13 @@ def play(
     member: Member = 0,
     fps: Speed = 7.0,
     turns: Annotated[bool, Option("--turns", help="Moves only when a key is pressed.")] = False,
+    cache: Cache = True,
 ) -> None:
     """Plays a game with the arrow keys, or watches a trained run."""
     from jaxrl.cli.play import play_in_terminal
     from jaxrl.runs.policies import load_policy
 
+    _set_up_jax(cache)
     if run is None and not any(Path(name).glob("*.toml")):
         play_in_terminal(_make_env(name, settings), None, seed, fps, turns)
         return
@@ -251,9 +260,11 @@ def _make_env(name: str, settings: list[str] | None) -> "jaxrl.Env":
         return build_env({key.removeprefix("env."): x for key, x in pairs} | {"name": name})[0]
 
 
-def _spare_accelerators(platform: Any) -> None:
-    """Keeps a CPU run from claiming the memory of a GPU, which starting its backend would."""
+def _set_up_jax(cache: bool, platform: Any = None) -> None:
     import jax
 
-    if platform == "cpu":
+    from jaxrl.cli.cache import use_cache
+
+    use_cache(cache)
+    if platform == "cpu":  # starting a GPU's backend would claim its memory
         jax.config.update("jax_platforms", "cpu")
