@@ -14,13 +14,14 @@ from jaxrl.core.counter import Clock
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count
+from jaxrl.core.hashing import fold
 from jaxrl.core.metrics import Metrics
-from jaxrl.core.seeds import Seeds, instance_keys, stream
+from jaxrl.core.seeds import Seeds, stream
 from jaxrl.core.transition import Transition
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.torsos import default_network
+from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
-from jaxrl.simulation.statistics import Monitor
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
 DEFAULT_TOTAL_STEPS = 1_000_000
@@ -147,22 +148,24 @@ class Agent(Description, abc.ABC):
 
     def _acting_inputs(self, key: jax.Array, state: AgentState) -> tuple[jax.Array, Any, Any]:
         """A key, an observation and a mask for each row."""
-        envs = self.envs
-        keys = instance_keys(key, envs.row_ids(state.envs))
-        return keys, envs.observe(state.envs), envs.action_mask(state.envs)
+        return fold(key, self.envs.row_ids(state.envs)), *self._view(state)
 
-    def _account(
-        self, state: State, envs: VectorState, observations: Any, step: Transition
-    ) -> tuple[State, Metrics]:
-        """Takes one vector step into the state's environments, statistics and clock."""
-        monitor, metrics = state.monitor.update(step, self.env.action_space)
+    def _view(self, state: AgentState) -> tuple[Any, Any]:
+        """An observation and a mask for each row."""
+        return self.envs.observe(state.envs), self.envs.action_mask(state.envs)
+
+    def _account(self, state: State, envs: VectorState, observations: Any, valid: Any) -> State:
+        """Takes one vector step into the state's environments, normaliser and clock."""
         normalizer = state.normalizer
         if normalizer is not None:
-            normalizer = normalizer.update(self._inputs(None, observations), step.valid)
+            normalizer = normalizer.update(self._inputs(None, observations), valid)
         clock = state.clock.tick(self.num_envs)
-        return replace(
-            state, envs=envs, monitor=monitor, normalizer=normalizer, clock=clock
-        ), metrics
+        return replace(state, envs=envs, normalizer=normalizer, clock=clock)
+
+    def _monitor(self, state: State, steps: Transition) -> tuple[State, Metrics]:
+        """The statistics of an iteration's steps, `[time, rows]`."""
+        monitor, metrics = state.monitor.update(steps, self.env.action_space)
+        return replace(state, monitor=monitor), metrics
 
     def _inputs(self, normalizer: Normalizer | None, observation: Any) -> Any:
         """What the network sees of an observation, or a batch of them."""

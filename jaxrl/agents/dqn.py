@@ -16,15 +16,18 @@ from jaxrl.agents.optimization import Report, blank_invalid, descend, mean_share
 from jaxrl.agents.q_learning import QAgent
 from jaxrl.agents.storage import Storage, StorageMode
 from jaxrl.core import devices
-from jaxrl.core.description import record, static
+from jaxrl.core.description import record, select, static
+from jaxrl.core.env import MultiPlayerEnv, may_truncate
 from jaxrl.core.fields import Count, Fraction, Natural
-from jaxrl.core.metrics import Metrics, merge_steps
+from jaxrl.core.hashing import branch, fold
+from jaxrl.core.metrics import Metrics
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds, stream
 from jaxrl.core.transition import Transition
 from jaxrl.exploration import linear_schedule
 from jaxrl.losses import action_value, td_loss, td_target
-from jaxrl.replay import Prioritized, Sample, Uniform, n_step_transitions
+from jaxrl.replay import Prioritized, Sample, Uniform
+from jaxrl.replay.windows import extend_transitions
 from jaxrl.simulation.statistics import is_valid
 
 
@@ -152,7 +155,7 @@ class DQN(QAgent):
 
     @functools.cached_property
     def _storage(self) -> Storage:
-        return Storage.choose(self.envs, self.storage)
+        return Storage.choose(self.envs, self.storage, keeps_successors=may_truncate(self.env))
 
     def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> DQNState:
         state = self._start(key, total_steps, self._model, self._optimizer())
@@ -165,42 +168,40 @@ class DQN(QAgent):
         )
 
     def step(self, state: DQNState) -> tuple[DQNState, Metrics]:
-        key, learning_key = jax.random.split(state.key)
+        key, learning_key = branch(state.key, 2)
         state = replace(state, key=key)
-        state, acting = jax.lax.scan(self._collect, state, length=self.train_frequency)
+        state, (steps, epsilon) = jax.lax.scan(self._collect, state, length=self.train_frequency)
+        state, acting = self._monitor(state, steps)
         state, learning = self._learn(devices.own_key(learning_key), state)
-        return state, merge_steps(acting) | learning
+        return state, acting | learning | {"epsilon": epsilon[-1]}
 
-    def _collect(self, state: DQNState, _: None) -> tuple[DQNState, Metrics]:
-        """One vector step, into replay."""
+    def _collect(self, state: DQNState, _: None) -> tuple[DQNState, Any]:
+        """One vector step, into replay. Returns it with its ε."""
         warming_up = state.clock.steps.clipped() < jnp.uint32(self.learning_starts)
         epsilon = jnp.where(warming_up, 1, self._epsilon(state))
         stroke = state.vector_steps // jnp.uint32(self.exploration_hold)
-        key = jax.random.fold_in(state.exploration_key, stroke)
-        observations, actions = self._explore(key, state, epsilon)
+        key = fold(state.exploration_key, stroke)
+        observations, _values, actions = self._explore(key, state, epsilon)
         envs, step = self.envs.advance(state.envs, actions)
-        state, metrics = self._account(state, envs, observations, step)
+        state = self._account(state, envs, observations, step.valid)
         replay = self.buffer.add(state.replay, self._storage.pack(step), valid=step.valid)
 
         vector_steps = state.vector_steps + 1
         period = jnp.maximum(jnp.uint32(self.target_interval) // self.num_envs, 1)
-        target_params = jax.lax.cond(
-            vector_steps % period == 0,
-            functools.partial(optax.incremental_update, step_size=jnp.float32(self.tau)),
-            lambda _, target_params: target_params,
-            state.params,
-            state.target_params,
-        )
+        # A select, because on a GPU a branch waits for the host.
+        moved = optax.incremental_update(state.params, state.target_params, jnp.float32(self.tau))
+        target_params = select(vector_steps % period == 0, moved, state.target_params)
         state = replace(
             state, replay=replay, target_params=target_params, vector_steps=vector_steps
         )
-        return state, metrics | {"epsilon": epsilon}
+        return state, (step, epsilon)
 
     def _learn(self, key: jax.Array, state: DQNState) -> tuple[DQNState, Metrics]:
         """`gradient_steps` updates, once the warm-up is over."""
+        samples = self._draw(key, state)
 
-        def update(learner: tuple[Any, Any], key: jax.Array) -> tuple[Any, tuple[Report, Sample]]:
-            sample, batch, discount = self._sample(key, state)
+        def update(learner: tuple[Any, Any], sample: Sample) -> tuple[Any, Report]:
+            batch, discount = self._read(sample, state)
             params, optimizer_state, report = dqn_update(
                 lambda params, x: self.q_values(Weights(params, state.normalizer), x),
                 self._optimizer(state.clock.progress),
@@ -212,42 +213,53 @@ class DQN(QAgent):
                 double=self.double,
                 weights=sample.weight,
             )
-            return (params, optimizer_state), (report, replace(sample, items=None))
+            return (params, optimizer_state), report
 
         def learn(learner: tuple[Any, Any]) -> Any:
-            return jax.lax.scan(update, learner, jax.random.split(key, self.gradient_steps))
+            return jax.lax.scan(update, learner, samples)
 
         def wait(learner: tuple[Any, Any]) -> Any:
-            flags = jnp.zeros((self.gradient_steps, self.batch_size // devices.count()), bool)
-            zeros, places = flags.astype(jnp.float32), flags.astype(jnp.int32)
-            report = {"loss": zeros[:, 0], "mean_q": zeros[:, 0], "td_errors": zeros}
-            return learner, (report, Sample(None, flags, zeros, places, places))
+            zeros = jnp.zeros_like(samples.weight)
+            return learner, {"loss": zeros[:, 0], "mean_q": zeros[:, 0], "td_errors": zeros}
 
         # Replay stays out of the branches' results, which `vmap` would copy in a select.
         ready = state.clock.steps.clipped() > jnp.uint32(self.learning_starts)
         ready &= devices.everywhere(self.buffer.can_sample(state.replay))
-        (params, optimizer_state), (reports, samples) = jax.lax.cond(
+        (params, optimizer_state), reports = jax.lax.cond(
             ready, learn, wait, (state.params, state.optimizer_state)
         )
         buffer, replay, errors = self.buffer, state.replay, reports.pop("td_errors")
         if isinstance(buffer, Prioritized):
-            replay = buffer.set_priorities(replay, samples, jnp.abs(errors))
+            learned = replace(samples, valid=samples.valid & ready)
+            replay = buffer.set_priorities(replay, learned, jnp.abs(errors))
         counted = jnp.broadcast_to(ready, self.gradient_steps)
         metrics: Metrics = {name: Moments.of(values, counted) for name, values in reports.items()}
         return replace(
             state, params=params, optimizer_state=optimizer_state, replay=replay
         ), metrics
 
-    def _sample(self, key: jax.Array, state: DQNState) -> tuple[Sample, Transition, jax.Array]:
-        """A sample, its transitions with their observations, and their discount."""
-        buffer, size = self.buffer, self.batch_size // devices.count()
+    def _draw(self, key: jax.Array, state: DQNState) -> Sample:
+        """The places of an iteration's transitions, `[gradient_steps, batch]`, without items."""
+        buffer, size = self.buffer, self.gradient_steps * self.batch_size // devices.count()
         if isinstance(buffer, Prioritized):
             beta = linear_schedule(self.importance_start, 1, 1, state.clock.progress)
             sample = buffer.sample(key, state.replay, size, beta)
-        else:
+        elif isinstance(self.env, MultiPlayerEnv):
             sample = buffer.sample(key, state.replay, size)
-        packed, discount = sample.items, jnp.float32(self.gamma)
+        else:  # every row is valid, so the buffer's search, and its branch, can go
+            sample = state.replay.ring.draw(key, size)
+        places: Sample = jax.tree.map(
+            lambda leaf: leaf.reshape(self.gradient_steps, -1), replace(sample, items=None)
+        )
+        return places
+
+    def _read(self, sample: Sample, state: DQNState) -> tuple[Transition, jax.Array]:
+        """The transitions at one batch of places, with their observations, and their discount."""
+        ring, last_row = state.replay.ring, sample.row
+        packed, discount = ring.read(sample.row, sample.env), jnp.float32(self.gamma)
         if self.n_step > 1:
-            packed, discount = n_step_transitions(state.replay, sample, self.n_step, discount)
+            sample = replace(sample, items=packed)
+            packed, discount, last_row = extend_transitions(ring, sample, self.n_step, discount)
+        packed = self._storage.with_successors(packed, ring, last_row, sample.env, state.envs)
         batch = self._storage.unpack(replace(packed, reward=packed.reward * self.reward_scale))
-        return sample, replace(batch, next_action_mask=self._mask(batch.next_action_mask)), discount
+        return replace(batch, next_action_mask=self._mask(batch.next_action_mask)), discount

@@ -71,8 +71,10 @@ class GradientAgent(Agent):
             raise ValueError(f"optimizer must be an Optax optimiser, got {self.optimizer!r}")
 
     def _optimizer(self, progress: Any = 0.0) -> optax.GradientTransformation:
-        return optax.chain(
+        optimizer = optax.chain(
             optax.clip_by_global_norm(jnp.float32(self.max_grad_norm)),
             self.optimizer or optax.adam(jnp.float32(self.learning_rate)),
             optax.scale(jnp.float32(1 - self.learning_rate_decay * progress)),
         )
+        # On one vector Adam takes a few kernels in all. A user's optimiser may need the shapes.
+        return optimizer if self.optimizer else optax.flatten(optimizer)

@@ -10,15 +10,17 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
-from jaxrl.agents.minibatches import check_minibatches, scan_minibatches
+from jaxrl.agents.on_policy import check_minibatches, scan_minibatches, successor_values
 from jaxrl.agents.optimization import GradientAgent, Report, descend, mean_share
 from jaxrl.core import devices, spaces
 from jaxrl.core.description import record, select, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Fraction, NonNegative, Positive
-from jaxrl.core.metrics import Metrics, merge_steps
+from jaxrl.core.hashing import branch, fold
+from jaxrl.core.metrics import Metrics
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.transition import Transition
 from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
 from jaxrl.networks.distributions import Categorical, Gaussian
@@ -139,19 +141,17 @@ class PPO(GradientAgent):
         return carry, self._to_env(distribution.mode()), {"value": value / self.reward_scale}
 
     def step(self, state: AgentState) -> tuple[AgentState, Metrics]:
-        key, acting_key, learning_key = jax.random.split(state.key, 3)
+        key, acting_key, learning_key = branch(state.key, 3)
         optimizer = self._optimizer(state.clock.progress)
         # The ratios must start at 1, so one normaliser serves the rollout and its updates.
         weights = Weights(state.params, state.normalizer)
-        state, (decisions, outcomes, acting) = jax.lax.scan(
+        state, (decisions, steps) = jax.lax.scan(
             lambda state, key: self._collect(weights, state, key),
             replace(state, key=key),
-            jax.random.split(acting_key, self.rollout_steps),
+            fold(acting_key, jnp.arange(self.rollout_steps)),
         )
-        rewards, terminated, truncated, next_values = outcomes
-        returns = lambda_returns(
-            rewards, terminated, truncated, next_values, self.gamma, self.gae_lambda
-        )
+        state, acting = self._monitor(state, steps)
+        returns = self._returns(weights, state, decisions.value, steps)
 
         def update(carry: tuple[Any, jax.Array], batch: Any) -> tuple[Any, Any]:
             learner, was_going = carry
@@ -172,13 +172,13 @@ class PPO(GradientAgent):
             self.epochs,
             self.batch_size,
         )
-        metrics = merge_steps(acting) | {k: Moments.of(x, counted) for k, x in reports.items()}
+        metrics = acting | {k: Moments.of(x, counted) for k, x in reports.items()}
         return replace(state, params=params, optimizer_state=optimizer_state), metrics
 
     def _collect(
         self, weights: Weights, state: AgentState, key: jax.Array
     ) -> tuple[AgentState, Any]:
-        """One vector step: the decisions, the arguments of `lambda_returns`, and metrics."""
+        """One vector step: the decisions, and what came of them."""
 
         def decide(key: jax.Array, observation: Any, mask: Any) -> tuple[jax.Array, ...]:
             distribution, value = self.predict(weights, observation, mask)
@@ -188,12 +188,24 @@ class PPO(GradientAgent):
         keys, observations, masks = self._acting_inputs(key, state)
         actions, log_probabilities, values = jax.vmap(decide)(keys, observations, masks)
         envs, step = self.envs.step(state.envs, jax.vmap(self._to_env)(actions))
-        # Of the true successor: at a truncation, the next row starts another episode.
-        _, next_values = jax.vmap(self.predict, (None, 0))(weights, step.next_observation)
-        state, metrics = self._account(state, envs, observations, step)
         decision = Decision(observations, masks, actions, log_probabilities, values, step.valid)
-        rewards = step.reward * self.reward_scale
-        return state, (decision, (rewards, step.terminated, step.truncated, next_values), metrics)
+        return self._account(state, envs, observations, step.valid), (decision, step)
+
+    def _returns(
+        self, weights: Weights, state: AgentState, values: jax.Array, steps: Transition
+    ) -> jax.Array:
+        """float32[time, rows]: the λ-return of each step."""
+
+        def value(observations: Any, _: Any) -> jax.Array:
+            return jax.vmap(self.predict, (None, 0))(weights, observations)[1]
+
+        following = successor_values(
+            value, values, steps, self.env, self._view(state), self.batch_size
+        )
+        rewards = steps.reward * self.reward_scale
+        return lambda_returns(
+            rewards, steps.terminated, steps.truncated, following, self.gamma, self.gae_lambda
+        )
 
     def _loss(
         self, weights: Weights, old: Decision, returns: jax.Array

@@ -9,15 +9,17 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
-from jaxrl.agents.minibatches import check_minibatches, scan_minibatches
+from jaxrl.agents.on_policy import check_minibatches, scan_minibatches, successor_values
 from jaxrl.agents.optimization import Report, descend, mean_share
 from jaxrl.agents.q_learning import QAgent
 from jaxrl.core.description import static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Fraction
-from jaxrl.core.metrics import Metrics, merge_steps
+from jaxrl.core.hashing import branch, fold
+from jaxrl.core.metrics import Metrics
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.transition import Transition
 from jaxrl.losses import action_value, td_target
 from jaxrl.returns import lambda_returns
 
@@ -60,18 +62,11 @@ class PQN(QAgent):
         return self._start(key, total_steps, self._model, self._optimizer())
 
     def step(self, state: AgentState) -> tuple[AgentState, Metrics]:
-        key, acting_key, learning_key = jax.random.split(state.key, 3)
+        key, acting_key, learning_key = branch(state.key, 3)
         optimizer = self._optimizer(state.clock.progress)
-        acting_keys = jax.random.split(acting_key, self.rollout_steps)
-        state, (steps, acting) = jax.lax.scan(self._collect, replace(state, key=key), acting_keys)
-        targets = lambda_returns(
-            steps.reward * self.reward_scale,
-            steps.terminated,
-            steps.truncated,
-            steps.extras,
-            self.gamma,
-            self.td_lambda,
-        )
+        acting_keys = fold(acting_key, jnp.arange(self.rollout_steps))
+        state, (steps, epsilon) = jax.lax.scan(self._collect, replace(state, key=key), acting_keys)
+        state, acting = self._monitor(state, steps)
 
         def update(learner: tuple[Any, Any], batch: Any) -> tuple[tuple[Any, Any], Report]:
             observations, actions, targets, valid = batch
@@ -90,20 +85,36 @@ class PQN(QAgent):
             learning_key,
             update,
             (state.params, state.optimizer_state),
-            (steps.observation, steps.action, targets, steps.valid),
+            (steps.observation, steps.action, self._targets(state, steps), steps.valid),
             self.epochs,
             self.batch_size,
         )
-        metrics = merge_steps(acting) | {name: Moments.of(x) for name, x in reports.items()}
+        learning: Metrics = {name: Moments.of(x) for name, x in reports.items()}
+        metrics = acting | learning | {"epsilon": epsilon[-1]}
         return replace(state, params=params, optimizer_state=optimizer_state), metrics
 
     def _collect(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Any]:
-        """One vector step. Its `extras` is the value of the true successor."""
+        """One vector step, with its action values as `extras`, and its ε."""
         epsilon = self._epsilon(state)
-        observations, actions = self._explore(key, state, epsilon)
+        observations, q_values, actions = self._explore(key, state, epsilon)
         envs, step = self.envs.step(state.envs, actions)
-        next_q_values = jax.vmap(self.q_values, (None, 0))(state, step.next_observation)
-        next_value = td_target(0.0, 1.0, next_q_values, self._mask(step.next_action_mask))
-        state, metrics = self._account(state, envs, observations, step)
-        step = replace(step, observation=observations, next_observation=None, extras=next_value)
-        return state, (step, metrics | {"epsilon": epsilon})
+        state = self._account(state, envs, observations, step.valid)
+        return state, (replace(step, observation=observations, extras=q_values), epsilon)
+
+    def _targets(self, state: AgentState, steps: Transition) -> jax.Array:
+        """float32[time, rows]: the λ-return of each step."""
+
+        def best(q_values: jax.Array, masks: Any) -> jax.Array:
+            return td_target(0.0, 1.0, q_values, self._mask(masks))
+
+        def value(observations: Any, masks: Any) -> jax.Array:
+            return best(jax.vmap(self.q_values, (None, 0))(state, observations), masks)
+
+        values = best(steps.extras, steps.action_mask)
+        following = successor_values(
+            value, values, steps, self.env, self._view(state), self.batch_size
+        )
+        rewards = steps.reward * self.reward_scale
+        return lambda_returns(
+            rewards, steps.terminated, steps.truncated, following, self.gamma, self.td_lambda
+        )

@@ -56,11 +56,9 @@ class QAgent(GradientAgent):
 
     def _explore(
         self, key: jax.Array, state: AgentState, epsilon: jax.Array
-    ) -> tuple[Any, jax.Array]:
-        """The observations of every row, and the actions chosen on them."""
-
-        def choose(key: jax.Array, observation: Any, mask: jax.Array) -> jax.Array:
-            return epsilon_greedy(key, self.q_values(state, observation), epsilon, self._mask(mask))
-
+    ) -> tuple[Any, jax.Array, jax.Array]:
+        """The observations of every row, their action values, and the actions chosen."""
         keys, observations, masks = self._acting_inputs(key, state)
-        return observations, jax.vmap(choose)(keys, observations, masks)
+        q_values = jax.vmap(self.q_values, (None, 0))(state, observations)
+        choose = jax.vmap(epsilon_greedy, (0, 0, None, 0))
+        return observations, q_values, choose(keys, q_values, epsilon, self._mask(masks))

@@ -8,28 +8,36 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.optimization import blank_invalid
-from jaxrl.core.description import size_in_bytes, strengthen
+from jaxrl.core.description import select, size_in_bytes, strengthen
 from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.transition import Transition
+from jaxrl.replay.ring import Ring
 from jaxrl.simulation.players import PlayerBatch, Seat
+from jaxrl.simulation.vector import VectorState
 
 StorageMode = Literal["auto", "states", "observations"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Storage:
-    """Packs steps of `envs.advance` for replay, and unpacks samples. Both ways sample alike."""
+    """Packs steps of `envs.advance` for replay, and unpacks samples. All ways learn alike.
+
+    Attributes:
+        keeps_successors: Without them a transition takes half the room, and its successor is read
+            from the row after it. That row starts a new episode after an ending, which is of no
+            account after a termination and wrong after a truncation.
+    """
 
     envs: PlayerBatch
     keeps_states: bool
+    keeps_successors: bool = True
 
     @staticmethod
-    def choose(envs: PlayerBatch, mode: StorageMode) -> "Storage":
+    def choose(envs: PlayerBatch, mode: StorageMode, keeps_successors: bool = True) -> "Storage":
         if mode != "auto":
-            return Storage(envs, mode == "states")
-        return min(
-            Storage(envs, False), Storage(envs, True), key=lambda x: size_in_bytes(x.example())
-        )
+            return Storage(envs, mode == "states", keeps_successors)
+        both = (Storage(envs, keeps_states, keeps_successors) for keeps_states in (False, True))
+        return min(both, key=lambda storage: size_in_bytes(storage.example()))
 
     def example(self) -> Transition:
         """The shapes and dtypes of one packed transition."""
@@ -41,7 +49,7 @@ class Storage:
                 snapshot = Seat(snapshot, jnp.int32(0))
             flag, action = jnp.zeros((), bool), env.action_space.zeros()
             one = strengthen(Transition(snapshot, action, jnp.float32(0), flag, flag, snapshot))
-            return one if self.keeps_states else self._observed(one)
+            return self._pack_one(one)
 
         example: Transition = jax.eval_shape(lambda: step(jax.random.key(0)))
         return example
@@ -50,16 +58,41 @@ class Storage:
         """Keeps what learning needs of a batch. `valid` is the buffer's to store."""
         outcome = step.reward, step.terminated, step.truncated
         bare = Transition(step.observation, step.action, *outcome, step.next_observation)
-        return bare if self.keeps_states else jax.vmap(self._observed)(bare)
+        return jax.vmap(self._pack_one)(bare)
+
+    def with_successors(
+        self, packed: Transition, ring: Ring, row: jax.Array, env: jax.Array, now: VectorState
+    ) -> Transition:
+        """Gives `packed` the successors of those cells of `ring`, if it lacks them.
+
+        The newest row's successors are in `now`, the environments after that step.
+        """
+        if self.keeps_successors:
+            return packed
+        next_row = jnp.where(row + 1 == ring.rows, 0, row + 1)
+        following = ring.read(next_row, env)
+        current = jax.tree.map(lambda leaf: leaf[env], now.env_state), None
+        observation, mask = select(
+            next_row == ring.head,
+            current if self.keeps_states else jax.vmap(self.envs.look)(current[0]),
+            (following.observation, following.action_mask),
+        )
+        return replace(packed, next_observation=observation, next_action_mask=mask)
 
     def unpack(self, packed: Transition) -> Transition:
-        """Gives a batch of packed transitions their observations and masks."""
+        """Gives a batch of packed transitions, with successors, their observations and masks."""
         return jax.vmap(self._observed)(packed) if self.keeps_states else packed
 
     def observations(self, packed: Any, valid: jax.Array) -> Any:
         """Unpacks the `observation` field alone, with two leading axes. Invalid ones are zeros."""
         seen = jax.vmap(jax.vmap(self.envs.look))(packed)[0] if self.keeps_states else packed
         return blank_invalid(valid, seen)
+
+    def _pack_one(self, step: Transition) -> Transition:
+        step = step if self.keeps_states else self._observed(step)
+        if self.keeps_successors:
+            return step
+        return replace(step, next_observation=None, next_action_mask=None)
 
     def _observed(self, step: Transition) -> Transition:
         observation, mask = self.envs.look(step.observation)

@@ -18,7 +18,8 @@ from jaxrl.agents.storage import Storage
 from jaxrl.core import devices, spaces
 from jaxrl.core.description import record, select, static
 from jaxrl.core.fields import Count, Finite, Fraction, NonNegative
-from jaxrl.core.metrics import Metrics, merge_steps
+from jaxrl.core.hashing import branch, fold
+from jaxrl.core.metrics import Metrics
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
 from jaxrl.networks.heads import RecurrentActorCritic
@@ -106,14 +107,15 @@ class UNREAL(RecurrentAgent):
         )
 
     def step(self, state: UNREALState) -> tuple[UNREALState, Metrics]:
-        key, acting_key, replay_key = jax.random.split(state.key, 3)
+        key, acting_key, replay_key = branch(state.key, 3)
         optimizer, first_memory = self._optimizer(state.clock.progress), state.carry.memory
         weights = Weights(state.params, state.normalizer)
-        state, (frames, acting) = jax.lax.scan(
+        state, (frames, steps) = jax.lax.scan(
             functools.partial(self._collect, weights),
             replace(state, key=key),
-            jax.random.split(acting_key, self.rollout_steps),
+            fold(acting_key, jnp.arange(self.rollout_steps)),
         )
+        state, acting = self._monitor(state, steps)
         sequences, windows = self._sample(devices.own_key(replay_key), state.replay)
 
         def loss(params: Any) -> tuple[jax.Array, Report]:
@@ -127,7 +129,7 @@ class UNREAL(RecurrentAgent):
         params, optimizer_state, report = descend(
             loss, optimizer, state.params, state.optimizer_state
         )
-        metrics = merge_steps(acting) | {name: Moments.of(x) for name, x in report.items()}
+        metrics = acting | {name: Moments.of(x) for name, x in report.items()}
         samples = {
             "value_replay": sequences,
             "pixel_control": sequences,
@@ -139,12 +141,12 @@ class UNREAL(RecurrentAgent):
         return replace(state, params=params, optimizer_state=optimizer_state), metrics
 
     def _collect(self, weights: Weights, state: UNREALState, key: jax.Array) -> tuple[Any, Any]:
-        """One vector step, into replay. Returns it as frames whose signal is `(mask, V(next))`."""
+        """One vector step, into replay: frames whose signal is `(mask, V(next))`, and the step."""
         keys, observations, masks = self._acting_inputs(key, state)
         act, before = jax.vmap(functools.partial(self.act, weights)), state.carry
         carry, actions, _ = act(keys, before, observations, masks)
         envs, step = self.envs.advance(state.envs, actions)
-        state, metrics = self._account(state, envs, observations, step)
+        state = self._account(state, envs, observations, step.valid)
 
         def value(carry: Recall, snapshot: Any) -> Any:
             features = self._features(weights, self.envs.look(snapshot)[0])
@@ -160,7 +162,7 @@ class UNREAL(RecurrentAgent):
             replay = self._buffer.add(replay, stored, valid=step.valid)
         carry = select(step.done | ~step.valid, initial_carry(self.policy(state), len(keys)), carry)
         frame = Frame.of(seen, before.action, before.reward, signal)
-        return replace(state, carry=carry, replay=replay), (frame, metrics)
+        return replace(state, carry=carry, replay=replay), (frame, step)
 
     def _sequence_losses(self, weights: Weights, sample: Sample | None) -> Report:
         """Value replay and pixel control, for each step, on sequences that start with no memory."""
@@ -216,7 +218,7 @@ class UNREAL(RecurrentAgent):
 
     def _sample(self, key: jax.Array, replay: Any) -> tuple[Sample | None, Sample | None]:
         """Sequences and reward windows, from one ring, for the tasks that are on."""
-        size, (sequence_key, window_key) = self.batch_size // devices.count(), jax.random.split(key)
+        size, (sequence_key, window_key) = self.batch_size // devices.count(), branch(key, 2)
         sequences = windows = None
         if self.value_replay or self.pixel_control:
             buffer = self._buffer

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxrl.core.counter import Counter
+from jaxrl.core.hashing import fold
 from jaxrl.core.moments import Moments
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ def count() -> int:
 
 def own_key(key: jax.Array) -> jax.Array:
     """A different key on each device, from one that they share."""
-    return key if count() == 1 else jax.random.fold_in(key, jax.lax.axis_index(AXIS))
+    return key if count() == 1 else fold(key, jax.lax.axis_index(AXIS))
 
 
 def total(tree: T) -> T:
@@ -64,7 +64,6 @@ def merge(tree: T) -> T:
     means = {index: sums[index] / jnp.maximum(counts[index], 1) for index in local}
     squares = summed(lambda i, x: x.squares[0] + x.count.to_float() * (x.center[0] - means[i]) ** 2)
     for i, mean in means.items():
-        zero = jnp.zeros_like(mean)
-        nodes[i] = Moments(Counter.of(counts[i]), (mean, zero), (squares[i], zero))
+        nodes[i] = Moments.exactly(counts[i], mean, squares[i])
     merged: T = jax.tree.unflatten(structure, nodes)
     return merged

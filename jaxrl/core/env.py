@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record
@@ -135,3 +136,19 @@ class MultiPlayerEnv(Env):
     def observe_player(self, state: Any, player: jax.Array) -> Any:
         """One player's row of `observe`. Override it where one row is cheaper than all."""
         return jax.tree.map(lambda leaf: leaf[player], self.observe(state))
+
+
+def may_truncate(env: Env) -> bool:
+    """False only for a one-player environment whose `step` gives `truncated` as a plain `False`."""
+    if isinstance(env, MultiPlayerEnv):
+        return True
+    flags = []
+
+    def step(env: Env) -> None:
+        key = jax.random.key(0)
+        state = env.reset(jax.random.clone(key))
+        flags.append(env.step(key, state, env.action_space.zeros())[1].truncated)
+
+    # The options are traced too, so that the answer holds for all their values.
+    jax.eval_shape(step, env)
+    return not isinstance(flags[0], bool | np.bool) or bool(flags[0])

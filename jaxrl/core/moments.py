@@ -46,6 +46,11 @@ class Moments:
         where = where.reshape(where.shape + (1,) * (values.ndim - where.ndim))
         mean = jnp.where(where, values, 0).sum(axes) / jnp.maximum(count, 1).astype(jnp.float32)
         squares = jnp.square(jnp.where(where, values - mean, 0)).sum(axes)
+        return Moments.exactly(count, mean, squares)
+
+    @staticmethod
+    def exactly(count: jax.Array, mean: jax.Array, squares: jax.Array) -> "Moments":
+        """From a count below 2**32, a mean and a sum of squared deviations, with no remainders."""
         return Moments(
             Counter.of(count), (mean, jnp.zeros_like(mean)), (squares, jnp.zeros_like(mean))
         )

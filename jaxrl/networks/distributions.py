@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.description import record
+from jaxrl.core.hashing import hash_fractions
 from jaxrl.core.masks import legal
 
 # Far enough down that its exponential is 0, and finite, so that `p * log(p)` is 0 and not NaN.
 _IMPOSSIBLE = -1e30
+_SHORTEST_WAIT = 2.0**-25  # half the spacing of the fractions, one of which is 0
 
 
 @record
@@ -24,7 +26,10 @@ class Categorical:
         )
 
     def sample(self, key: jax.Array) -> jax.Array:
-        return jax.random.categorical(key, self.log_probabilities).astype(jnp.int32)
+        # Each action waits an exponential time, at its probability as the rate. The first wins.
+        [fractions] = hash_fractions(key, 1, self.log_probabilities.shape)
+        waits = jnp.log(-jnp.log1p(-fractions) + _SHORTEST_WAIT) - self.log_probabilities
+        return jnp.argmin(waits, axis=-1).astype(jnp.int32)
 
     def mode(self) -> jax.Array:
         return jnp.argmax(self.log_probabilities, axis=-1).astype(jnp.int32)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl.core import spaces
 from jaxrl.core.fields import Count, check_fields
 from jaxrl.networks.conv import Conv
+from jaxrl.networks.layer_norm import LayerNorm
 
 
 class MLP(nn.Module):
@@ -35,7 +36,7 @@ class MLP(nn.Module):
         for width in self.hidden:
             features = nn.Dense(width, kernel_init=_initializer(self.orthogonal))(features)
             if self.layer_norm:
-                features = nn.LayerNorm()(features)
+                features = LayerNorm()(features)
             features = getattr(nn, self.activation)(features)
         return features
 
@@ -79,7 +80,7 @@ class CNN(nn.Module):
             image = Conv(width, 3, "VALID" if index else "SAME", _initializer(self.orthogonal))(
                 image
             )
-            image = nn.relu(nn.LayerNorm()(image) if self.layer_norm else image)
+            image = nn.relu(LayerNorm()(image) if self.layer_norm else image)
         return image
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.description import record
+from jaxrl.core.hashing import hash_integers
 from jaxrl.replay.ring import Ring, read_cells, write_row
 
 
@@ -49,7 +50,7 @@ class Pool:
         counts = self.counts(ring, start, stop)
         span = jnp.maximum((ring.size if stop is None else stop) - start, 1)
         total = counts.sum(dtype=jnp.int32)
-        rank = jax.random.randint(key, (batch_size,), 0, jnp.maximum(total, 1), jnp.int32)
+        rank = hash_integers(key, (batch_size,), jnp.maximum(total, 1))
 
         def divide() -> tuple[jax.Array, jax.Array]:
             return jax.lax.rem(rank, span), jax.lax.div(rank, span)

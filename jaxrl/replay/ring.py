@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.description import Description, named_leaves, record, static, strengthen
 from jaxrl.core.fields import Count
+from jaxrl.core.hashing import hash_integers
 
 _INVALID, _VALID, _LAST = range(3)
 
@@ -79,6 +80,13 @@ class Ring:
 
     def age_of(self, row: jax.Array) -> jax.Array:
         return (row - self.head + self.size) % self.rows
+
+    def draw(self, key: jax.Array, batch_size: int) -> Sample:
+        """Uniform places among all the cells written, without items. It ignores validity."""
+        size = jnp.maximum(self.size, 1)
+        rank = hash_integers(key, (batch_size,), size * self.num_envs)
+        row, valid = self.row_of(jax.lax.rem(rank, size)), jnp.full(batch_size, self.size > 0)
+        return Sample(None, valid, valid.astype(jnp.float32), row, jax.lax.div(rank, size))
 
     def read(self, row: jax.Array, env: jax.Array) -> Any:
         return jax.tree.map(lambda array: read_cells(array, row, env), self.items)

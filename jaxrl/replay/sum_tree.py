@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.description import record
+from jaxrl.core.hashing import hash_fractions
 from jaxrl.replay.ring import read_cells
 
 # A node's children lie side by side in memory, so a level costs one cache line.
@@ -72,7 +73,7 @@ class SumTree:
             across.append(jnp.pad(values, (0, nodes * _FAN - len(values))).reshape(nodes, 1, _FAN))
             values = across[-1].sum(axis=(1, 2))
         # Two numbers, because one float32 cannot tell millions of cells apart.
-        first, second = jax.random.uniform(key, (2, batch_size), jnp.float32)
+        first, second = hash_fractions(key, 2, (batch_size,))
         env, _ = _descend(across, jnp.zeros(batch_size, jnp.int32), first * values[0])
         # The values come from the descent. Read apart from it, nothing would order that read before
         # the next write, and XLA would copy the leaves.

@@ -10,9 +10,10 @@ from jax.typing import ArrayLike
 
 from jaxrl.core.description import record, static
 from jaxrl.core.fields import Count, Finite, NonNegative, check
+from jaxrl.core.hashing import branch, hash_fractions
 from jaxrl.core.transition import Transition
 from jaxrl.replay.pool import Pool
-from jaxrl.replay.ring import Sample
+from jaxrl.replay.ring import Ring, Sample
 from jaxrl.replay.uniform import Uniform, UniformState
 from jaxrl.returns import n_step_return
 
@@ -28,16 +29,24 @@ def n_step_transitions(
         Transitions with the discounted sum as their reward and the last step's successor and
         endings, and the discount for that successor's value.
     """
-    ring = state.ring
+    return extend_transitions(state.ring, sample, n, gamma)[:2]
+
+
+def extend_transitions(
+    ring: Ring, sample: Sample, n: int, gamma: ArrayLike
+) -> tuple[Transition, jax.Array, jax.Array]:
+    """The results of `n_step_transitions`, and the row of each transition's last step."""
     _require_fit("n", check("n", Count, n), ring.rows)
     window, inside = ring.window(sample.row, sample.env, n)
     reward, discount = n_step_return(
         window.reward.T, window.terminated.T, window.truncated.T, gamma, inside.T
     )
     steps = jnp.maximum(inside.sum(axis=1, dtype=jnp.int32), 1)
-    last = ring.read((sample.row + steps - 1) % ring.rows, sample.env)
+    last_row = (sample.row + steps - 1) % ring.rows
+    last = ring.read(last_row, sample.env)
     names = ("terminated", "truncated", "next_observation", "next_action_mask")
-    return replace(sample.items, reward=reward, **{x: getattr(last, x) for x in names}), discount
+    extended = replace(sample.items, reward=reward, **{x: getattr(last, x) for x in names})
+    return extended, discount, last_row
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -137,9 +146,9 @@ class RewardBalanced(Uniform):
 
     def sample(self, key: jax.Array, state: Any, batch_size: int) -> Sample:
         batch_size, ring = check("batch_size", Count, batch_size), state.ring
-        coin_key, neutral_key, eventful_key = jax.random.split(key, 3)
+        coin_key, neutral_key, eventful_key = branch(key, 3)
         has_neutral, has_eventful = self._kinds(state)
-        coin = jax.random.bernoulli(coin_key, jnp.float32(0.5), (batch_size,))
+        coin = hash_fractions(coin_key, 1, (batch_size,))[0] < 0.5
         takes_neutral = has_neutral & (coin | ~has_eventful)
         last, env = jnp.where(
             takes_neutral,

@@ -3,10 +3,11 @@
 from jaxrl.core.moments import Moments
 from jaxrl.simulation.checker import check_env
 from jaxrl.simulation.evaluation import Evaluation, evaluate
+from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import random_policy, rollout
 from jaxrl.simulation.routing import route_actions
-from jaxrl.simulation.statistics import Monitor, Summary, summarize
+from jaxrl.simulation.statistics import Summary, summarize
 from jaxrl.simulation.streams import (
     PartialStep,
     Successor,

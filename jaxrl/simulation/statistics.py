@@ -5,13 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import devices, spaces
 from jaxrl.core.description import record, select
-from jaxrl.core.metrics import Metrics
 from jaxrl.core.moments import Moments
 from jaxrl.core.transition import Transition
-
-SCORE_WINDOW = 200
 
 
 @record
@@ -58,17 +54,6 @@ class Episodes:
         reward = jnp.where(valid, transition.reward, 0).astype(jnp.float32)
         return Episodes(self.returns + reward, self.lengths + valid)
 
-    def update(self, transition: Transition) -> tuple["Episodes", Summary]:
-        """Adds one step and starts over at endings. Also returns that step's summary."""
-        totals, valid = self.extend(transition), is_valid(transition)
-        ended = valid & transition.done
-        summary = Summary(
-            Moments.of(transition.reward, valid),
-            Moments.of(totals.returns, ended),
-            Moments.of(totals.lengths, ended),
-        )
-        return select(ended, Episodes.start(ended.shape), totals), summary
-
 
 def summarize(
     transitions: Transition, episodes: Episodes | None = None
@@ -78,14 +63,20 @@ def summarize(
     Pass the returned `Episodes` along with the next chunk, so that an episode which spans both
     counts once, and whole.
     """
-
-    def step(loop: tuple[Episodes, Summary], transition: Transition) -> tuple[Any, None]:
-        episodes, summary = loop[0].update(transition)
-        return (episodes, loop[1].merge(summary)), None
-
     episodes = episodes or Episodes.start(transitions.reward.shape[1:])
-    (episodes, summary), _ = jax.lax.scan(step, (episodes, Summary.empty()), transitions)
-    return episodes, summary
+    valid = is_valid(transitions)
+    ended = valid & transitions.done
+
+    def step(episodes: Episodes, row: tuple[Transition, jax.Array]) -> tuple[Episodes, Episodes]:
+        totals = episodes.extend(row[0])
+        return select(row[1], Episodes.start(row[1].shape), totals), totals
+
+    episodes, totals = jax.lax.scan(step, episodes, (transitions, ended))
+    return episodes, Summary(
+        Moments.of(transitions.reward, valid),
+        Moments.of(totals.returns, ended),
+        Moments.of(totals.lengths, ended),
+    )
 
 
 def is_valid(transition: Any) -> jax.Array:
@@ -93,43 +84,3 @@ def is_valid(transition: Any) -> jax.Array:
     if transition.valid is None:
         return jnp.ones(jnp.shape(transition.reward), bool)
     return jnp.asarray(transition.valid)
-
-
-@record
-class Monitor:
-    """Turns a stream of vector steps into the metrics that every agent logs."""
-
-    episodes: Episodes
-    scores: jax.Array  # float32[window]: the mean running score of the latest steps, newest first
-    filled: jax.Array  # int32[]: how many of those are real
-
-    @staticmethod
-    def start(rows: int, window: int = SCORE_WINDOW) -> "Monitor":
-        return Monitor(Episodes.start(rows), jnp.zeros(window, jnp.float32), jnp.int32(0))
-
-    def update(
-        self, transition: Transition, action_space: spaces.Space
-    ) -> tuple["Monitor", Metrics]:
-        """Takes one step of shape `[rows]`.
-
-        The metrics are the fields of `Summary`; `action_frequencies`, for discrete actions;
-        `episode_<name>` for each of `info["totals"]`; and `score`. That is RLOP's measure:
-        `info["score"]`, with 0 at endings, averaged over all rows and the window. It is NaN until
-        the window has filled.
-        """
-        episodes, summary = self.episodes.update(transition)
-        valid, info = is_valid(transition), transition.info or {}
-        metrics: Metrics = dict(vars(summary))
-        if isinstance(action_space, spaces.Discrete):
-            choices = spaces.encode(action_space, transition.action)
-            metrics["action_frequencies"] = Moments.of(choices, valid)
-        for name, total in info.get("totals", {}).items():
-            metrics.setdefault(f"episode_{name}", Moments.of(total, valid & transition.done))
-
-        scores, filled = self.scores, self.filled
-        if "score" in info:
-            running = Moments.of(jnp.where(transition.done, 0, info["score"]), valid)
-            scores = jnp.concatenate([devices.merge(running).center[0][None], scores[:-1]])
-            filled = jnp.minimum(filled + 1, len(scores))
-            metrics["score"] = jnp.where(filled == len(scores), scores.mean(), jnp.nan)
-        return Monitor(episodes, scores, filled), metrics

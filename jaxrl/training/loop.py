@@ -7,14 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
 from jaxrl.agents.base import Agent
 from jaxrl.core import devices
-from jaxrl.core import metrics as step_metrics
 from jaxrl.core.counter import Counter
 from jaxrl.core.description import record, select, strengthen
 from jaxrl.core.fields import INT32_MAX, Count, Steps, check
+from jaxrl.core.metrics import Metrics, Tally
 from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
 from jaxrl.training.sharding import across_devices
@@ -25,22 +26,22 @@ class Progress:
     """An agent's state, and what the loop keeps beside it."""
 
     state: Any
-    window: step_metrics.Metrics  # since the last log row
+    tally: Tally
     sound_iterations: Counter  # those before the first whose loss was not finite
     diverged: jax.Array  # bool[]: whether there was such a loss
 
 
 @jax.jit
-def _step(agent: Agent, state: Any) -> tuple[Any, step_metrics.Metrics]:
+def _step(agent: Agent, state: Any) -> tuple[Any, Metrics]:
     """Jitted, so that finding the metrics' shapes and building the loop share one trace."""
     return agent.step(state)
 
 
 def start(agent: Agent, key: jax.Array | Seeds, total_steps: int) -> Progress:
     state = strengthen(agent.init(key, total_steps))
-    shapes = jax.eval_shape(_step, agent, state)[1]
-    window = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-    return Progress(state, window, Counter.of(0), jnp.zeros((), bool))
+    shapes = jax.eval_shape(Tally.of, jax.eval_shape(_step, agent, state)[1])
+    tally = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    return Progress(state, tally, Counter.of(0), jnp.zeros((), bool))
 
 
 def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress:
@@ -56,13 +57,13 @@ def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress
         loss = metrics.get("loss", jnp.zeros(()))
         loss = loss.center[0] if isinstance(loss, Moments) else loss
         diverged = progress.diverged | ~jnp.all(jnp.isfinite(loss))
-        window = step_metrics.merge(progress.window, metrics)
-        return Progress(state, window, progress.sound_iterations + ~diverged, diverged)
+        tally = progress.tally.add(metrics)
+        return Progress(state, tally, progress.sound_iterations + ~diverged, diverged)
 
     progress = jax.lax.fori_loop(jnp.int32(0), iterations, iterate, progress)
     # The last update may have ruined the parameters, which only the next loss would show.
-    finite = [jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(progress.state.params)]
-    return replace(progress, diverged=progress.diverged | ~jnp.all(jnp.array(finite, bool)))
+    finite = jnp.all(jnp.isfinite(ravel_pytree(progress.state.params)[0]))
+    return replace(progress, diverged=progress.diverged | ~finite)
 
 
 def advance_and_log(
@@ -70,8 +71,8 @@ def advance_and_log(
 ) -> tuple[Progress, dict[str, jax.Array]]:
     """Also returns the metrics since the last row. With `close_row`, the next row starts here."""
     progress = advance(agent, progress, iterations)
-    window = select(jnp.asarray(close_row), step_metrics.cleared(progress.window), progress.window)
-    return replace(progress, window=window), step_metrics.as_row(progress.window)
+    tally = select(jnp.asarray(close_row), progress.tally.cleared(), progress.tally)
+    return replace(progress, tally=tally), progress.tally.as_row()
 
 
 def train(

@@ -107,17 +107,47 @@ def test_train_frequency_and_gradient_steps_count_as_they_say():
     assert rows["action_frequencies"][0, 0] > 0  # without the mask
 
 
+TINY_SNAKE = make("snake", rows=3, columns=3, observation="egocentric", move_limit=9)
+
+
+def sampled(env, **options):
+    """The stored items, and a batch, once a ring of five rows has wrapped."""
+    agent = small("dqn", env, capacity=40, batch_size=40, learning_starts=10**6, **options)
+
+    @jax.jit
+    def sample():
+        state, _ = jaxrl.train(KEY, agent, 112, 1)
+        places = jax.tree.map(lambda leaf: leaf[0], agent._draw(KEY, state))
+        return state.replay.ring, places.row, agent._read(places, state)[0]
+
+    return jax.device_get(sample())
+
+
 def test_states_and_observations_in_replay_give_the_same_samples():
-    env = TimeLimit(make("snake", rows=3, columns=3, observation="egocentric"), 2)
-
-    def sample(storage):
-        agent = small("dqn", env, storage=storage, learning_starts=10**6)
-        state, _ = jaxrl.train(KEY, agent, 64, 1)
-        return agent._sample(KEY, state)[1]
-
-    compact, plain = (jax.jit(sample, static_argnums=0)(x) for x in ("states", "observations"))
+    env = TimeLimit(TINY_SNAKE, 2)
+    compact, plain = (sampled(env, storage=x)[2] for x in ("states", "observations"))
     assert compact.truncated.any()
     chex.assert_trees_all_equal(compact, plain)
+
+
+@pytest.mark.parametrize(
+    "options", [{"storage": "states"}, {"storage": "observations", "n_step": 2}]
+)
+def test_without_truncations_a_successor_is_stored_once_and_samples_alike(options):
+    ring, rows, once = sampled(TINY_SNAKE, **options)
+    whole_ring, _, twice = sampled(TimeLimit(TINY_SNAKE, 99), **options)
+    assert ring.items.next_observation is None
+    assert whole_ring.items.next_observation is not None
+
+    goes_on = ~twice.terminated
+    assert twice.terminated.any()
+    assert set(rows[goes_on]) >= {ring.head - 1, ring.rows - 1}  # the newest row, and the wrap
+
+    def ignoring_dead_ends(batch):
+        successor = batch.next_observation[goes_on], batch.next_action_mask[goes_on]
+        return dataclasses.replace(batch, next_observation=successor, next_action_mask=None)
+
+    chex.assert_trees_all_equal(ignoring_dead_ends(once), ignoring_dead_ends(twice))
 
 
 def preset_agent(name):
@@ -125,9 +155,9 @@ def preset_agent(name):
 
 
 @pytest.mark.parametrize("preset", ["snake-dqn", "snake-dqn-rlop", "snake-dqn-gpu"])
-def test_replay_takes_at_most_200_bytes_a_snake_transition(preset):
+def test_replay_takes_at_most_129_bytes_a_snake_transition(preset):
     agent = preset_agent(preset)
-    assert size_in_bytes(jax.eval_shape(agent.init, KEY).replay) / agent.capacity <= 200
+    assert size_in_bytes(jax.eval_shape(agent.init, KEY).replay) / agent.capacity <= 129
 
 
 def test_observations_are_kept_where_they_are_smaller():

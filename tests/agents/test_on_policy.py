@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import pytest
 import jaxrl
 from jaxrl.envs import make
 from jaxrl.networks import MLP
+from jaxrl.wrappers import TimeLimit
 from tests.agents.problems import Dartboard, Riddle, small
 from tests.toys import Corridor
 
@@ -64,6 +66,17 @@ def test_pqn_learns_a_corridor_with_a_users_network_and_optimiser():
     np.testing.assert_allclose(q_values, [[0.729, 0.81], [0.729, 0.9], [0.81, 1]], atol=0.02)
 
 
+@pytest.mark.parametrize("name", ["ppo", "pqn"])
+def test_the_next_rows_values_serve_as_successors_where_nothing_truncates(name):
+    snake = make("snake", rows=3, columns=3, observation="egocentric", move_limit=3)
+    # The limit is never reached, but it makes the agent value every successor by itself.
+    shifted, exact = (
+        jaxrl.train(KEY, small(name, env, optimizer=optax.sgd(0.1)), 64, 1)[0].params
+        for env in (snake, TimeLimit(snake, 99))
+    )
+    chex.assert_trees_all_close(shifted, exact, atol=1e-6)
+
+
 def test_unreal_remembers_what_a_feed_forward_policy_cannot():
     _, rows, score = train_and_score(small("unreal", Riddle(), learning_rate=0.02), 32_000)
     assert score > 0.95
@@ -92,7 +105,7 @@ def test_the_change_signal_can_be_replaced():
 
 def test_unreal_acts_on_the_previous_reward_and_forgets_it_at_an_ending():
     agent = small("unreal", Corridor(time_limit=100))
-    envs = jaxrl.VectorEnv(jaxrl.wrappers.ClipReward(agent.env, 0.25, 0.5), 32)
+    envs = jaxrl.VectorEnv(jaxrl.wrappers.ClipReward(agent.env, 0.25, 0.5), 128)
 
     @jax.jit
     def one_step():
@@ -100,7 +113,7 @@ def test_unreal_acts_on_the_previous_reward_and_forgets_it_at_an_ending():
 
     _, carry, steps = one_step()
     done = steps.done[0]
-    assert 0 < done.sum() < 32
+    assert 0 < done.sum() < 128
     assert carry.reward.tolist() == np.where(done, 0, 0.25).tolist()
     assert carry.action.tolist() == np.where(done, 0, steps.action[0]).tolist()
     assert np.any(carry.memory, axis=1).tolist() == (~done).tolist()

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jaxrl.core import metrics
 from jaxrl.core.counter import Clock, Counter
+from jaxrl.core.metrics import Tally
 from jaxrl.core.moments import Moments
 
 add = jax.jit(operator.add)
@@ -79,14 +79,17 @@ def test_moments_stay_accurate_over_billions_of_steps():
 def test_metrics_of_steps_add_up_to_a_row():
     @jax.jit
     def rows(returns, ended):
-        stacked = {
-            "episode_return": jax.vmap(Moments.of)(returns, ended),
-            "shares": jax.vmap(Moments.of)(jnp.stack([ended, ~ended], -1), jnp.ones((3, 2), bool)),
-            "epsilon": jnp.array([1, 0.5, 0.25]),
-        }
-        chunk = metrics.merge_steps(stacked)
-        twice = metrics.merge(chunk, chunk | {"epsilon": 0.125})
-        return [metrics.as_row(x) for x in (chunk, twice, metrics.cleared(chunk))]
+        steps = [
+            {
+                "episode_return": Moments.of(returns[t], ended[t]),
+                "shares": Moments.of(jnp.stack([ended[t], ~ended[t]], -1), jnp.ones(2, bool)),
+                "epsilon": jnp.float32(0.5**t),
+            }
+            for t in (0, 1, 2)
+        ]
+        chunk = Tally.of(steps[0]).add(steps[1]).add(steps[2])
+        twice = chunk.add(steps[0]).add(steps[2] | {"epsilon": 0.125})
+        return [tally.as_row() for tally in (chunk, twice, chunk.cleared())]
 
     ended = np.array([[1, 0], [0, 0], [0, 1]], bool)
     chunk, twice, cleared = rows(np.float32([[1, 9], [9, 9], [9, 5]]), ended)

@@ -11,6 +11,7 @@ from jaxrl.networks import CNN, MLP, Conv
 from jaxrl.networks.conv import as_convolution, as_matrix_product
 from jaxrl.networks.distributions import Categorical, Gaussian
 from jaxrl.networks.heads import QNetwork
+from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.torsos import default_network
 
@@ -107,3 +108,19 @@ def test_the_gaussian_matches_scipy():
     policy, reference = Gaussian(mean, np.log(std)), stats.norm(mean, std)
     assert policy.log_probability(action) == pytest.approx(reference.logpdf(action).sum())
     assert policy.entropy() == pytest.approx(reference.entropy().sum())
+
+
+def test_layer_norm_has_the_parameters_results_and_derivatives_of_flaxs():
+    inputs = 3 + 2 * jax.random.normal(jax.random.key(0), (5, 6))
+    scale, bias = jax.random.normal(jax.random.key(1), (2, 6))
+    params = {"params": {"scale": scale, "bias": bias}}
+
+    def everything(module):
+        def loss(params, inputs):
+            return jnp.sum(jnp.sin(module.apply(params, inputs)))
+
+        first = module.init(jax.random.key(0), inputs), jax.grad(loss, (0, 1))(params, inputs)
+        return first, module.apply(params, inputs), jax.hessian(loss, 1)(params, inputs[0])
+
+    ours, flaxs = jax.jit(lambda: (everything(LayerNorm()), everything(nn.LayerNorm())))()
+    chex.assert_trees_all_close(ours, flaxs, atol=2e-5)

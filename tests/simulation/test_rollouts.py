@@ -125,10 +125,9 @@ def test_every_loop_keeps_its_dtypes_and_uses_no_key_twice(name, x64):
     def use(env, key):
         keys, envs = jax.random.split(key, 4), VectorEnv(env, 2)
         steps = jaxrl.rollout(keys[0], envs, policy, envs.reset(keys[1]), 3)[2]
-        last = jax.tree.map(lambda leaf: leaf[-1], steps)
         return (
             (steps.observation, steps.reward, summarize(steps)),
-            Monitor.start(len(last.reward)).update(last, env.action_space),
+            Monitor.start(steps.reward.shape[1]).update(steps, env.action_space),
             jaxrl.evaluate(keys[2], env, policy, 3, num_envs=2).summary,
             collect_episodes(keys[3], Counting(), Recurrent(), 2, 4).reward,
         )

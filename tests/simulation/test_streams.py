@@ -199,10 +199,13 @@ def test_the_monitor_logs_score_totals_and_action_frequencies_of_valid_rows():
     @jax.jit
     def log(steps):
         start = Monitor.start(2, window=4)
-        _, logs = jax.lax.scan(lambda x, step: x.update(step, spaces.Discrete(3)), start, steps)
-        return logs.pop("score"), {name: x.merge_axis().mean for name, x in logs.items()}
+        singly = jax.tree.map(lambda leaf: leaf[:, None], steps)
+        _, logs = jax.lax.scan(lambda x, step: x.update(step, spaces.Discrete(3)), start, singly)
+        _, whole = start.update(steps, spaces.Discrete(3))
+        return logs["score"], whole.pop("score"), {name: x.mean for name, x in whole.items()}
 
-    scores, means = rows(log(steps), ...)
+    scores, last_score, means = rows(log(steps), ...)
     np.testing.assert_array_equal(scores, [np.nan, np.nan, np.nan, 1.0, 2.0])
+    assert last_score == 2
     np.testing.assert_allclose(means.pop("action_frequencies"), [0.4, 0, 0.6], rtol=1e-6)
     assert means == {"step_reward": 1, "episode_return": 3, "episode_length": 3, "episode_foods": 3}

@@ -1,0 +1,53 @@
+"""The metrics that every agent logs about its environments."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import devices, spaces
+from jaxrl.core.description import record
+from jaxrl.core.metrics import Metrics
+from jaxrl.core.moments import Moments
+from jaxrl.core.transition import Transition
+from jaxrl.simulation.statistics import Episodes, is_valid, summarize
+
+SCORE_WINDOW = 200
+
+
+@record
+class Monitor:
+    """Turns a stream of vector steps into metrics."""
+
+    episodes: Episodes
+    scores: jax.Array  # float32[window]: the mean running score of the latest steps, newest first
+    filled: jax.Array  # int32[]: how many of those are real
+
+    @staticmethod
+    def start(rows: int, window: int = SCORE_WINDOW) -> "Monitor":
+        return Monitor(Episodes.start(rows), jnp.zeros(window, jnp.float32), jnp.int32(0))
+
+    def update(self, steps: Transition, action_space: spaces.Space) -> tuple["Monitor", Metrics]:
+        """Takes the next steps, of shape `[time, rows]`.
+
+        The metrics are the fields of `Summary`; `action_frequencies`, for discrete actions;
+        `episode_<name>` for each of `info["totals"]`; and `score`. That is RLOP's measure:
+        `info["score"]`, with 0 at endings, averaged over all rows and the window. It is NaN until
+        the window has filled.
+        """
+        episodes, summary = summarize(steps, self.episodes)
+        valid, info = is_valid(steps), steps.info or {}
+        metrics: Metrics = dict(vars(summary))
+        if isinstance(action_space, spaces.Discrete):
+            metrics["action_frequencies"] = Moments.of(
+                spaces.encode(action_space, steps.action), valid
+            )
+        for name, total in info.get("totals", {}).items():
+            metrics.setdefault(f"episode_{name}", Moments.of(total, valid & steps.done))
+
+        scores, filled = self.scores, self.filled
+        if "score" in info:
+            running = jnp.where(valid & ~steps.done, info["score"], 0).astype(jnp.float32)
+            sums, counts = devices.total((running.sum(1), valid.sum(1, dtype=jnp.float32)))
+            scores = jnp.concatenate([(sums / jnp.maximum(counts, 1))[::-1], scores])[: len(scores)]
+            filled = jnp.minimum(filled + len(sums), len(scores))
+            metrics["score"] = jnp.where(filled == len(scores), scores.mean(), jnp.nan)
+        return Monitor(episodes, scores, filled), metrics
