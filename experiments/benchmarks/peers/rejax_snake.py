@@ -1,6 +1,6 @@
 """Rejax from launch to a Snake return of 40. The one argument is the seed.
 
-The settings are the fastest found on one CPU core that cleared 40 on each of seeds 100 to 103.
+The settings are the fastest found on one CPU core to clear 40 on the tuning seeds, 100 and up.
 Compiling takes longer than training, so the smallest program wins: PQN with one-step targets.
 The search covered PQN, PPO and DQN on the egocentric view, and then PQN's width, depth, number of
 environments, discount, learning rate and exploration. PPO compiled longest and learned slowest.

@@ -1,6 +1,6 @@
 """Stable-Baselines3 from launch to a Snake return of 40. The one argument is the seed.
 
-The settings are the fastest found on one CPU core that cleared 40 on each of seeds 100 to 103.
+The settings are the fastest found on one CPU core to clear 40 on the tuning seeds, 100 and up.
 Python's cost for each step and update dominates, so both are wide and the network is small. The
 search covered DQN and PPO on the egocentric view, and then DQN's width, number of environments,
 batch, buffer, target interval, discount, learning rate and exploration. PPO, n-step returns, a

@@ -9,7 +9,7 @@ from experiments.benchmarks.loops import repeated
 from experiments.benchmarks.peers import workloads
 from experiments.benchmarks.worker import Work
 
-_ROUND_STEPS = {"dqn": 1_000, "ppo": 50_000}
+_ROUND_STEPS = {"dqn": 2_000, "ppo": 50_000}
 
 
 def cartpole(algorithm: Literal["dqn", "ppo"], steps: int | None = None, **changes: Any) -> Work:

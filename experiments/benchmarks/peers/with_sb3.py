@@ -36,7 +36,7 @@ class Convolutions(BaseFeaturesExtractor):
         return self.layers(observations.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
 
 
-def rlop(steps: int = 4800, epsilon: float | None = None) -> Work:
+def rlop(steps: int = 1920, epsilon: float | None = None) -> Work:
     """A round is `steps` transitions of training, after the warm-up, with fused Adam.
 
     SB3 skips the network whenever it explores, so ε stays at one value: by default the preset's
