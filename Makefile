@@ -35,7 +35,7 @@ lint: $(VENV)/.has-lint
 wheel-check: $(VENV)/.has-lint
 	$(BIN)/python .ci/check_wheel.py
 
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-$(or $(ACCELERATOR),core)
 	$(BIN)/python -m experiments.benchmarks $(ARGS)
 
 $(BIN)/python:

@@ -18,13 +18,14 @@ import numpy as np
 import jaxrl
 from experiments import arena, recording
 from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.hardware import describe_devices
 from jaxrl.runs.scoring import bootstrap
 from jaxrl.runs.sources import presets
 
 SEEDS = range(5)
 CURVE_POINTS = 20
 
-_TOO_LONG = ("snake-dqn-gpu", "snake-dqn-rlop")
+_TOO_LONG = ("snake-dqn-gpu", "snake-dqn-long", "snake-dqn-rlop")
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -86,8 +87,9 @@ def main() -> None:
         parser.error(f"unknown: {', '.join(unknown)}; allowed: {', '.join(ROWS)}")
     with tempfile.TemporaryDirectory() as cache:
         jax.config.update("jax_compilation_cache_dir", cache)
+        setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
         for name in [] if arguments.table else arguments.names or ROWS:
-            recording.save(f"learning/{name}", measure(*ROWS[name]))
+            recording.save(f"learning/{name}", measure(*ROWS[name]), setting)
     print_table()
 
 

@@ -1,29 +1,25 @@
 """Keeps the current figures of each experiment in `results/`, with what they were measured on."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from jaxrl.runs.hardware import describe_devices
-
 RESULTS = Path(__file__).parent / "results"
 
 
-def save(name: str, figures: dict[str, Any]) -> None:
-    setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
+def save(name: str, figures: dict[str, Any], setting: dict[str, Any]) -> None:
+    """`setting` names at least the `hardware` and the version of `jax`."""
     path = RESULTS / f"{name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
-    lines = (
-        f"  {json.dumps(k)}: {json.dumps(_rounded(x))}" for k, x in (setting | figures).items()
-    )
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    dump = functools.partial(json.dumps, ensure_ascii=False)
+    lines = (f"  {dump(key)}: {dump(_rounded(x))}" for key, x in (setting | figures).items())
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
 def load(name: str) -> dict[str, Any] | None:
     path = RESULTS / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else None
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
 
 def _rounded(value: Any) -> Any:

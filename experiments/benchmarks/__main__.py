@@ -1,16 +1,74 @@
-"""Runs the named benchmarks, or all, and updates their files in `results/`."""
+"""Runs benchmarks on this machine's default device, and prints their tables.
 
+The figures replace those in `experiments/results/PLATFORM/`. This process never starts JAX, which
+would keep the device from the processes that it times.
+"""
+
+import argparse
 import importlib
-import json
+import subprocess
 import sys
+from typing import Any
 
 from experiments import recording
+from experiments.benchmarks import pairs, tables
+from experiments.benchmarks.race import Side, child_environment, race
 
-NAMES = ("snake", "replay", "runs")
+RACES = ("snake", "control", "replay", "memory", "training", "scaling")
+NAMES = (*RACES, "launch", "startup", "runs")
 
-if unknown := set(sys.argv[1:]) - set(NAMES):
-    sys.exit(f"unknown benchmark: {', '.join(unknown)}; allowed: {', '.join(NAMES)}")
-for name in sys.argv[1:] or NAMES:
-    recording.save(name, importlib.import_module(f"experiments.benchmarks.{name}").measure())
-    for key, figures in (recording.load(name) or {}).items():
-        print(f"{name}: {key}: {json.dumps(figures)}", flush=True)
+
+def default_platform() -> str:
+    command = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
+    return subprocess.check_output(command, env=child_environment(), text=True).split()[-1]
+
+
+def measure_ceilings(platform: str) -> dict[str, Any]:
+    sides = {"bytes": Side(".ceilings:copying")}
+    for precision in ("float32", "bfloat16"):
+        sides[precision] = Side(".ceilings:multiplying", {"precision": precision})
+    figures = race(sides, platform)
+    return {
+        "hardware": figures["bytes"]["hardware"],
+        "jax": figures["bytes"]["versions"]["jax"],
+        "ceilings": {name: side["rate"]["highest"] for name, side in figures.items()},
+    }
+
+
+def measure(name: str, platform: str) -> dict[str, Any]:
+    if name not in RACES:
+        return importlib.import_module(f"experiments.benchmarks.{name}").measure(platform)
+    rows: pairs.Rows = getattr(pairs, name)(platform)
+    # On a CPU, rows race one by one, which spares memory. An accelerator's compile side by side.
+    heats = [[row] for row in rows] if platform == "cpu" else [list(rows)]
+    figures: dict[str, Any] = {row: {} for row in rows}
+    for heat in heats:
+        places = {f"{row}: {side}": (row, side) for row in heat for side in rows[row]}
+        results = race({key: rows[row][side] for key, (row, side) in places.items()}, platform)
+        for key, result in results.items():
+            figures[places[key][0]][places[key][1]] = result
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}; default all")
+    parser.add_argument("--show", metavar="PLATFORM", help="only print what cpu, gpu or tpu gave")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"unknown: {', '.join(sorted(unknown))}; allowed: {', '.join(NAMES)}")
+    platform = arguments.show or default_platform()
+    if not arguments.show:
+        setting = measure_ceilings(platform)
+    elif not (recording.RESULTS / platform).is_dir():
+        parser.error(f"there are no figures for {platform}")
+    for name in arguments.names or NAMES:
+        if not arguments.show:
+            print(f"Measuring {name} on the {setting['hardware']}", file=sys.stderr, flush=True)
+            recording.save(f"{platform}/{name}", measure(name, platform), setting)
+        if figures := recording.load(f"{platform}/{name}"):
+            print(tables.describe(name, figures), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ ROUNDS = 7
 
 @dataclasses.dataclass(frozen=True)
 class Side:
-    target: str  # `module:function` under `experiments.benchmarks`; the function returns a `Work`
+    target: str  # `module:function`, which returns a `Work`; a leading dot stands for this package
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # its arguments
     python: str | None = sys.executable  # `None` for a peer that is absent
 
@@ -34,7 +35,9 @@ def spread(values: Sequence[float]) -> dict[str, float]:
     return {"median": statistics.median(values), "lowest": min(values), "highest": max(values)}
 
 
-def race(sides: Mapping[str, Side], rounds: int = ROUNDS) -> dict[str, dict[str, Any]]:
+def race(
+    sides: Mapping[str, Side], platform: str, rounds: int = ROUNDS
+) -> dict[str, dict[str, Any]]:
     """Each side's `rate` in units a second, compile time, peak memory and versions.
 
     The sides take turns, so that a noisy moment falls on all of them. Compiling and a first round
@@ -43,27 +46,36 @@ def race(sides: Mapping[str, Side], rounds: int = ROUNDS) -> dict[str, dict[str,
     Raises:
         RuntimeError: A side's process died.
     """
+    present = {name: side for name, side in sides.items() if side.python is not None}
+    if platform == "tpu" and len(present) > 1:  # only one process at a time can hold a TPU
+        return {name: race({name: side}, platform, rounds)[name] for name, side in present.items()}
+
     with contextlib.ExitStack() as stack:
-        workers, figures = {}, {}
-        for name, side in sides.items():
-            if side.python is not None:
-                workers[name] = stack.enter_context(_start(side.python, side))
-                figures[name] = _answer(name, workers[name])
-        rates: dict[str, list[float]] = {name: [] for name in workers}
+        workers = {}
+
+        def prepare(name: str) -> dict[str, Any]:
+            workers[name] = stack.enter_context(_start(present[name]))
+            return _answer(name, workers[name])
+
+        # Beside an accelerator there are cores to spare, and its time is dear.
+        at_once = 1 if platform == "cpu" else max((os.cpu_count() or 1) // 2, 1)
+        with ThreadPoolExecutor(at_once) as pool:
+            figures = dict(zip(present, pool.map(prepare, present), strict=True))
+        rates: dict[str, list[float]] = {name: [] for name in present}
         for _ in range(rounds):
-            for name, worker in workers.items():
-                print(file=worker.stdin, flush=True)
-                rates[name].append(_answer(name, worker))
+            for name in present:
+                print(file=workers[name].stdin, flush=True)
+                rates[name].append(_answer(name, workers[name]))
         for name, worker in workers.items():
             worker.stdin.close()
             figures[name] = {"rate": spread(rates[name]), **figures[name], **_answer(name, worker)}
     return figures
 
 
-def _start(python: str, side: Side) -> Any:
-    target, options = f"experiments.benchmarks.{side.target}", json.dumps(dict(side.options))
+def _start(side: Side) -> Any:
+    options = json.dumps(dict(side.options))
     return subprocess.Popen(
-        [python, "-m", "experiments.benchmarks.worker", target, options],
+        [str(side.python), "-m", "experiments.benchmarks.worker", side.target, options],
         cwd=ROOT,
         env=child_environment(),
         stdin=subprocess.PIPE,

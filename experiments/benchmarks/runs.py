@@ -52,7 +52,7 @@ def run_alone(overrides: dict[str, Any]) -> dict[str, float]:
         return pool.submit(_run, overrides).result()
 
 
-def measure() -> dict[str, Any]:
+def measure(platform: str) -> dict[str, Any]:
     tenth = {"total_steps": read_source("snake-dqn")["total_steps"] // 10}
     whole, short, eight = map(run_alone, [{}, tenth, tenth | {"seeds": 8}])
     return {

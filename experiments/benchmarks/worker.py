@@ -53,7 +53,8 @@ def main(target: str, options: str) -> None:
         print(json.dumps(value), file=answers, flush=True)
 
     module, function = target.split(":")
-    work: Work = getattr(importlib.import_module(module), function)(**json.loads(options))
+    make_work = getattr(importlib.import_module(module, __package__), function)
+    work: Work = make_work(**json.loads(options))
     work.run()
     answer({"compile_seconds": work.compile_seconds, **work.facts})
     for _ in sys.stdin:

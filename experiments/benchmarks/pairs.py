@@ -1,0 +1,127 @@
+"""What races against what. A row has the side `jaxrl`, and may have peers."""
+
+from typing import Any
+
+from experiments.benchmarks.peers.environments import python_for
+from experiments.benchmarks.race import Side
+
+Rows = dict[str, dict[str, Side]]
+
+_JUMANJI_WRAPPERS = ("VmapAutoReset", "Vmap(AutoReset)")
+
+
+def _ours(function: str, **options: Any) -> Side:
+    return Side(f".ours:{function}", options)
+
+
+def _peer(name: str, function: str, **options: Any) -> Side:
+    return Side(f".peers.with_{name}:{function}", options, python_for(name))
+
+
+def _envs(platform: str) -> int:
+    """4,096 instances would leave an accelerator waiting for its kernels to launch."""
+    return 4096 if platform == "cpu" else 262_144
+
+
+def snake(platform: str) -> Rows:
+    rows = {}
+    for board in ({"rows": 7, "columns": 11}, {"rows": 12, "columns": 12}):
+        for observes in (True, False):
+            work = {**board, "observes": observes, "num_envs": _envs(platform), "length": 50}
+            seen = "planes" if observes else "no observations"
+            rows[f"Snake {board['rows']} × {board['columns']}, {seen}"] = {
+                "jaxrl": _ours("steps", name="snake", **work),
+                **{
+                    f"Jumanji, {wrapper}": _peer("jumanji", "steps", wrapper=wrapper, **work)
+                    for wrapper in _JUMANJI_WRAPPERS
+                },
+            }
+    return rows
+
+
+def control(platform: str) -> Rows:
+    rows = {}
+    for title in ("CartPole", "Acrobot"):
+        work = {"name": title.lower(), "num_envs": _envs(platform), "length": 500}
+        rows[title] = {
+            "jaxrl": _ours("steps", observes=True, **work),
+            "gymnax, threefry": _peer("gymnax", "steps", **work),
+            "gymnax, unsafe_rbg": _peer("gymnax", "steps", generator="unsafe_rbg", **work),
+            "EnvPool, synchronous": _peer("envpool", "steps", name=work["name"]),
+            "EnvPool, asynchronous": _peer("envpool", "steps", name=work["name"], batches=2),
+        }
+    return rows
+
+
+def replay(platform: str) -> Rows:
+    return {
+        f"{kind.title()}, capacity {capacity:,}": {
+            "jaxrl": _ours("operations", kind=kind, capacity=capacity),
+            "Flashbax": _peer("flashbax", "operations", kind=kind, capacity=capacity),
+        }
+        for kind in ("uniform", "sequence", "prioritized")
+        for capacity in (10**4, 10**6)
+    }
+
+
+def memory(platform: str) -> Rows:
+    sides = {"jaxrl": _ours("snake_bytes"), "Flashbax": _peer("flashbax", "snake_bytes")}
+    return {"Replay for a Snake transition": sides}
+
+
+def training(platform: str) -> Rows:
+    def cartpole(**work: Any) -> dict[str, Side]:
+        return {"jaxrl": _ours("cartpole", **work), "Rejax": _peer("rejax", "cartpole", **work)}
+
+    return {
+        "`snake-dqn-rlop`": {
+            "jaxrl": _ours("preset", name="snake-dqn-rlop", iterations=150),
+            "SB3": _peer("sb3", "rlop", steps=150 * 16),
+        },
+        "CartPole DQN": cartpole(algorithm="dqn", steps=500),
+        "CartPole DQN, replay of 1,000": cartpole(
+            algorithm="dqn", steps=5000, capacity=1000, learning_starts=500
+        ),
+        "CartPole PPO": cartpole(algorithm="ppo", steps=50_000),
+    }
+
+
+def scaling(platform: str) -> Rows:
+    """Sweeps of our own. A row is a curve, and its sides are named for their sizes."""
+    on_cpu = platform == "cpu"
+    sizes = [1024 * 4**power for power in range(4 if on_cpu else 6)]
+    preset = "snake-dqn" if on_cpu else "snake-dqn-gpu"
+    budget = 2**16 if on_cpu else 2**22  # training steps in a round
+
+    def steps(observes: bool) -> dict[str, Side]:
+        work = {"name": "snake", "observes": observes}
+        return {
+            str(n): _ours("steps", num_envs=n, length=min(16 * budget // n, 1024), **work)
+            for n in sizes
+        }
+
+    def learning(**changes: Any) -> dict[str, Side]:
+        """The preset's share of updates for each step, at every size."""
+        return {
+            str(n): _ours(
+                "preset",
+                name=preset,
+                iterations=min(budget // n, 256),
+                num_envs=n,
+                batch_size=n // 4,
+                capacity=16 * n,
+                **changes,
+            )
+            for n in sizes
+        }
+
+    rows = {"Steps, no observations": steps(False), "Steps, planes": steps(True)}
+    rows["Training, float32"] = learning()
+    if not on_cpu:
+        rows["Training, bfloat16"] = learning(precision="bfloat16")
+        rows["Training, deterministic"] = learning(deterministic=True)
+    rows["Training by replay capacity"] = {
+        str(n): _ours("preset", name=preset, iterations=64, capacity=n)
+        for n in (10**5, 10**6, 10**7)
+    }
+    return rows
