@@ -20,6 +20,8 @@ def steps(
 ) -> Work:
     """Random play, with `length` steps an instance in a round.
 
+    On one core, the two modes and the XLA interface are within noise of each other.
+
     Args:
         batches: 1 is the synchronous mode. More is the asynchronous one, which hands over this
             share of the instances while the threads step the others.
