@@ -16,6 +16,7 @@ from experiments.benchmarks.race import Side, child_environment, race
 
 RACES = ("snake", "control", "replay", "memory", "training", "scaling")
 NAMES = (*RACES, "launch", "startup", "runs")
+SIDES_IN_A_HEAT = 12
 
 
 def default_platform() -> str:
@@ -39,10 +40,11 @@ def measure(name: str, platform: str) -> dict[str, Any]:
     if name not in RACES:
         return importlib.import_module(f"experiments.benchmarks.{name}").measure(platform)
     rows: pairs.Rows = getattr(pairs, name)(platform)
-    # On a CPU, rows race one by one, which spares memory. An accelerator's compile side by side.
-    heats = [[row] for row in rows] if platform == "cpu" else [list(rows)]
+    # For an accelerator several rows compile side by side, as many as fit in its memory.
+    size = 1 if platform == "cpu" else max(SIDES_IN_A_HEAT // max(map(len, rows.values())), 1)
     figures: dict[str, Any] = {row: {} for row in rows}
-    for heat in heats:
+    for first in range(0, len(rows), size):
+        heat = list(rows)[first : first + size]
         places = {f"{row}: {side}": (row, side) for row in heat for side in rows[row]}
         results = race({key: rows[row][side] for key, (row, side) in places.items()}, platform)
         for key, result in results.items():

@@ -14,8 +14,8 @@ def _ours(function: str, **options: Any) -> Side:
     return Side(f".ours:{function}", options)
 
 
-def _peer(name: str, function: str, **options: Any) -> Side:
-    return Side(f".peers.with_{name}:{function}", options, python_for(name))
+def _peer(name: str, function: str, /, **options: Any) -> Side:
+    return Side(f".peers.with_{name}:{function}", options, python_for(name), is_peer=True)
 
 
 def _envs(platform: str) -> int:
@@ -27,7 +27,7 @@ def snake(platform: str) -> Rows:
     rows = {}
     for board in ({"rows": 7, "columns": 11}, {"rows": 12, "columns": 12}):
         for observes in (True, False):
-            work = {**board, "observes": observes, "num_envs": _envs(platform), "length": 50}
+            work = {**board, "observes": observes, "num_envs": _envs(platform), "length": 100}
             seen = "planes" if observes else "no observations"
             rows[f"Snake {board['rows']} × {board['columns']}, {seen}"] = {
                 "jaxrl": _ours("steps", name="snake", **work),
@@ -45,10 +45,9 @@ def control(platform: str) -> Rows:
         work = {"name": title.lower(), "num_envs": _envs(platform), "length": 500}
         rows[title] = {
             "jaxrl": _ours("steps", observes=True, **work),
-            "gymnax, threefry": _peer("gymnax", "steps", **work),
-            "gymnax, unsafe_rbg": _peer("gymnax", "steps", generator="unsafe_rbg", **work),
+            "gymnax": _peer("gymnax", "steps", **work),
             "EnvPool, synchronous": _peer("envpool", "steps", name=work["name"]),
-            "EnvPool, asynchronous": _peer("envpool", "steps", name=work["name"], batches=2),
+            "EnvPool, asynchronous": _peer("envpool", "steps", name=work["name"], batches=4),
         }
     return rows
 
@@ -82,7 +81,10 @@ def training(platform: str) -> Rows:
         "CartPole DQN, replay of 1,000": cartpole(
             algorithm="dqn", steps=5000, capacity=1000, learning_starts=500
         ),
-        "CartPole PPO": cartpole(algorithm="ppo", steps=50_000),
+        "CartPole PPO": cartpole(algorithm="ppo", steps=25_000),
+        "CartPole PPO, sized as `cartpole-ppo`": cartpole(
+            algorithm="ppo", steps=51_200, num_envs=64, rollout_steps=32, epochs=4, batch_size=256
+        ),
     }
 
 

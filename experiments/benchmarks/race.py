@@ -21,6 +21,7 @@ class Side:
     target: str  # `module:function`, which returns a `Work`; a leading dot stands for this package
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # its arguments
     python: str | None = sys.executable  # `None` for a peer that is absent
+    is_peer: bool = False
 
 
 def child_environment() -> dict[str, str]:
@@ -41,34 +42,42 @@ def race(
     """Each side's `rate` in units a second, compile time, peak memory and versions.
 
     The sides take turns, so that a noisy moment falls on all of them. Compiling and a first round
-    are not timed. Absent peers are left out.
+    are not timed. Absent peers are left out, and so, with a warning, are those that fail to start.
 
     Raises:
-        RuntimeError: A side's process died.
+        RuntimeError: A side's process died, other than that of a peer at its start.
     """
     present = {name: side for name, side in sides.items() if side.python is not None}
     if platform == "tpu" and len(present) > 1:  # only one process at a time can hold a TPU
-        return {name: race({name: side}, platform, rounds)[name] for name, side in present.items()}
+        alone = (race({name: side}, platform, rounds) for name, side in present.items())
+        return {name: side for figures in alone for name, side in figures.items()}
 
     with contextlib.ExitStack() as stack:
         workers = {}
 
-        def prepare(name: str) -> dict[str, Any]:
+        def prepare(name: str) -> dict[str, Any] | None:
             workers[name] = stack.enter_context(_start(present[name]))
-            return _answer(name, workers[name])
+            try:
+                return _answer(name, workers[name])
+            except RuntimeError as error:
+                if not present[name].is_peer:
+                    raise
+                print(f"Skipping a peer: {error}", file=sys.stderr, flush=True)
+                return None
 
         # Beside an accelerator there are cores to spare, and its time is dear.
-        at_once = 1 if platform == "cpu" else max((os.cpu_count() or 1) // 2, 1)
+        at_once = 1 if platform == "cpu" else max((os.cpu_count() or 1) * 3 // 4, 1)
         with ThreadPoolExecutor(at_once) as pool:
-            figures = dict(zip(present, pool.map(prepare, present), strict=True))
-        rates: dict[str, list[float]] = {name: [] for name in present}
+            started = dict(zip(present, pool.map(prepare, present), strict=True))
+        figures = {name: facts for name, facts in started.items() if facts is not None}
+        rates: dict[str, list[float]] = {name: [] for name in figures}
         for _ in range(rounds):
-            for name in present:
+            for name in figures:
                 print(file=workers[name].stdin, flush=True)
                 rates[name].append(_answer(name, workers[name]))
-        for name, worker in workers.items():
-            worker.stdin.close()
-            figures[name] = {"rate": spread(rates[name]), **figures[name], **_answer(name, worker)}
+        for name, facts in figures.items():
+            workers[name].stdin.close()
+            facts |= {"rate": spread(rates[name]), **_answer(name, workers[name])}
     return figures
 
 

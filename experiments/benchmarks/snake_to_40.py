@@ -1,38 +1,45 @@
-"""Trains to a Snake return of 40 in the least time: `python -m ...snake_to_40 SEED`."""
+"""jaxrl from launch to a Snake return of 40. The one argument is the seed.
 
-import json
+Compiling takes longer than training, so the network is small and has no LayerNorm. On the tuning
+seeds, 100 and up, DQN cleared 40 in fewer steps than PQN.
+"""
+
 import sys
 
 import jax
 
 import jaxrl
 from experiments.benchmarks import worker
+from experiments.benchmarks.peers import trial
 from jaxrl.envs import make
 
-STEPS = 614_400
+STEPS = 384_000
 
 
 def main(seed: int) -> None:
     agent = jaxrl.DQN(
         make("snake", observation="egocentric"),
-        jaxrl.networks.MLP((64, 64)),
-        num_envs=512,
-        capacity=131_072,
-        learning_starts=5_000,
+        jaxrl.networks.MLP((64, 64), layer_norm=False),
+        num_envs=256,
+        capacity=65_536,
+        learning_starts=2_000,
         batch_size=256,
-        learning_rate=0.01,
+        learning_rate=5e-3,
         learning_rate_decay=1.0,
-        gamma=0.9,
-        target_interval=5_000,
+        gamma=0.96,
+        target_interval=2_560,
         epsilon_end=0.01,
     )
-    state, _ = jax.block_until_ready(jaxrl.train(jax.random.key(seed), agent, STEPS, 1))
-    print(json.dumps({"event": "trained", "steps": STEPS}), flush=True)
+    train = jax.jit(
+        lambda seed: agent.policy(jaxrl.train(jax.random.key(seed), agent, STEPS, 1)[0])
+    )
+    policy = jax.block_until_ready(train(seed))
+    trial.announce_trained(STEPS)
+    peaks = worker.peak_megabytes()
 
-    evaluate = jax.jit(lambda key, policy: jaxrl.evaluate(key, agent.env, policy, 1000))
-    returns = evaluate(jax.random.key(seed), agent.policy(state)).returns
-    used = {"versions": worker.versions(), "peak_megabytes": worker.peak_megabytes()}
-    print(json.dumps({"return": float(returns.mean()), **used}))
+    evaluate = jax.jit(lambda key: jaxrl.evaluate(key, agent.env, policy, trial.EPISODES))
+    returns = evaluate(jax.random.key(trial.EVALUATION_SEED + seed)).returns
+    trial.report(float(returns.mean()), peaks)
 
 
 if __name__ == "__main__":

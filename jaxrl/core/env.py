@@ -19,6 +19,7 @@ class Outcome:
 
     Two entries of `info` mean something to training. Each number in the dict `info["totals"]` is
     logged at an episode's end as `episode_<name>`, and `info["score"]` is logged as a moving mean.
+    An environment that never truncates can say so with a plain `False`, which saves agents work.
     """
 
     reward: jax.Array  # float32[]

@@ -4,6 +4,7 @@ An agent maps its network over batches and adds its own output layers.
 """
 
 from jaxrl.networks.conv import Conv
+from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.torsos import CNN, MLP
 
-__all__ = ["CNN", "MLP", "Conv"]
+__all__ = ["CNN", "MLP", "Conv", "LayerNorm"]

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import textwrap
+import threading
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from jaxrl.runs.arrays import Arrays, digest
 from jaxrl.runs.errors import RunError, writing
 
 _CHECKSUM = "checksum"
+_IMPORTING = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,8 +101,9 @@ class Checkpoints:
 
 
 def import_orbax() -> Any:
-    """It takes seconds, so it waits until it is needed, or until a core is idle."""
-    return importlib.import_module("orbax.checkpoint")
+    """It takes seconds, so it waits until it is needed, or until a run is under way."""
+    with _IMPORTING:  # two threads in one package's circular imports can see half a module
+        return importlib.import_module("orbax.checkpoint")
 
 
 def _checkpointer() -> Any:

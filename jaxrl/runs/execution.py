@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import signal
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -100,7 +101,8 @@ class Execution:
             return
         self._stop_on(self._agree()[0], group)
         self.watcher.working("compiling")
-        group.prepare(meanwhile=import_orbax)
+        group.prepare()
+        threading.Thread(target=import_orbax).start()  # behind training, not before the first save
         self._stop_on(self._agree()[0], group)
 
         saved_at = time.monotonic()

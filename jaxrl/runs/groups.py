@@ -67,10 +67,10 @@ class Group:
         self.step = step
         self._note_failures()
 
-    def prepare(self, meanwhile: Callable[[], object] = lambda: None) -> None:
-        """Compiles, with `meanwhile` on a spare core, and starts unless a state was restored."""
+    def prepare(self) -> None:
+        """Compiles, and starts unless a state was restored."""
         began = time.perf_counter()
-        working_bytes = self._population.compile(lambda: (self._evaluation, meanwhile()))
+        working_bytes = self._population.compile(lambda: self._evaluation)
         if self._progress is None:
             state = self._population.shapes.state
             hardware.require_memory(self._device, state, len(self.members), working_bytes)
