@@ -17,7 +17,7 @@ ROW = "Launch to a Snake return of 40"
 def measure(platform: str) -> dict[str, Any]:
     """Each script trains for its tuned number of steps, and is evaluated once the clock stops.
 
-    The JAX libraries run twice: compiling from nothing, and with a cache that another seed filled.
+    Each runs twice: compiling from nothing, and with a cache that another seed filled.
     """
     scripts = {
         "jaxrl": (sys.executable, "snake_to_40"),
@@ -31,8 +31,8 @@ def measure(platform: str) -> dict[str, Any]:
             for name, script in present.items():
                 runs.setdefault(name, []).append(_launch(*script, seed, f"{scratch}/{name}{seed}"))
         for seed, other in zip(SEEDS, SEEDS[1:] + SEEDS[:1], strict=True):
-            for name in [name for name in present if name != "SB3"]:
-                run = _launch(*present[name], seed, f"{scratch}/{name}{other}")
+            for name, script in present.items():
+                run = _launch(*script, seed, f"{scratch}/{name}{other}")
                 runs.setdefault(f"{name}, cached", []).append(run)
     return {
         ROW: {

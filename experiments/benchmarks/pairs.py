@@ -64,7 +64,11 @@ def replay(platform: str) -> Rows:
 
 
 def memory(platform: str) -> Rows:
-    sides = {"jaxrl": _ours("snake_bytes"), "Flashbax": _peer("flashbax", "snake_bytes")}
+    sides = {
+        "jaxrl": _ours("snake_bytes"),
+        "Flashbax, planes": _peer("flashbax", "snake_bytes"),
+        "Flashbax, jaxrl's states": _peer("flashbax", "snake_bytes", state_bytes=90),
+    }
     return {"Replay for a Snake transition": sides}
 
 

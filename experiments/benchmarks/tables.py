@@ -89,7 +89,7 @@ def _launches(rows: Figures) -> str:
             name,
             "{median:.1f} ({lowest:.1f} to {highest:.1f})".format(**side["seconds"]),
             f"{side['steps']:,}",
-            ", ".join(f"{value:.1f}" for value in side["returns"]),
+            ", ".join(f"{value:.1f}{' (short)' * (value < 40)}" for value in side["returns"]),
             _megabytes(side),
         ]
         for name, side in sides.items()
@@ -108,8 +108,9 @@ def _share(side: Figures, ceilings: dict[str, float]) -> str:
 
 
 def _megabytes(side: Figures) -> str:
+    """Of the accelerator, marked D, if the side used one; else of the host."""
     peaks = side["peak_megabytes"]
-    return f"{peaks.get('device', peaks['host']):,.0f}"
+    return f"{peaks['device']:,.0f} D" if "device" in peaks else f"{peaks['host']:,.0f}"
 
 
 def _plain(value: Any) -> Any:

@@ -106,7 +106,7 @@ def train(
         overrides[f"sweep.{key}"] = values
     flags = {"seed": seed, "seeds": seeds, "platform": platform, "devices": devices}
     overrides |= {key: parse_value(text) for key, text in flags.items() if text is not None}
-    _set_up_jax(cache, overrides.get("platform"))
+    _set_up_jax(cache, overrides.get("platform"), coordinator)
     return follow(
         lambda watcher: run(source, out, overrides=overrides, watcher=watcher),
         render,
@@ -130,7 +130,7 @@ def resume(
     from jaxrl.runs import runner
     from jaxrl.runs.sources import parse_value
 
-    _set_up_jax(cache, platform)
+    _set_up_jax(cache, platform, coordinator)
     count = None if devices is None else parse_value(devices)
     return follow(
         lambda watcher: runner.resume(folder, platform=platform, devices=count, watcher=watcher),
@@ -260,11 +260,11 @@ def _make_env(name: str, settings: list[str] | None) -> "jaxrl.Env":
         return build_env({key.removeprefix("env."): x for key, x in pairs} | {"name": name})[0]
 
 
-def _set_up_jax(cache: bool, platform: Any = None) -> None:
+def _set_up_jax(cache: bool, platform: Any = None, coordinator: str | None = None) -> None:
     import jax
 
     from jaxrl.cli.cache import use_cache
 
-    use_cache(cache)
+    use_cache(cache, alone=coordinator is None)
     if platform == "cpu":  # starting a GPU's backend would claim its memory
         jax.config.update("jax_platforms", "cpu")

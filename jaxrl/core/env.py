@@ -19,7 +19,7 @@ class Outcome:
 
     Two entries of `info` mean something to training. Each number in the dict `info["totals"]` is
     logged at an episode's end as `episode_<name>`, and `info["score"]` is logged as a moving mean.
-    An environment that never truncates can say so with a plain `False`, which saves agents work.
+    An environment that never truncates can say so with `numpy.False_`, which saves agents work.
     """
 
     reward: jax.Array  # float32[]
@@ -140,7 +140,7 @@ class MultiPlayerEnv(Env):
 
 
 def may_truncate(env: Env) -> bool:
-    """False only for a one-player environment whose `step` gives `truncated` as a plain `False`."""
+    """False only for a one-player environment whose `step` gives a constant `truncated=False`."""
     if isinstance(env, MultiPlayerEnv):
         return True
     flags = []

@@ -36,8 +36,9 @@ def _spend(key: jax.Array) -> None:
 def fold(key: jax.Array, numbers: ArrayLike) -> jax.Array:
     """A new key for each of `numbers`, in their shape, like `jax.random.fold_in`.
 
-    It is a Feistel network over the key's words, so different keys never fold into the same one,
-    and a stream that keeps folding its key does not fall into a short cycle.
+    It is a Feistel network over the key's words, so one number never folds two keys into the same
+    one, and a stream that keeps folding its key does not shrink into a short cycle. The numbers run
+    from 0 to 2**32 - 2.
     """
     words = _words_of(key)
     tweak = (jnp.asarray(numbers).astype(jnp.uint32) + np.uint32(1)) * np.uint32(_GOLDEN)
@@ -71,6 +72,8 @@ def hash_words(key: jax.Array, count: int) -> list[jax.Array]:
 
 def hash_arrays(key: jax.Array, count: int, shape: tuple[int, ...]) -> list[jax.Array]:
     """`count` arrays of random uint32 words, like `jax.random.bits`."""
+    if jax.random.key_data(key).ndim != 1:
+        raise ValueError(f"key must be one key, got an array of shape {key.shape}")
     _spend(key)
     size = math.prod(shape)
     places = jnp.arange(1, size + 1, dtype=jnp.uint32).reshape(shape)

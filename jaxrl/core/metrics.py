@@ -58,9 +58,10 @@ class Tally:
         """
         row, start = dict(self.latest), 0
         for name, shape in self.shapes:
-            row[name] = self.means.mean[start : start + math.prod(shape)].reshape(shape)
+            entries = slice(start, start + math.prod(shape))
+            row[name] = self.means.mean[entries].reshape(shape)
             if name == _RETURN:
                 row["episodes"] = self.means.count.clipped()[start]
-                row[f"{name}_std"] = self.means.std[start]
-            start += math.prod(shape)
+                row[f"{name}_std"] = self.means.std[entries].reshape(shape)
+            start = entries.stop
         return row

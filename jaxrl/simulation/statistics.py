@@ -64,6 +64,11 @@ def summarize(
     counts once, and whole.
     """
     episodes = episodes or Episodes.start(transitions.reward.shape[1:])
+    if transitions.reward.shape[1:] != episodes.returns.shape:
+        raise ValueError(
+            f"the steps must have a time axis and then the shape {episodes.returns.shape} of the "
+            f"running episodes, got {transitions.reward.shape}"
+        )
     valid = is_valid(transitions)
     ended = valid & transitions.done
 

@@ -34,10 +34,10 @@ def test_another_seed_and_learning_rate_compile_nothing_new(home, tmp_path):
     assert members(tmp_path / "second") != members(tmp_path / "first")
 
 
-def compile_with(wanted, **variables):
+def compile_with(arguments, **variables):
     script = (
         "import jax; from jaxrl.cli.commands import _set_up_jax\n"
-        f"_set_up_jax({wanted}); print(jax.jit(lambda x: x + 1)(1))"
+        f"_set_up_jax({arguments}); print(jax.jit(lambda x: x + 1)(1))"
     )
     options = {"cwd": ROOT, "env": os.environ | variables, "capture_output": True, "text": True}
     ending = subprocess.run([sys.executable, "-c", script], check=True, **options)
@@ -53,6 +53,19 @@ def test_turned_off_it_writes_nothing_even_where_jax_has_a_folder(home):
 def test_a_folder_that_the_user_gave_jax_is_used_instead(home, tmp_path):
     compile_with(True, **dict(zip(CACHE_VARIABLES, (str(tmp_path / "own"), "0"), strict=True)))
     assert programs(tmp_path / "own")
+    assert not home.exists()
+
+
+def test_an_entry_that_a_kill_has_torn_is_dropped_and_the_cache_goes_on(home):
+    (home / "jaxrl").mkdir(parents=True)
+    (home / "jaxrl" / "torn-cache").write_bytes(b"half")
+    assert compile_with(True) == ""
+    assert programs(home)
+    assert "torn-cache" not in programs(home)
+
+
+def test_several_hosts_do_not_each_take_a_folder_of_their_own(home):
+    compile_with("True, None, 'auto'")
     assert not home.exists()
 
 

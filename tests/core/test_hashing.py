@@ -29,6 +29,11 @@ def test_arrays_hashed_from_one_key_are_uniform_and_independent():
     assert_uniform(np.floor(np.ravel(fractions) * 20).astype(int), 20)
 
 
+def test_a_batch_of_keys_is_refused_and_not_broadcast():
+    with pytest.raises(ValueError, match="key must be one key"):
+        hash_arrays(jax.random.split(KEY, 3), 1, (3, 3))
+
+
 @pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
 def test_a_stream_of_branching_keys_never_repeats_and_its_branches_are_independent(impl):
     def step(key, _):

@@ -1,4 +1,4 @@
-"""A run folder of format version 1 must open in every later version. Never regenerate it."""
+"""A run folder of format version 1 must open in every later version. A release makes it final."""
 
 import shutil
 from pathlib import Path

@@ -207,5 +207,7 @@ def test_the_monitor_logs_score_totals_and_action_frequencies_of_valid_rows():
     scores, last_score, means = rows(log(steps), ...)
     np.testing.assert_array_equal(scores, [np.nan, np.nan, np.nan, 1.0, 2.0])
     assert last_score == 2
+    with pytest.raises(ValueError, match=r"time axis and then the shape \(2,\)"):
+        Monitor.start(2).update(jax.tree.map(lambda leaf: leaf[0], steps), spaces.Discrete(3))
     np.testing.assert_allclose(means.pop("action_frequencies"), [0.4, 0, 0.6], rtol=1e-6)
     assert means == {"step_reward": 1, "episode_return": 3, "episode_length": 3, "episode_foods": 3}

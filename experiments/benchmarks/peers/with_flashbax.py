@@ -40,10 +40,11 @@ def operations(kind: Literal["uniform", "sequence", "prioritized"], capacity: in
     return workloads.buffer_operations(buffer.init, add, sample, capacity)
 
 
-def snake_bytes() -> Work:
+def snake_bytes(state_bytes: int | None = None) -> Work:
     """No work, and the fact `bytes_per_transition`: a flat buffer's, for 7 × 11 Snake's planes.
 
     The flat buffer keeps each observation once, and pairs it with the next when it samples.
+    With `state_bytes` it keeps that many bytes in place of the planes, as a user could arrange.
     """
     capacity = 1024 * NUM_ENVS
     buffer = flashbax.make_flat_buffer(capacity, BATCH, BATCH, add_batch_size=NUM_ENVS)
@@ -53,6 +54,8 @@ def snake_bytes() -> Work:
         "reward": jnp.float32(0),
         "done": jnp.bool(False),
     }
+    if state_bytes is not None:
+        example["observation"] = jnp.zeros(state_bytes, jnp.uint8)
     leaves = jax.tree.leaves(jax.eval_shape(buffer.init, example).experience)
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
     return Work(lambda: None, 1, facts={"bytes_per_transition": size / capacity})
