@@ -13,7 +13,8 @@ from jaxrl.core.description import select
 UP, DOWN, LEFT, RIGHT = range(4)
 
 _UNROLLED_CELLS = 256
-_PREFIXES = np.array([2 ** (bit + 1) - 1 for bit in range(32)], np.uint32)
+_BITS = np.uint32(1) << np.arange(32, dtype=np.uint32)
+_PREFIXES = np.cumsum(_BITS, dtype=np.uint32)
 
 _Found = tuple[jax.Array, jax.Array, jax.Array]
 """Where a drawn cell lies: the first cell of its bit word, that word, and its rank in the word."""
@@ -120,10 +121,8 @@ class Board:
         for first in range(0, self.cells, 32):
             # The last slice reaches back to be as wide as the others, which vectorises too.
             start = max(min(first, self.cells - 32), 0)
-            cells = np.arange(start, min(start + 32, self.cells), dtype=np.uint32)
-            weights = (cells >= first).astype(np.uint32) << cells % 32
-            bits = jnp.sum(empty[start : start + 32] * weights, dtype=jnp.uint32)
-            packed.append(_without(taken, bits, first // 32))
+            bits = jnp.sum(empty[start : start + 32] * _BITS[: self.cells], dtype=jnp.uint32)
+            packed.append(_without(taken, bits >> (first - start), first // 32))
         counts = [_count(bits) for bits in packed]
         rank = below(word, sum(counts[1:], counts[0]))
         found = jnp.int32(0), packed[0], rank

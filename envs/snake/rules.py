@@ -117,6 +117,8 @@ class SnakeRules(Env):
         period = jnp.asarray(self.hunger_period, jnp.int32)
         hungry = (period > 0) & (state.step > 0) & (rem(state.step, jnp.maximum(period, 1)) == 0)
         length = jnp.where(moves, snake.length + ate - hungry, 0)
+        # No change of value. XLA keeps a remainder, and would work the rest out in each cell loop.
+        length = rem(length, jnp.asarray(board.cells + 1, board.dtype))
         body = jnp.where(
             staying(snake.body, length), snake.body + 1, board.marks(head) & (length > 0)
         )
