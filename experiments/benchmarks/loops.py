@@ -36,7 +36,7 @@ def repeated(
         nonlocal carry
         carry = jax.block_until_ready(program(carry, *arguments))
 
-    return Work(run, units, compile_seconds)
+    return Work(run, units, compile_seconds, program=program)
 
 
 def scanned(step: Callable[[Any, Any], Any], carry: Any, xs: Any, width: int = 1) -> Work:

@@ -24,6 +24,7 @@ class Work:
     units: int  # the steps or operations in a round
     compile_seconds: float = 0.0
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)  # copied into the result
+    program: Any = None  # what JAX compiled, for the profiler
 
 
 def versions() -> dict[str, str]:
