@@ -31,14 +31,14 @@ def draw_panel(axes: Any, figures: tables.Figures, colors: dict[str, str]) -> No
 
 def main() -> None:
     recorded = [x for kind in ("cpu", "gpu", "tpu") if (x := recording.load(f"{kind}/scaling"))]
-    figure = Figure(figsize=(5 * len(recorded), 4.2), dpi=110, layout="constrained")
+    figure = Figure(figsize=(1.5 + 4.5 * len(recorded), 4.2), dpi=110, layout="constrained")
     [panels] = figure.subplots(1, len(recorded), sharey=True, squeeze=False)
     colors: dict[str, str] = {}
     for axes, figures in zip(panels, recorded, strict=True):
         draw_panel(axes, figures, colors)
     panels[0].set_ylabel("steps a second")
     handles, labels = panels[-1].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(panels) + 1, frameon=False)
     figure.savefig(OUT)
 
 

@@ -1,7 +1,7 @@
 """jaxrl from launch to a Snake return of 40. The one argument is the seed.
 
-Compiling takes longer than training, so the network is small and has no LayerNorm. On the tuning
-seeds, 100 and up, DQN cleared 40 in fewer steps than PQN.
+Compiling takes longer than training, so the network is small and has no LayerNorm. The search, on
+seed 100, covered DQN and one-step PQN, LayerNorm, the discount and the learning rate.
 """
 
 import sys
