@@ -14,7 +14,7 @@ from jaxrl.core.fields import Count
 from jaxrl.core.hashing import hash_words
 from jaxrl.envs import canvas
 from jaxrl.envs.episodes import as_choice
-from jaxrl.envs.snake.board import below
+from jaxrl.envs.grid import below
 
 _TILE = 16
 _MAX_COLUMNS = 2**16 - 1

@@ -17,10 +17,10 @@ import numpy as np
 
 import jaxrl
 from experiments import arena, recording
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.config.sources import presets
 from jaxrl.runs.hardware import describe_devices, request_virtual_devices
-from jaxrl.runs.scoring import bootstrap
-from jaxrl.runs.sources import presets
+from jaxrl.runs.reports.scoring import bootstrap
+from jaxrl.runs.store.folder import RunFolder
 
 SEEDS = range(5)
 CURVE_POINTS = 20

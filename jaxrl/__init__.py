@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from jaxrl.core.transition import Transition
     from jaxrl.exploration import epsilon_greedy
     from jaxrl.losses import td_loss, td_target
-    from jaxrl.runs.loggers import Logger
-    from jaxrl.runs.policies import load_policy
+    from jaxrl.runs.reports.loggers import Logger
     from jaxrl.runs.runner import resume, run
+    from jaxrl.runs.store.policies import load_policy
     from jaxrl.simulation import VectorEnv, check_env, evaluate, rollout
     from jaxrl.training.checker import check_agent
     from jaxrl.training.loop import train

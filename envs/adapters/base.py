@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import spaces
-from jaxrl.core.description import record, static, strengthen
+from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.seeds import as_key
+from jaxrl.core.trees import strengthen
 from jaxrl.envs.adapters import drawing
 
 # Each option's annotation and default.

@@ -15,7 +15,7 @@ from jaxrl.core.hashing import as_fraction, hash_words
 from jaxrl.envs.episodes import as_choice, timed_outcome
 from jaxrl.envs.game2048 import drawing, moves
 from jaxrl.envs.game2048.moves import DOWN, LEFT, RIGHT, SIDE, UP
-from jaxrl.envs.snake.board import Board
+from jaxrl.envs.grid import Board
 
 _GRID = Board(SIDE, SIDE)
 _NUM_PLANES = 16

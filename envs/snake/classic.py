@@ -14,8 +14,8 @@ from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count
 from jaxrl.core.hashing import hash_words
 from jaxrl.envs.episodes import as_choice, timed_outcome
+from jaxrl.envs.grid import DOWN, LEFT, RIGHT, UP, Board
 from jaxrl.envs.snake import drawing
-from jaxrl.envs.snake.board import DOWN, LEFT, RIGHT, UP, Board
 
 _MAX_CELLS = 2**15 - 1
 # The heading of each action, in the numbering that `drawing` uses.

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.envs.snake.board import Board
+from jaxrl.envs.grid import Board
 
 TILE = 16
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from jaxrl.core.fields import Natural, check
-from jaxrl.envs.snake.board import Board
+from jaxrl.envs.grid import Board
 from jaxrl.envs.snake.rules import Serpent, SnakeRules, SnakeState
 
 Positions = Sequence[Sequence[int]]

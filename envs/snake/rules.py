@@ -13,8 +13,8 @@ from jaxrl.core.choices import any_of
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Finite, Natural
+from jaxrl.envs.grid import DOWN, LEFT, RIGHT, UP, Board, reverse
 from jaxrl.envs.snake import drawing
-from jaxrl.envs.snake.board import DOWN, LEFT, RIGHT, UP, Board, reverse
 
 _MAX_CELLS = 2**16 - 2
 

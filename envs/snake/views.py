@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.envs.snake.board import reverse
+from jaxrl.envs.grid import reverse
 from jaxrl.envs.snake.rules import Serpent, SnakeRules, SnakeState
 
 NUM_PLANES = 5

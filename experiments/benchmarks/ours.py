@@ -13,12 +13,12 @@ from experiments.benchmarks.peers import workloads
 from experiments.benchmarks.peers.workloads import BATCH, LENGTH, NUM_ENVS
 from experiments.benchmarks.worker import Work
 from jaxrl import replay
-from jaxrl.core.description import size_in_bytes
 from jaxrl.core.fields import INT32_MAX
+from jaxrl.core.trees import size_in_bytes
 from jaxrl.envs import make
-from jaxrl.runs.config import apply_overrides, resolve
+from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.hardware import compiler_options
-from jaxrl.runs.sources import read_source
 from jaxrl.training import loop
 
 

@@ -9,9 +9,9 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jaxrl
-from jaxrl.runs.folder import Row, RunFolder
+from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.groups import Group
-from jaxrl.runs.sources import read_source
+from jaxrl.runs.store.folder import Row, RunFolder
 from jaxrl.runs.watcher import Watcher
 
 CHECKPOINT_SECONDS = 15

@@ -15,12 +15,12 @@ from jaxrl.agents.base import Agent, AgentState
 from jaxrl.agents.collect import Step, View, collect
 from jaxrl.agents.learning import Model, trainable
 from jaxrl.core import spaces
-from jaxrl.core.counter import Clock
 from jaxrl.core.description import static
 from jaxrl.core.fields import Fraction, NonNegative, Positive
 from jaxrl.core.hashing import branch
-from jaxrl.core.metrics import Metrics
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.statistics.counter import Clock
+from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.rollouts import initial_carry

@@ -9,13 +9,13 @@ import flax.linen as nn
 import jax
 
 from jaxrl.core import spaces
-from jaxrl.core.counter import Clock
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count
-from jaxrl.core.metrics import Metrics
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.statistics.counter import Clock
+from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.torsos import default_network
 from jaxrl.simulation.monitor import Monitor

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 
 from jaxrl.agents.base import AgentState
 from jaxrl.core import spaces
-from jaxrl.core.description import record, select
+from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.hashing import fold
-from jaxrl.core.layout import scan_packed
-from jaxrl.core.metrics import Metrics
+from jaxrl.core.scans import scan_packed
+from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.core.transition import Transition
+from jaxrl.core.trees import select
 from jaxrl.simulation.monitor import monitored
 from jaxrl.simulation.rollouts import initial_carry
 

@@ -12,15 +12,15 @@ from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Batch, Replay
+from jaxrl.agents.experience.storage import StorageMode
 from jaxrl.agents.learning import Model, Report, over_batch, update_target
-from jaxrl.agents.storage import StorageMode
-from jaxrl.core.counter import Clock
 from jaxrl.core.description import record, static
 from jaxrl.core.fields import Count, Fraction, Natural, NonNegative, Positive
 from jaxrl.core.hashing import branch, fold
-from jaxrl.core.metrics import Metrics
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.statistics.counter import Clock
+from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
 from jaxrl.losses import action_value, td_loss, td_target
 from jaxrl.networks.heads import QNetwork

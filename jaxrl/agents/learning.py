@@ -17,9 +17,10 @@ from jax.typing import ArrayLike
 
 from jaxrl.agents.base import Precision, Weights
 from jaxrl.core import devices, spaces
-from jaxrl.core.description import record, select, static
-from jaxrl.core.moments import Moments
+from jaxrl.core.description import record, static
 from jaxrl.core.platforms import map_network
+from jaxrl.core.statistics.moments import Moments
+from jaxrl.core.trees import select
 
 Report = dict[str, jax.Array]
 """What a loss says besides its value. Scalars are averaged over devices and updates, and logged."""

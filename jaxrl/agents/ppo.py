@@ -17,8 +17,8 @@ from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Fraction, NonNegative, Positive
-from jaxrl.core.metrics import Metrics
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
 from jaxrl.networks.distributions import Categorical, Gaussian

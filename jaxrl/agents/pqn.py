@@ -13,12 +13,12 @@ from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Minibatches, on_policy
 from jaxrl.agents.learning import Model, Report, masked_mean, over_batch
-from jaxrl.core.counter import Clock
 from jaxrl.core.description import static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Fraction, Positive
-from jaxrl.core.metrics import Metrics
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.statistics.counter import Clock
+from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
 from jaxrl.losses import action_value, td_target
 from jaxrl.networks.heads import QNetwork

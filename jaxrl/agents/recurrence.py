@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.core.description import select
+from jaxrl.core.trees import select
 
 
 def unroll(

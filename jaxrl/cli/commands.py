@@ -66,8 +66,8 @@ def list_names() -> None:
     """Lists the presets, environments, agents, networks and wrappers."""
     from jaxrl.agents import AGENTS
     from jaxrl.envs import registry
-    from jaxrl.runs.parts import NETWORKS
-    from jaxrl.runs.sources import presets
+    from jaxrl.runs.config.parts import NETWORKS
+    from jaxrl.runs.config.sources import presets
     from jaxrl.wrappers import WRAPPERS
 
     def first_line(text: str | None) -> str:
@@ -126,7 +126,7 @@ def resume(
     """Continues a stopped run, to the result that it would have had."""
     from jaxrl.cli.launch import follow
     from jaxrl.runs import runner
-    from jaxrl.runs.sources import parse_value
+    from jaxrl.runs.config.sources import parse_value
 
     _set_up_jax(cache, platform, coordinator)
     count = None if devices is None else parse_value(devices)
@@ -162,7 +162,7 @@ def evaluate(
 ) -> None:
     """Plays a run's policies and reports their returns."""
     from jaxrl.cli.reports import print_members
-    from jaxrl.runs.scoring import evaluate_saved
+    from jaxrl.runs.reports.scoring import evaluate_saved
 
     _set_up_jax(cache)
     print_members(evaluate_saved(folder, episodes, seed, member))
@@ -180,8 +180,8 @@ def render(
     cache: Cache = True,
 ) -> None:
     """Writes a GIF of a trained policy playing."""
-    from jaxrl.runs.animation import save_games
-    from jaxrl.runs.policies import load_policy
+    from jaxrl.runs.reports.animation import save_games
+    from jaxrl.runs.store.policies import load_policy
 
     _set_up_jax(cache)
     policy, out = load_policy(folder, member), out or folder / "game.gif"
@@ -199,7 +199,7 @@ def plot(
     axis: Annotated[Literal["steps", "seconds"], Option("--x", help="The x axis.")] = "steps",
 ) -> None:
     """Draws learning curves, with intervals over seeds."""
-    from jaxrl.runs.plots import plot_runs
+    from jaxrl.runs.reports.plots import plot_runs
 
     out = out or (folders[0] if len(folders) == 1 else Path()) / "curve.png"
     plot_runs(folders, out, metric, axis)
@@ -219,7 +219,7 @@ def play(
 ) -> None:
     """Plays a game with the arrow keys, or watches a trained run."""
     from jaxrl.cli.play import play_in_terminal
-    from jaxrl.runs.policies import load_policy
+    from jaxrl.runs.store.policies import load_policy
 
     _set_up_jax(cache)
     if run is None and not any(Path(name).glob("*.toml")):
@@ -264,9 +264,9 @@ def inspect(
 ) -> int:
     """Compiles a run for a GPU or a TPU, without one."""
     from jaxrl.cli.inspection import print_report
+    from jaxrl.runs.config.sources import read_source
     from jaxrl.runs.inspection.process import inspect_in_child
     from jaxrl.runs.inspection.targets import TARGETS
-    from jaxrl.runs.sources import read_source
 
     overrides = _parse_overrides(settings, sweep, {"seeds": seeds, "devices": devices})
     with waiting(f"compiling for {TARGETS[target].model}"):
@@ -280,7 +280,7 @@ def inspect(
 def _parse_overrides(
     settings: list[str] | None, sweep: list[str] | None, flags: dict[str, str | None]
 ) -> dict[str, Any]:
-    from jaxrl.runs.sources import parse_setting, parse_sweep, parse_value
+    from jaxrl.runs.config.sources import parse_setting, parse_sweep, parse_value
 
     overrides = dict(map(parse_setting, settings or []))
     for key, values in map(parse_sweep, sweep or []):
@@ -291,8 +291,8 @@ def _parse_overrides(
 
 
 def _make_env(name: str, settings: list[str] | None) -> "jaxrl.Env":
-    from jaxrl.runs.parts import build_env
-    from jaxrl.runs.sources import parse_setting
+    from jaxrl.runs.config.parts import build_env
+    from jaxrl.runs.config.sources import parse_setting
 
     pairs = map(parse_setting, settings or [])
     with as_input_error():

@@ -16,9 +16,9 @@ from rich.table import Table
 
 from jaxrl.cli.screen import Screen
 from jaxrl.cli.text import plain, say, tell
-from jaxrl.runs.animation import play_games
-from jaxrl.runs.folder import Row
 from jaxrl.runs.groups import Group
+from jaxrl.runs.reports.animation import play_games
+from jaxrl.runs.store.folder import Row
 from jaxrl.runs.watcher import Watcher
 
 _PLAIN_LINES = 20

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.cli.text import print_table, say, tell
+from jaxrl.runs.reports.scoring import summarize_seeds
 from jaxrl.runs.reproduction import Verdict
-from jaxrl.runs.scoring import summarize_seeds
 from jaxrl.simulation.evaluation import MAX_EPISODE_STEPS
 
 

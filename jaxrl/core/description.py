@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from jaxrl.core.fields import check_fields
 from jaxrl.core.per_env import per_env
@@ -60,70 +58,3 @@ class Description:
 
     def __post_init__(self) -> None:
         check_fields(self)
-
-
-def is_known(*values: Any) -> bool:
-    """Whether `values` can be read now, that is, none of them is traced."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
-def is_key(leaf: Any) -> bool:
-    """Whether `leaf` is an array of typed random keys."""
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def raw_data(leaf: Any) -> Any:
-    """The words of an array of keys. Any other leaf stays as it is."""
-    return jax.random.key_data(leaf) if is_key(leaf) else leaf
-
-
-def require_ordered(low: Any, high: Any) -> None:
-    """Raises `ValueError` unless `low <= high` everywhere, or one of them is traced."""
-    if is_known(low, high) and not np.all(np.asarray(low) <= np.asarray(high)):
-        raise ValueError(f"low must be at most high, got {low} and {high}")
-
-
-def select(condition: jax.Array, if_true: T, if_false: T) -> T:
-    """`jnp.where` over two like pytrees; `condition` matches the leading axes of every leaf."""
-
-    def choose(first: jax.Array, second: jax.Array) -> Any:
-        if is_key(first):
-            # By their bits, because JAX's reuse checker takes the result of a `where` as spent.
-            bits = choose(jax.random.key_data(first), jax.random.key_data(second))
-            return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(first))
-        trailing = max(jnp.ndim(first), jnp.ndim(second)) - condition.ndim
-        return jnp.where(condition.reshape(condition.shape + (1,) * trailing), first, second)
-
-    chosen: T = jax.tree.map(choose, if_true, if_false)
-    return chosen
-
-
-def strengthen(tree: T) -> T:
-    """Turns Python numbers and weakly typed arrays into ordinary arrays, which do not retrace."""
-
-    def convert(leaf: Any) -> jax.Array:
-        array = jnp.asarray(leaf)
-        return jnp.asarray(array, array.dtype) if jax.typeof(array).weak_type else array
-
-    strong: T = jax.tree.map(convert, tree)
-    return strong
-
-
-def named_leaves(tree: Any) -> dict[str, Any]:
-    """Maps the dotted path of each leaf, such as `env.gravity`, to the leaf."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def replace_leaves(tree: T, replacements: dict[str, Any]) -> T:
-    """Replaces the leaves at the given dotted paths, without validation."""
-    leaves = {**named_leaves(tree), **replacements}
-    replaced: T = jax.tree.unflatten(jax.tree.structure(tree), leaves.values())
-    return replaced
-
-
-def size_in_bytes(tree: Any) -> int:
-    """The memory that the arrays, or `jax.eval_shape` results, in `tree` take."""
-    return sum(int(leaf.size) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

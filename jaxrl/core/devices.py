@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.core.hashing import fold
-from jaxrl.core.moments import Moments
+from jaxrl.core.statistics.moments import Moments
 
 T = TypeVar("T")
 

@@ -6,19 +6,16 @@ Writing or gathering each leaf alone costs a GPU a launch and a CPU a cache miss
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.description import is_key, raw_data, strengthen
 from jaxrl.core.platforms import kept_whole
+from jaxrl.core.trees import is_key, raw_data, strengthen
 
-Carry = TypeVar("Carry")
-
-_SMALL_ROW = 8
 _WORD, _BYTE = np.dtype(np.uint32), np.dtype(np.uint8)
 _STORED_AS: dict[str, np.dtype] = {"bool": _BYTE, "int8": _BYTE, "int32": _WORD}
 
@@ -121,28 +118,3 @@ def _to_words(values: Any) -> Any:
 def _to_bytes(words: Any) -> Any:
     quarters = [(words >> shift).astype(_BYTE) for shift in (0, 8, 16, 24)]
     return _join_bytes(quarters)
-
-
-def scan_packed(
-    step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, inputs: Any
-) -> tuple[Carry, Any]:
-    """`jax.lax.scan`, where the small outputs of a step are stacked by one write for each dtype.
-
-    None of those is then dropped for being unused, so `step` should return only what is needed.
-    """
-    if len(jax.tree.leaves(inputs)[0]) == 1:
-        return jax.lax.scan(step, carry, inputs)
-    traced = []
-
-    def packing(carry: Carry, row: Any) -> tuple[Carry, Any]:
-        carry, outputs = step(carry, row)
-        leaves, structure = jax.tree.flatten(strengthen(outputs))
-        small = {i: x for i, x in enumerate(leaves) if math.prod(x.shape[1:]) <= _SMALL_ROW}
-        traced.append((structure, layout := Layout.of(small)))
-        large = {i: x for i, x in enumerate(leaves) if i not in small}
-        return carry, (layout.pack(small, ()), large)
-
-    carry, (vectors, large) = jax.lax.scan(packing, carry, inputs)
-    structure, layout = traced[-1]
-    leaves = layout.unpack(vectors, jax.tree.leaves(inputs)[0].shape[:1]) | large
-    return carry, jax.tree.unflatten(structure, [leaves[i] for i in range(len(leaves))])

@@ -4,7 +4,8 @@ import zlib
 
 import jax
 
-from jaxrl.core.description import is_key, record
+from jaxrl.core.description import record
+from jaxrl.core.trees import is_key
 
 
 def stream(key: jax.Array, name: str) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl.core import devices
 from jaxrl.core.description import record
-from jaxrl.core.moments import Moments
+from jaxrl.core.statistics.moments import Moments
 
 _VARIANCE_FLOOR = 1e-8
 _CLIP = 10.0

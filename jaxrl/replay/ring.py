@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.description import Description, named_leaves, record, static, strengthen
+from jaxrl.core.description import Description, record, static
 from jaxrl.core.fields import Count
 from jaxrl.core.hashing import hash_integers
 from jaxrl.core.layout import Layout
 from jaxrl.core.packed import Packed
 from jaxrl.core.per_env import per_env
+from jaxrl.core.trees import named_leaves, strengthen
 from jaxrl.replay.blocks import Blocks, empty_blocks, from_blocks, to_blocks
 
 _INVALID, _VALID, _LAST = range(3)

@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from jaxrl.runs import cluster
-from jaxrl.runs.checkpoints import Checkpoints, import_orbax
-from jaxrl.runs.config import Config, Member
+from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.errors import Interrupted, RunError
-from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.groups import Group
-from jaxrl.runs.loggers import Logger
-from jaxrl.runs.saving import Saver
-from jaxrl.runs.scoring import summarize_seeds
-from jaxrl.runs.snapshots import Snapshot
+from jaxrl.runs.reports.loggers import Logger
+from jaxrl.runs.reports.scoring import summarize_seeds
+from jaxrl.runs.store.checkpoints import Checkpoints, import_orbax
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.saving import Saver
+from jaxrl.runs.store.snapshots import Snapshot
 from jaxrl.runs.watcher import Watcher
 from jaxrl.simulation.evaluation import Film
 
@@ -160,14 +160,14 @@ class Execution:
             raise Interrupted(signal_number, self.folder.path, f"at step {group.step:,}")
 
     def _draw(self, member: Member, film: Film) -> None:
-        from jaxrl.runs.animation import save_film
+        from jaxrl.runs.reports.animation import save_film
 
         self.watcher.working("drawing")
         try:
             # The game's drawing compiles while Matplotlib loads.
             with ThreadPoolExecutor(1) as pool:
                 game = pool.submit(save_film, member.agent.env, film, self.folder.path / "game.gif")
-                from jaxrl.runs.plots import plot_runs
+                from jaxrl.runs.reports.plots import plot_runs
 
                 plot_runs([self.folder.path], self.folder.path / "curve.png")
             game.result()

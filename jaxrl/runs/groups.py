@@ -13,15 +13,15 @@ from jaxrl.agents import AGENTS
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import INT32_MAX
 from jaxrl.runs import cluster, hardware
-from jaxrl.runs.arrays import as_json, from_arrays, to_arrays
-from jaxrl.runs.config import Config, Member, by_shape
+from jaxrl.runs.config.parts import NETWORKS
+from jaxrl.runs.config.schema import Config, Member, by_shape
 from jaxrl.runs.errors import InputError, RunError, as_input_error
-from jaxrl.runs.folder import Row
-from jaxrl.runs.migrations import migrate
-from jaxrl.runs.parts import NETWORKS
-from jaxrl.runs.scoring import Scorer, compile_evaluation
-from jaxrl.runs.snapshots import Snapshot
-from jaxrl.simulation.checker_calls import problems_of
+from jaxrl.runs.reports.scoring import Scorer, compile_evaluation
+from jaxrl.runs.store.arrays import as_json, from_arrays, to_arrays
+from jaxrl.runs.store.folder import Row
+from jaxrl.runs.store.migrations import migrate
+from jaxrl.runs.store.snapshots import Snapshot
+from jaxrl.simulation.checker.calls import problems_of
 from jaxrl.simulation.evaluation import Film
 from jaxrl.training.checker import check_shapes
 from jaxrl.training.population import Population

@@ -14,7 +14,7 @@ import psutil
 
 import jaxrl
 from jaxrl.agents.base import Agent
-from jaxrl.core.description import named_leaves, size_in_bytes
+from jaxrl.core.trees import named_leaves, size_in_bytes
 from jaxrl.runs import cluster
 from jaxrl.runs.errors import InputError
 

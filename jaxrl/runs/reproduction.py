@@ -8,9 +8,9 @@ from typing import Any
 
 from jaxrl.runs import hardware
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.folder import Row, RunFolder
 from jaxrl.runs.groups import TIMING_KEYS, Group
 from jaxrl.runs.runner import planned
+from jaxrl.runs.store.folder import Row, RunFolder
 from jaxrl.runs.watcher import Watcher
 
 

@@ -12,15 +12,22 @@ import jax
 from jaxrl.agents import Agent
 from jaxrl.core.fields import check
 from jaxrl.runs import cluster, hardware
-from jaxrl.runs.config import OPERATIONAL_KEYS, Config, Devices, apply_overrides, by_shape, resolve
+from jaxrl.runs.config.parts import describe_agent
+from jaxrl.runs.config.schema import (
+    OPERATIONAL_KEYS,
+    Config,
+    Devices,
+    apply_overrides,
+    by_shape,
+    resolve,
+)
+from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.execution import Execution, Result
-from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.groups import Group, make_groups
-from jaxrl.runs.loggers import Logger, make_logger
-from jaxrl.runs.parts import describe_agent
+from jaxrl.runs.reports.loggers import Logger, make_logger
 from jaxrl.runs.signals import stop_requests
-from jaxrl.runs.sources import read_source
+from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.watcher import Watcher
 
 

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxrl.runs.folder import Row
 from jaxrl.runs.groups import Group
+from jaxrl.runs.store.folder import Row
 
 
 class Watcher:

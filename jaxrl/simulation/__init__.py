@@ -1,6 +1,6 @@
 """Stepping many instances, running policies in them, and counting what happens."""
 
-from jaxrl.core.moments import Moments
+from jaxrl.core.statistics.moments import Moments
 from jaxrl.simulation.checker import check_env
 from jaxrl.simulation.evaluation import Evaluation, evaluate
 from jaxrl.simulation.monitor import Monitor

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.fields import Count, check
-from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import as_key, instance_keys, stream
+from jaxrl.core.statistics.moments import Moments
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
 from jaxrl.simulation.statistics import Episodes, Summary

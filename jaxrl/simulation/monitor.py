@@ -5,8 +5,8 @@ import jax.numpy as jnp
 
 from jaxrl.core import devices, spaces
 from jaxrl.core.description import record
-from jaxrl.core.metrics import Metrics, moments_of_each
 from jaxrl.core.per_env import per_env
+from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.transition import Transition
 from jaxrl.simulation.statistics import Episodes, episode_columns, is_valid
 

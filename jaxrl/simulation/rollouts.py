@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import spaces
-from jaxrl.core.description import select, strengthen
 from jaxrl.core.fields import Natural, check
 from jaxrl.core.masks import greedy
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
+from jaxrl.core.trees import select, strengthen
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.vector import VectorEnv, VectorState
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.description import is_known, record
+from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv
+from jaxrl.core.trees import is_known
 from jaxrl.simulation.ids import as_ids, usable_ids
 from jaxrl.simulation.vector import VectorEnv, VectorState
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.description import record
-from jaxrl.core.moments import Moments
 from jaxrl.core.platforms import running_sums
+from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.transition import Transition
 
 

@@ -10,16 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import spaces
-from jaxrl.core.description import (
-    Description,
-    is_known,
-    named_leaves,
-    record,
-    replace_leaves,
-    select,
-    static,
-    strengthen,
-)
+from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.fields import Count
 from jaxrl.core.hashing import branch
@@ -27,6 +18,7 @@ from jaxrl.core.names import suggest
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
+from jaxrl.core.trees import is_known, named_leaves, replace_leaves, select, strengthen
 from jaxrl.simulation.ids import as_ids, usable_ids
 
 

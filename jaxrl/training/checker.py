@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents.base import Agent
-from jaxrl.core.description import is_key, raw_data, strengthen
 from jaxrl.core.fields import Natural, check
-from jaxrl.core.moments import Moments
 from jaxrl.core.seeds import Seeds
-from jaxrl.simulation.checker_calls import Unusable, abstract_key, call, paths, problems_of
+from jaxrl.core.statistics.moments import Moments
+from jaxrl.core.trees import is_key, raw_data, strengthen
+from jaxrl.simulation.checker.calls import Unusable, abstract_key, call, paths, problems_of
 from jaxrl.training import loop, sharding
 from jaxrl.training.probes import check_learning
 

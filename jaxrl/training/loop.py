@@ -10,11 +10,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl.agents.base import Agent
-from jaxrl.core.counter import Counter
-from jaxrl.core.description import record, select, strengthen
+from jaxrl.core.description import record
 from jaxrl.core.fields import INT32_MAX, Count, Steps, check
-from jaxrl.core.metrics import Metrics, Tally
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.statistics.counter import Counter
+from jaxrl.core.statistics.metrics import Metrics, Tally
+from jaxrl.core.trees import select, strengthen
 from jaxrl.training.sharding import across_devices
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxrl.agents.base import Agent
-from jaxrl.core.description import named_leaves, raw_data
 from jaxrl.core.devices import AXIS
 from jaxrl.core.per_env import env_axes
+from jaxrl.core.trees import named_leaves, raw_data
 
 UNEQUAL_COPIES = (
     "it differs between devices; mark it per_env() if it has a row for each environment, and "

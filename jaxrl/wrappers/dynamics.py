@@ -7,16 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.description import (
-    named_leaves,
-    replace_leaves,
-    require_ordered,
-    select,
-    static,
-)
+from jaxrl.core.description import static
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count, Finite, Fraction
 from jaxrl.core.names import suggest
+from jaxrl.core.trees import named_leaves, replace_leaves, require_ordered, select
 from jaxrl.wrappers.base import StatefulWrapper, Wrapped
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.description import require_ordered
 from jaxrl.core.env import Outcome
 from jaxrl.core.fields import Finite
+from jaxrl.core.trees import require_ordered
 from jaxrl.wrappers.base import Wrapper
 
 

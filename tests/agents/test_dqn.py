@@ -8,10 +8,10 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.core.description import size_in_bytes
+from jaxrl.core.trees import size_in_bytes
 from jaxrl.envs import make
-from jaxrl.runs.config import resolve
-from jaxrl.runs.sources import read_source
+from jaxrl.runs.config.schema import resolve
+from jaxrl.runs.config.sources import read_source
 from jaxrl.wrappers import TimeLimit
 from tests.agents.problems import Treadmill, small
 from tests.memory import temporary_bytes

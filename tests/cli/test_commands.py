@@ -9,7 +9,7 @@ import jaxrl
 from jaxrl.agents import AGENTS
 from jaxrl.cli.commands import app
 from jaxrl.envs import names
-from jaxrl.runs.sources import presets
+from jaxrl.runs.config.sources import presets
 from jaxrl.wrappers import WRAPPERS
 from tests.runs.support import (
     ROOT,

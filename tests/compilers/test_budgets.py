@@ -5,8 +5,8 @@ import math
 import pytest
 
 from jaxrl.envs import names
+from jaxrl.runs.config.parts import build_agent, build_env
 from jaxrl.runs.inspection.programs import inspect_config
-from jaxrl.runs.parts import build_agent, build_env
 from jaxrl.wrappers import WRAPPERS
 from tests.compilers.support import NUM_ENVS, compile_env, compile_steps, faults
 

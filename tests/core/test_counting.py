@@ -8,9 +8,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jaxrl.core.counter import Clock, Counter
-from jaxrl.core.metrics import Tally
-from jaxrl.core.moments import Moments
+from jaxrl.core.statistics.counter import Clock, Counter
+from jaxrl.core.statistics.metrics import Tally
+from jaxrl.core.statistics.moments import Moments
 
 add = jax.jit(operator.add)
 moments_of = jax.jit(Moments.of)

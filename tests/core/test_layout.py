@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl.core.layout import Layout, scan_packed
+from jaxrl.core.layout import Layout
+from jaxrl.core.scans import scan_packed
 from jaxrl.replay import Uniform
 from jaxrl.replay.blocks import block_widths
-from jaxrl.runs.arrays import from_arrays, to_arrays
+from jaxrl.runs.store.arrays import from_arrays, to_arrays
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "uint32", "bfloat16", "float32", "complex64"]
 

@@ -13,7 +13,7 @@ import tomli_w
 import jaxrl
 from jaxrl import spaces
 from jaxrl.envs import make
-from jaxrl.runs.parts import build_env
+from jaxrl.runs.config.parts import build_env
 
 KEY = jax.random.key(0)
 

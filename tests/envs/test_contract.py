@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrl.envs import make, names
-from jaxrl.simulation.checker_shapes import check_shapes
+from jaxrl.simulation.checker.shapes import check_shapes
 
 
 @pytest.mark.parametrize("name", names())

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxrl.core.description import size_in_bytes
+from jaxrl.core.trees import size_in_bytes
 from jaxrl.envs import Snake, make
-from jaxrl.envs.snake.board import Board
+from jaxrl.envs.grid import Board
 from tests.chance import assert_uniform
 from tests.envs import snake_reference as reference
 from tests.envs.snake_reference import DOWN, LEFT, RIGHT, UP

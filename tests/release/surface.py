@@ -16,9 +16,9 @@ import jaxrl
 from jaxrl.cli.commands import app
 from jaxrl.core.fields import option_types
 from jaxrl.envs import make
-from jaxrl.runs.config import Config
-from jaxrl.runs.parts import NETWORKS
-from jaxrl.runs.sources import presets
+from jaxrl.runs.config.parts import NETWORKS
+from jaxrl.runs.config.schema import Config
+from jaxrl.runs.config.sources import presets
 
 
 def parameters(function):

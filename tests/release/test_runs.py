@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.agents import experience
+from jaxrl.agents.experience import minibatches
 from tests.runs.support import cli, members, rows
 
 pytestmark = pytest.mark.slow
@@ -50,7 +50,7 @@ def test_its_policies_act_as_they_did(archive):
 
 def test_it_resumes_with_its_log_whole_and_goes_on_as_the_release_did(archive, monkeypatch):
     # With the release's shuffle, PPO and PQN too must give its numbers.
-    monkeypatch.setattr(experience, "hash_permutation", jax.random.permutation)
+    monkeypatch.setattr(minibatches, "hash_permutation", jax.random.permutation)
     run = archive / "run"
     log, config = ((run / name).read_bytes() for name in ("metrics.jsonl", "config.toml"))
     assert cli("resume", run).status == 0

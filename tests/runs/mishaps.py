@@ -6,7 +6,7 @@ import signal
 import sys
 
 import jaxrl
-from jaxrl.runs.saving import Saver
+from jaxrl.runs.store.saving import Saver
 
 
 class Mishap(jaxrl.Logger):

@@ -15,7 +15,7 @@ import tomli_w
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.runs.config import apply_overrides
+from jaxrl.runs.config.schema import apply_overrides
 
 ROOT = Path(__file__).parents[2]
 

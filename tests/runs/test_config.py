@@ -4,8 +4,8 @@ import optax
 import pytest
 
 from jaxrl.envs import Snake, registry
-from jaxrl.runs import sources
-from jaxrl.runs.config import apply_overrides, resolve
+from jaxrl.runs.config import sources
+from jaxrl.runs.config.schema import apply_overrides, resolve
 from tests.runs.support import TINY
 
 TEXT = """\

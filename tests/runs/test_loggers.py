@@ -2,7 +2,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
-from jaxrl.runs.loggers import TensorBoard, make_logger
+from jaxrl.runs.reports.loggers import TensorBoard, make_logger
 from tests.runs.support import STEPS, At, edit, rows
 
 

@@ -9,10 +9,10 @@ import pytest
 
 import jaxrl
 from jaxrl.runs import groups, hardware
-from jaxrl.runs.checkpoints import Checkpoints
-from jaxrl.runs.config import apply_overrides, resolve
+from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.scoring import bootstrap, interquartile_mean, summarize_seeds
+from jaxrl.runs.reports.scoring import bootstrap, interquartile_mean, summarize_seeds
+from jaxrl.runs.store.checkpoints import Checkpoints
 from tests.runs.support import (
     SAVE_EVERY_ROW,
     STEPS,

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import jaxrl
-from jaxrl.runs.animation import play_games, tile
-from jaxrl.runs.checkpoints import Checkpoints
-from jaxrl.runs.plots import read_curves
-from jaxrl.runs.scoring import evaluate_saved
+from jaxrl.runs.reports.animation import play_games, tile
+from jaxrl.runs.reports.plots import read_curves
+from jaxrl.runs.reports.scoring import evaluate_saved
+from jaxrl.runs.store.checkpoints import Checkpoints
 from tests.runs.support import STEPS, cli, edit, members, rows
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs import arrays, groups
-from jaxrl.runs.config import resolve
+from jaxrl.runs import groups
+from jaxrl.runs.config.schema import resolve
+from jaxrl.runs.store import arrays
 from tests.runs.support import (
     STEPS,
     TINY,

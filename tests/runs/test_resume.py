@@ -9,10 +9,10 @@ import pytest
 
 import jaxrl
 from jaxrl.runs import signals
-from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.folder import FORMAT_VERSION, RunFolder
-from jaxrl.runs.snapshots import Snapshot
+from jaxrl.runs.store.checkpoints import Checkpoints
+from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder
+from jaxrl.runs.store.snapshots import Snapshot
 from tests.runs.support import (
     TINY,
     At,

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs import snapshots
-from jaxrl.runs.checkpoints import Checkpoints
 from jaxrl.runs.errors import RunError
-from jaxrl.runs.snapshots import Snapshot
+from jaxrl.runs.store import snapshots
+from jaxrl.runs.store.checkpoints import Checkpoints
+from jaxrl.runs.store.snapshots import Snapshot
 from tests.runs.support import SAVE_EVERY_ROW, TINY, At, assert_same_run, cli, rows
 
 

@@ -15,9 +15,9 @@ from jax.sharding import PartitionSpec
 
 import jaxrl
 from jaxrl.core import devices
-from jaxrl.core.description import named_leaves
-from jaxrl.core.moments import Moments
-from jaxrl.runs.arrays import to_arrays
+from jaxrl.core.statistics.moments import Moments
+from jaxrl.core.trees import named_leaves
+from jaxrl.runs.store.arrays import to_arrays
 from jaxrl.training import loop, sharding
 from jaxrl.training.population import Population
 from tests.agents.problems import NAMES, Treadmill, small

@@ -9,9 +9,9 @@ from jax.extend.core import jaxprs_in_params
 
 import jaxrl
 from experiments.benchmarks.arithmetic import product_flops
-from jaxrl.core.description import size_in_bytes
-from jaxrl.core.metrics import Tally
-from jaxrl.core.moments import Moments
+from jaxrl.core.statistics.metrics import Tally
+from jaxrl.core.statistics.moments import Moments
+from jaxrl.core.trees import size_in_bytes
 from jaxrl.envs import make
 from jaxrl.networks import MLP
 from tests.agents.problems import small

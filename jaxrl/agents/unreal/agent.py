@@ -17,10 +17,10 @@ from jaxrl.agents.unreal.network import Network, Recall, RecurrentActorCritic
 from jaxrl.agents.unreal.tasks import AuxiliaryTasks
 from jaxrl.core.description import record, static
 from jaxrl.core.fields import Count, Finite, Fraction, NonNegative, Positive
-from jaxrl.core.metrics import Metrics
-from jaxrl.core.moments import Moments
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.statistics.metrics import Metrics
+from jaxrl.core.statistics.moments import Moments
 from jaxrl.networks.distributions import Categorical
 from jaxrl.replay import Frame
 from jaxrl.returns import lambda_returns

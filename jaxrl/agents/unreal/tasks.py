@@ -12,8 +12,8 @@ from jax.flatten_util import ravel_pytree
 from jaxrl import losses
 from jaxrl.agents.base import Weights
 from jaxrl.agents.collect import Step
+from jaxrl.agents.experience.storage import Storage
 from jaxrl.agents.learning import Report, masked_mean
-from jaxrl.agents.storage import Storage
 from jaxrl.core import devices, spaces
 from jaxrl.core.hashing import branch
 from jaxrl.replay import Frame, RewardBalanced, Sample, Sequence

@@ -4,7 +4,7 @@ import pickle
 import sys
 from pathlib import Path
 
-from jaxrl.runs.config import apply_overrides
+from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.errors import InputError, RunError
 from jaxrl.runs.inspection.programs import inspect_config
 

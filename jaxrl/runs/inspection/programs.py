@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxrl.runs import hardware
-from jaxrl.runs.config import Config, Member, by_shape, resolve
+from jaxrl.runs.config.schema import Config, Member, by_shape, resolve
 from jaxrl.runs.errors import InputError, RunError, as_input_error
 from jaxrl.runs.inspection.census import copies_of, take_census
 from jaxrl.runs.inspection.hlo import Array

@@ -17,8 +17,8 @@ from jaxrl.core.fields import build, option_types
 from jaxrl.core.names import import_subclass, match_name, suggest
 from jaxrl.envs import registry
 from jaxrl.networks import CNN, MLP
+from jaxrl.runs.config.optimizers import build_optimizer
 from jaxrl.runs.errors import InputError, as_input_error
-from jaxrl.runs.optimizers import build_optimizer
 from jaxrl.wrappers import WRAPPERS, Wrapper
 
 Table = dict[str, Any]

@@ -12,9 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.description import raw_data
 from jaxrl.core.env import Env
-from jaxrl.simulation.checker_calls import abstract_key, call, paths, step_action_space
+from jaxrl.core.trees import raw_data
+from jaxrl.simulation.checker.calls import abstract_key, call, paths, step_action_space
 
 # Hidden randomness may happen to repeat.
 _TRACES = 3

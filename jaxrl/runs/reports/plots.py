@@ -14,8 +14,8 @@ from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.names import suggest
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.folder import Row, RunFolder, write_atomically
-from jaxrl.runs.scoring import bootstrap
+from jaxrl.runs.reports.scoring import bootstrap
+from jaxrl.runs.store.folder import Row, RunFolder, write_atomically
 
 Axis = Literal["steps", "seconds"]
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.transition import Transition
-from jaxrl.simulation.checker_calls import call, paths
+from jaxrl.simulation.checker.calls import call, paths
 from jaxrl.simulation.rollouts import random_policy
 from jaxrl.simulation.vector import VectorEnv, VectorState
 

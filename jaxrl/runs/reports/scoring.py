@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import stream
-from jaxrl.runs.arrays import as_json
-from jaxrl.runs.policies import load_policy, read_tables, saved_members
+from jaxrl.runs.store.arrays import as_json
+from jaxrl.runs.store.policies import load_policy, read_tables, saved_members
 from jaxrl.simulation.evaluation import Film, evaluate_on_film
 
 Scorer = Callable[[AgentPolicy, int], tuple[dict[str, Any], Film]]

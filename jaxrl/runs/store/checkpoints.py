@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from jaxrl.runs.errors import RunError, writing
-from jaxrl.runs.snapshots import Snapshot
+from jaxrl.runs.store.snapshots import Snapshot
 
 _CHECKSUM = "checksum"
 _IMPORTING = threading.Lock()

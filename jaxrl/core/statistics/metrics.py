@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jaxrl.core import devices
 from jaxrl.core.description import record, static
 from jaxrl.core.layout import namespace
-from jaxrl.core.moments import Moments
 from jaxrl.core.packed import Packed
+from jaxrl.core.statistics.moments import Moments
 
 Metrics = dict[str, Moments | jax.Array]
 """What a step reports. A log row holds the mean of merged `Moments`, and the last of an array."""

@@ -12,9 +12,9 @@ from typing import Any
 
 import filelock
 
-from jaxrl.runs.config import OPERATIONAL_KEYS, Config
+from jaxrl.runs.config.schema import OPERATIONAL_KEYS, Config
+from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import InputError, RunError, writing
-from jaxrl.runs.sources import read_toml
 
 FORMAT_VERSION = 2
 

@@ -6,11 +6,11 @@ A migration runs on every load, and never rewrites a checkpoint.
 import math
 from collections.abc import Callable
 
-from jaxrl.core.description import named_leaves, replace_leaves
-from jaxrl.core.metrics import Tally
-from jaxrl.core.moments import Moments
-from jaxrl.runs.arrays import Arrays
-from jaxrl.runs.folder import FORMAT_VERSION
+from jaxrl.core.statistics.metrics import Tally
+from jaxrl.core.statistics.moments import Moments
+from jaxrl.core.trees import named_leaves, replace_leaves
+from jaxrl.runs.store.arrays import Arrays
+from jaxrl.runs.store.folder import FORMAT_VERSION
 from jaxrl.training.loop import Progress
 
 _MEANS = "tally.means."

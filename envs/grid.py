@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.description import select
 from jaxrl.core.platforms import slice_at
+from jaxrl.core.trees import select
 
 UP, DOWN, LEFT, RIGHT = range(4)
 

@@ -15,7 +15,7 @@ from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.env import Env
 from jaxrl.core.seeds import stream
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.folder import write_atomically
+from jaxrl.runs.store.folder import write_atomically
 from jaxrl.simulation.evaluation import Film
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import act, initial_carry

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from jaxrl.core import spaces
-from jaxrl.core.description import named_leaves
 from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.trees import named_leaves
 
 
 class Unusable(Exception):

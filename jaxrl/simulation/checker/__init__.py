@@ -10,10 +10,10 @@ import numpy as np
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Natural, check
-from jaxrl.simulation.checker_calls import call, problems_of
-from jaxrl.simulation.checker_purity import check_purity
-from jaxrl.simulation.checker_shapes import check_shapes
-from jaxrl.simulation.checker_values import check_values
+from jaxrl.simulation.checker.calls import call, problems_of
+from jaxrl.simulation.checker.purity import check_purity
+from jaxrl.simulation.checker.shapes import check_shapes
+from jaxrl.simulation.checker.values import check_values
 
 _ARRAY_LIKE = (bool, int, float, np.generic, np.ndarray, jax.Array)
 

@@ -11,12 +11,12 @@ import tomli_w
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import Seeds
-from jaxrl.runs.arrays import from_arrays, to_arrays
-from jaxrl.runs.config import Member
+from jaxrl.runs.config.parts import build_agent
+from jaxrl.runs.config.schema import Member
+from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.folder import FORMAT_VERSION, RunFolder, require_format, write_atomically
-from jaxrl.runs.parts import build_agent
-from jaxrl.runs.sources import read_toml
+from jaxrl.runs.store.arrays import from_arrays, to_arrays
+from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder, require_format, write_atomically
 
 
 def save_policy(directory: Path, member: Member, policy: AgentPolicy) -> None:

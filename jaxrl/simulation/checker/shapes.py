@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import spaces
-from jaxrl.core.description import named_leaves, replace_leaves
 from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
-from jaxrl.simulation.checker_calls import Unusable, abstract_key, call, paths, step_action_space
+from jaxrl.core.trees import named_leaves, replace_leaves
+from jaxrl.simulation.checker.calls import Unusable, abstract_key, call, paths, step_action_space
 
 
 def check_shapes(env: Env) -> Iterator[str]:

@@ -1,10 +1,10 @@
-"""Turns what was collected into batches: from replay, or as minibatches of one rollout."""
+"""Replay for an agent: it stores steps, and feeds batches of them to updates."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,25 +13,18 @@ from jax.typing import ArrayLike
 
 from jaxrl.agents.base import Agent
 from jaxrl.agents.collect import Step
+from jaxrl.agents.experience.descent import BatchLoss, Carry, Update, descent, learned_state
+from jaxrl.agents.experience.storage import Storage, StorageMode
 from jaxrl.agents.learning import Learner, Report
-from jaxrl.agents.storage import Storage, StorageMode
 from jaxrl.core import devices
-from jaxrl.core.description import record, select
+from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv, may_truncate
-from jaxrl.core.hashing import hash_permutation
-from jaxrl.core.layout import scan_packed
-from jaxrl.core.metrics import Metrics, moments_of_each
 from jaxrl.core.platforms import only_if, short_scan
+from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.transition import Transition
 from jaxrl.exploration import linear_schedule
 from jaxrl.replay import Prioritized, Sample, Uniform
 from jaxrl.replay.windows import extend_transitions
-
-Carry = TypeVar("Carry")
-Update = Callable[[Carry, Any], tuple[Carry, Report]]
-"""`update(carry, batch) -> (carry, report)`."""
-BatchLoss = Callable[[Any, Any, Any], tuple[jax.Array, Report]]
-"""`loss(params, state, batch) -> (value, report)`, with a mean or a value for each row."""
 
 _MOST_READ_AT_ONCE = 4  # it bounds the memory, and the program's size on an accelerator
 
@@ -105,9 +98,9 @@ class Replay:
         """`scan`, with gradient steps on `state.params`. Returns the state and the metrics."""
         learner = Learner.of(state.params, state.optimizer_state)
         state, learner, metrics = self.scan(
-            key, state, _descent(loss, optimizer, state), learner, prepare
+            key, state, descent(loss, optimizer, state), learner, prepare
         )
-        return _learned(state, learner), metrics
+        return learned_state(state, learner), metrics
 
     def scan(
         self,
@@ -186,123 +179,3 @@ class Replay:
             discount=jnp.where(batch.terminated, 0, discount),
             weight=sample.weight,
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class Minibatches:
-    """Passes over one rollout of `size` transitions, shuffled anew for each of `epochs`."""
-
-    size: int
-    batch_size: int
-    epochs: int = 1
-
-    def __post_init__(self) -> None:
-        if self.size % self.batch_size:
-            sizes = [n for n in range(1, 2 * min(self.batch_size, self.size)) if self.size % n == 0]
-            nearest = min(sizes, key=lambda size: abs(size - self.batch_size))
-            raise ValueError(
-                f"batch_size must divide the {self.size} transitions of a rollout "
-                f"(num_envs × rollout_steps), as {nearest} does, got {self.batch_size}"
-            )
-
-    def fit(
-        self,
-        key: jax.Array,
-        state: Any,
-        loss: BatchLoss,
-        optimizer: optax.GradientTransformation,
-        rollout: Any,
-        stop: Callable[[Report], jax.Array] | None = None,
-    ) -> tuple[Any, Metrics]:
-        """Gradient steps on `state.params`. Returns the state and the mean of each scalar reported.
-
-        Args:
-            stop: `report -> bool[]`. The first step for which it holds is dropped, with all later.
-        """
-        descend = _descent(loss, optimizer, state)
-
-        def update(carry: tuple[Learner, Any], batch: Any) -> tuple[Any, Any]:
-            learner, was_going = carry
-            learned, report = descend(learner, batch)
-            scalars = {name: x for name, x in report.items() if x.ndim == 0}
-            if stop is None:
-                return (learned, None), (scalars, None)
-            going = was_going & ~stop(report)
-            return (select(going, learned, learner), going), (scalars, was_going)
-
-        first = Learner.of(state.params, state.optimizer_state), stop and jnp.ones((), bool)
-        (learner, _), (reports, counted) = self.scan(key, update, first, rollout)
-        counted = True if counted is None else counted
-        metrics = moments_of_each({name: (x, counted) for name, x in reports.items()})
-        return _learned(state, learner), metrics
-
-    def scan(
-        self, key: jax.Array, update: Update[Carry], carry: Carry, rollout: Any
-    ) -> tuple[Carry, Any]:
-        """Scans `update(carry, minibatch)` over `rollout`, any pytree of `[time, rows, ...]`."""
-        flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
-        keys, size = (
-            jax.random.split(devices.own_key(key), self.epochs),
-            self.size // devices.count(),
-        )
-        orders = jax.vmap(lambda key: hash_permutation(key, size))(keys)
-
-        def step(carry: Carry, rows: jax.Array) -> tuple[Carry, Any]:
-            return update(carry, jax.tree.map(lambda leaf: leaf[rows], flat))
-
-        return scan_packed(step, carry, orders.reshape(-1, self.batch_size // devices.count()))
-
-    def successor_values(
-        self, agent: Agent, state: Any, value: Callable[[Any, Any], jax.Array], rollout: Step
-    ) -> jax.Array:
-        """float32[time, rows]: the value of each step's successor, unless the step terminated.
-
-        Args:
-            value: `(observation, mask) -> float32[]`, for one instance.
-            rollout: From `on_policy`, with each step's own value as `extras["value"]`.
-        """
-        values, over_rows = rollout.extras["value"], jax.vmap(value)
-        if rollout.next_observation is None:
-            masks = agent.mask(agent.envs.action_mask(state.envs))
-            last = over_rows(agent.envs.observe(state.envs), masks)
-            return jnp.concatenate([values[1:], last[None]])
-        batches = jax.tree.map(
-            lambda leaf: leaf.reshape(-1, self.batch_size // devices.count(), *leaf.shape[2:]),
-            (rollout.next_observation, rollout.next_action_mask),
-        )
-        found: jax.Array = jax.lax.map(lambda batch: over_rows(*batch), batches)
-        return found.reshape(values.shape)
-
-
-def on_policy(agent: Agent, step: Step) -> Step:
-    """What an on-policy agent keeps of a step, with the masks that it acts under.
-
-    Successors stay only if the environment can truncate. Otherwise the next row has them.
-    """
-    truncates = may_truncate(agent.env)
-    return Step(
-        step.observation,
-        step.action,
-        step.reward,
-        step.terminated,
-        step.truncated,
-        step.next_observation if truncates else None,
-        action_mask=agent.mask(step.action_mask),
-        next_action_mask=agent.mask(step.next_action_mask) if truncates else None,
-        valid=step.valid,
-        extras=step.extras,
-    )
-
-
-def _descent(
-    loss: BatchLoss, optimizer: optax.GradientTransformation, state: Any
-) -> Update[Learner]:
-    def update(learner: Learner, batch: Any) -> tuple[Learner, Report]:
-        return learner.step(lambda params: loss(params, state, batch), optimizer, state.params)
-
-    return update
-
-
-def _learned(state: Any, learner: Learner) -> Any:
-    params = learner.params(state.params)
-    return replace(state, params=params, optimizer_state=learner.optimizer_state)

@@ -18,8 +18,8 @@ from jaxrl.agents import Agent
 from jaxrl.core.fields import Count, Steps, build, check, check_fields, option_types
 from jaxrl.core.names import suggest
 from jaxrl.runs import cluster
+from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 from jaxrl.runs.errors import InputError, as_input_error
-from jaxrl.runs.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Devices = Count | Literal["all", "auto"]

@@ -6,12 +6,12 @@ from typing import Self
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.runs import cluster
-from jaxrl.runs.checkpoints import Checkpoints
-from jaxrl.runs.config import Member
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.config.schema import Member
 from jaxrl.runs.groups import Group
-from jaxrl.runs.policies import save_policy
-from jaxrl.runs.snapshots import Snapshot
+from jaxrl.runs.store.checkpoints import Checkpoints
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.policies import save_policy
+from jaxrl.runs.store.snapshots import Snapshot
 
 
 class Saver:

@@ -6,8 +6,8 @@ import hashlib
 
 import numpy as np
 
-from jaxrl.runs.arrays import Arrays, digest
-from jaxrl.runs.folder import FORMAT_VERSION
+from jaxrl.runs.store.arrays import Arrays, digest
+from jaxrl.runs.store.folder import FORMAT_VERSION
 
 _STATE = "state."
 _VERSION = "format_version"

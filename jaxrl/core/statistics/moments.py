@@ -5,8 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.counter import Counter
 from jaxrl.core.description import record
+from jaxrl.core.statistics.counter import Counter
 
 Pair = tuple[jax.Array, jax.Array]
 

@@ -1,0 +1,30 @@
+"""A loss on batches as an update, for the `fit` of replay and of minibatches."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+import optax
+
+from jaxrl.agents.learning import Learner, Report
+
+Carry = TypeVar("Carry")
+Update = Callable[[Carry, Any], tuple[Carry, Report]]
+"""`update(carry, batch) -> (carry, report)`."""
+BatchLoss = Callable[[Any, Any, Any], tuple[jax.Array, Report]]
+"""`loss(params, state, batch) -> (value, report)`, with a mean or a value for each row."""
+
+
+def descent(
+    loss: BatchLoss, optimizer: optax.GradientTransformation, state: Any
+) -> Update[Learner]:
+    def update(learner: Learner, batch: Any) -> tuple[Learner, Report]:
+        return learner.step(lambda params: loss(params, state, batch), optimizer, state.params)
+
+    return update
+
+
+def learned_state(state: Any, learner: Learner) -> Any:
+    params = learner.params(state.params)
+    return replace(state, params=params, optimizer_state=learner.optimizer_state)

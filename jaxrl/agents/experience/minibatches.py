@@ -1,0 +1,126 @@
+"""Shuffled minibatches of one rollout, for on-policy agents."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.base import Agent
+from jaxrl.agents.collect import Step
+from jaxrl.agents.experience.descent import BatchLoss, Carry, Update, descent, learned_state
+from jaxrl.agents.learning import Learner, Report
+from jaxrl.core import devices
+from jaxrl.core.env import may_truncate
+from jaxrl.core.hashing import hash_permutation
+from jaxrl.core.scans import scan_packed
+from jaxrl.core.statistics.metrics import Metrics, moments_of_each
+from jaxrl.core.trees import select
+
+
+@dataclasses.dataclass(frozen=True)
+class Minibatches:
+    """Passes over one rollout of `size` transitions, shuffled anew for each of `epochs`."""
+
+    size: int
+    batch_size: int
+    epochs: int = 1
+
+    def __post_init__(self) -> None:
+        if self.size % self.batch_size:
+            sizes = [n for n in range(1, 2 * min(self.batch_size, self.size)) if self.size % n == 0]
+            nearest = min(sizes, key=lambda size: abs(size - self.batch_size))
+            raise ValueError(
+                f"batch_size must divide the {self.size} transitions of a rollout "
+                f"(num_envs × rollout_steps), as {nearest} does, got {self.batch_size}"
+            )
+
+    def fit(
+        self,
+        key: jax.Array,
+        state: Any,
+        loss: BatchLoss,
+        optimizer: optax.GradientTransformation,
+        rollout: Any,
+        stop: Callable[[Report], jax.Array] | None = None,
+    ) -> tuple[Any, Metrics]:
+        """Gradient steps on `state.params`. Returns the state and the mean of each scalar reported.
+
+        Args:
+            stop: `report -> bool[]`. The first step for which it holds is dropped, with all later.
+        """
+        descend = descent(loss, optimizer, state)
+
+        def update(carry: tuple[Learner, Any], batch: Any) -> tuple[Any, Any]:
+            learner, was_going = carry
+            learned, report = descend(learner, batch)
+            scalars = {name: x for name, x in report.items() if x.ndim == 0}
+            if stop is None:
+                return (learned, None), (scalars, None)
+            going = was_going & ~stop(report)
+            return (select(going, learned, learner), going), (scalars, was_going)
+
+        first = Learner.of(state.params, state.optimizer_state), stop and jnp.ones((), bool)
+        (learner, _), (reports, counted) = self.scan(key, update, first, rollout)
+        counted = True if counted is None else counted
+        metrics = moments_of_each({name: (x, counted) for name, x in reports.items()})
+        return learned_state(state, learner), metrics
+
+    def scan(
+        self, key: jax.Array, update: Update[Carry], carry: Carry, rollout: Any
+    ) -> tuple[Carry, Any]:
+        """Scans `update(carry, minibatch)` over `rollout`, any pytree of `[time, rows, ...]`."""
+        flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
+        keys, size = (
+            jax.random.split(devices.own_key(key), self.epochs),
+            self.size // devices.count(),
+        )
+        orders = jax.vmap(lambda key: hash_permutation(key, size))(keys)
+
+        def step(carry: Carry, rows: jax.Array) -> tuple[Carry, Any]:
+            return update(carry, jax.tree.map(lambda leaf: leaf[rows], flat))
+
+        return scan_packed(step, carry, orders.reshape(-1, self.batch_size // devices.count()))
+
+    def successor_values(
+        self, agent: Agent, state: Any, value: Callable[[Any, Any], jax.Array], rollout: Step
+    ) -> jax.Array:
+        """float32[time, rows]: the value of each step's successor, unless the step terminated.
+
+        Args:
+            value: `(observation, mask) -> float32[]`, for one instance.
+            rollout: From `on_policy`, with each step's own value as `extras["value"]`.
+        """
+        values, over_rows = rollout.extras["value"], jax.vmap(value)
+        if rollout.next_observation is None:
+            masks = agent.mask(agent.envs.action_mask(state.envs))
+            last = over_rows(agent.envs.observe(state.envs), masks)
+            return jnp.concatenate([values[1:], last[None]])
+        batches = jax.tree.map(
+            lambda leaf: leaf.reshape(-1, self.batch_size // devices.count(), *leaf.shape[2:]),
+            (rollout.next_observation, rollout.next_action_mask),
+        )
+        found: jax.Array = jax.lax.map(lambda batch: over_rows(*batch), batches)
+        return found.reshape(values.shape)
+
+
+def on_policy(agent: Agent, step: Step) -> Step:
+    """What an on-policy agent keeps of a step, with the masks that it acts under.
+
+    Successors stay only if the environment can truncate. Otherwise the next row has them.
+    """
+    truncates = may_truncate(agent.env)
+    return Step(
+        step.observation,
+        step.action,
+        step.reward,
+        step.terminated,
+        step.truncated,
+        step.next_observation if truncates else None,
+        action_mask=agent.mask(step.action_mask),
+        next_action_mask=agent.mask(step.next_action_mask) if truncates else None,
+        valid=step.valid,
+        extras=step.extras,
+    )

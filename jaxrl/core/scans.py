@@ -1,0 +1,39 @@
+"""A scan that stacks its outputs in few writes."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+from jaxrl.core.layout import Layout
+from jaxrl.core.trees import strengthen
+
+Carry = TypeVar("Carry")
+
+_SMALL_ROW = 8
+
+
+def scan_packed(
+    step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, inputs: Any
+) -> tuple[Carry, Any]:
+    """`jax.lax.scan`, where the small outputs of a step are stacked by one write for each dtype.
+
+    None of those is then dropped for being unused, so `step` should return only what is needed.
+    """
+    if len(jax.tree.leaves(inputs)[0]) == 1:
+        return jax.lax.scan(step, carry, inputs)
+    traced = []
+
+    def packing(carry: Carry, row: Any) -> tuple[Carry, Any]:
+        carry, outputs = step(carry, row)
+        leaves, structure = jax.tree.flatten(strengthen(outputs))
+        small = {i: x for i, x in enumerate(leaves) if math.prod(x.shape[1:]) <= _SMALL_ROW}
+        traced.append((structure, layout := Layout.of(small)))
+        large = {i: x for i, x in enumerate(leaves) if i not in small}
+        return carry, (layout.pack(small, ()), large)
+
+    carry, (vectors, large) = jax.lax.scan(packing, carry, inputs)
+    structure, layout = traced[-1]
+    leaves = layout.unpack(vectors, jax.tree.leaves(inputs)[0].shape[:1]) | large
+    return carry, jax.tree.unflatten(structure, [leaves[i] for i in range(len(leaves))])

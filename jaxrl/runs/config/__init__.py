@@ -1,0 +1,1 @@
+"""Reads and checks a config, and builds the agents that it describes."""

@@ -1,0 +1,1 @@
+"""What a run shows: scores, loggers, curves and games."""
