@@ -16,6 +16,7 @@ from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.counter import Clock
 from jaxrl.core.statistics.metrics import Metrics
+from jaxrl.networks.modules import as_linen, require_one_input
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.torsos import default_network
 from jaxrl.simulation.monitor import Monitor
@@ -60,9 +61,9 @@ class Agent(Description, abc.ABC):
 
     Attributes:
         env: One instance. In a game of several players, the agent plays them all.
-        network: A Flax module from one observation, as floats and with `Discrete` entries
-            one-hot, to features. The agent adds its output layers. By default a `CNN` for images
-            and an `MLP` otherwise.
+        network: A Flax module, of linen or NNX, from one observation to features. It gets floats,
+            with `Discrete` entries one-hot, and the agent adds its output layers. By default a
+            `CNN` for images and an `MLP` otherwise.
         num_envs: Instances stepped at once.
         use_mask: Whether acting and learning keep to `env.action_mask`.
         normalize_observations: Whether the network sees observations standardised by their running
@@ -73,7 +74,7 @@ class Agent(Description, abc.ABC):
     """
 
     env: Env
-    network: nn.Module | None = static(None)
+    network: Any = static(None)
     _: dataclasses.KW_ONLY
     num_envs: Count = static(64)
     use_mask: bool = static(True)
@@ -87,8 +88,9 @@ class Agent(Description, abc.ABC):
         super().__post_init__()
         if not isinstance(self.env, Env):
             raise ValueError(f"env must be a jaxrl.Env, got {self.env!r}")
-        if not isinstance(self.network, nn.Module | None):
-            raise ValueError(f"network must be a flax.linen.Module, got {self.network!r}")
+        if self.network is not None:
+            object.__setattr__(self, "network", as_linen(self.network))
+            require_one_input(self.network)
 
     @property
     @abc.abstractmethod
@@ -145,7 +147,8 @@ class Agent(Description, abc.ABC):
     @property
     def torso(self) -> nn.Module:
         """`network`, or the default one."""
-        return self.network or self.default_network(self.env)
+        torso: nn.Module = self.network or self.default_network(self.env)
+        return torso
 
     def mask(self, mask: Any) -> Any:
         """An action mask as this agent keeps to it: `None` without `use_mask`."""

@@ -21,6 +21,7 @@ from jaxrl.core.description import record, static
 from jaxrl.core.platforms import map_network
 from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.trees import select
+from jaxrl.networks.modules import as_linen, refusing_training_modes
 
 Report = dict[str, jax.Array]
 """What a loss says besides its value. Scalars are averaged over devices and updates, and logged."""
@@ -39,6 +40,9 @@ class Model:
     module: nn.Module
     space: spaces.Space
     precision: Precision = "float32"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "module", as_linen(self.module))
 
     def init(self, key: jax.Array, *inputs: Any) -> Any:
         """The module's variables. `inputs` are examples of its inputs after the observation."""
@@ -59,7 +63,8 @@ class Model:
         if self.precision == "highest":
             with jax.default_matmul_precision("highest"):
                 return replace(self, precision="float32").apply(params, *inputs, **options)
-        outputs = self.module.apply(*cast((params, *inputs), self.precision), **options)
+        with refusing_training_modes():
+            outputs = self.module.apply(*cast((params, *inputs), self.precision), **options)
         return cast(outputs, "float32")
 
 

@@ -12,6 +12,9 @@ import numpy as np
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record
 
+# Ours, gymnax's, Gymnasium's and Jumanji's.
+_LIMIT_NAMES = ("max_steps", "max_steps_in_episode", "max_episode_steps", "time_limit")
+
 
 @record
 class Outcome:
@@ -137,6 +140,14 @@ class MultiPlayerEnv(Env):
     def observe_player(self, state: Any, player: jax.Array) -> Any:
         """One player's row of `observe`. Override it where one row is cheaper than all."""
         return jax.tree.map(lambda leaf: leaf[player], self.observe(state))
+
+
+def episode_limit(env: Env) -> int | None:
+    """The fewest steps to which `env`, or one that it wraps, says that it limits an episode."""
+    limits = [getattr(env, name, None) for name in _LIMIT_NAMES]
+    inner = getattr(env, "env", None)
+    limits += [episode_limit(inner)] if isinstance(inner, Env) else []
+    return min((int(x) for x in limits if isinstance(x, int | np.integer) and x > 0), default=None)
 
 
 def may_truncate(env: Env) -> bool:

@@ -107,7 +107,12 @@ def build(cls: type[T], options: Mapping[str, Any], **given: Any) -> T:
         has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
         if not has_default and name not in options:
             raise ValueError(f"{name} is required by {cls.__name__}")
-    return cls(**given, **options)
+    return cls(**given, **{name: _without_lists(value) for name, value in options.items()})
+
+
+def _without_lists(value: Any) -> Any:
+    """A list cannot be hashed, as a static field and a Flax module's field must be."""
+    return tuple(map(_without_lists, value)) if isinstance(value, list) else value
 
 
 def _resolve(cls: type, field: "dataclasses.Field[Any]") -> Any:

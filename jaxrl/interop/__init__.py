@@ -1,7 +1,9 @@
-"""jaxrl's environments behind Gymnasium's interfaces.
+"""jaxrl's environments behind the interfaces of Gymnasium and gymnax.
 
 Importing this package registers each built-in environment for one player as `jaxrl/NAME-vN`.
 """
+
+from typing import Any
 
 try:
     import gymnasium
@@ -11,12 +13,13 @@ except ImportError as error:
         'pip install ".[gymnasium]"'
     ) from error
 
-from jaxrl.core.env import MultiPlayerEnv
+from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.envs import registry
+from jaxrl.interop.conversion import as_env
 from jaxrl.interop.single import GymnasiumEnv
 from jaxrl.interop.vector import GymnasiumVectorEnv
 
-__all__ = ["GymnasiumEnv", "GymnasiumVectorEnv", "register"]
+__all__ = ["GymnasiumEnv", "GymnasiumVectorEnv", "register", "to_gymnax"]
 
 
 def register(gymnasium_id: str, name: str, /, **options: object) -> None:
@@ -27,6 +30,22 @@ def register(gymnasium_id: str, name: str, /, **options: object) -> None:
         vector_entry_point=f"{__name__}:GymnasiumVectorEnv",
         kwargs={"env": name, **options},
     )
+
+
+def to_gymnax(env: Env | str, /, **options: object) -> tuple[Any, Any]:
+    """As `gymnax.make`: a gymnax environment and its parameters, for `env` or its name.
+
+    `params.env` is the jaxrl environment. `params.max_steps_in_episode` is its own limit, or 10,000
+    if it has none.
+    """
+    try:
+        from jaxrl.interop.as_gymnax import AsGymnax
+    except ImportError as error:
+        raise ImportError(
+            'to_gymnax needs gymnax; install it from the jaxrl folder with: pip install ".[gymnax]"'
+        ) from error
+    converted = AsGymnax(as_env(env, options))
+    return converted, converted.default_params
 
 
 for _name in registry.names():

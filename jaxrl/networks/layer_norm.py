@@ -1,46 +1,67 @@
 """Layer normalisation with a short gradient."""
 
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-_EPSILON = 1e-6
+Axes = int | Sequence[int]
 
 
 class LayerNorm(nn.Module):
     """Normalises the last axis. Its parameters and results are those of `flax.linen.LayerNorm`.
 
-    Differentiating Flax's step by step gives a long chain of reductions, which was the largest
-    cost of training an MLP on a GPU. The closed form has two.
+    Differentiating Flax's step by step gives a long chain of reductions, which is the largest cost
+    of training an MLP on a GPU. The closed form has two.
+
+    Attributes:
+        reduction_axes: Those of the mean and the variance. The scale and the bias are always along
+            the last.
     """
+
+    _: dataclasses.KW_ONLY
+    epsilon: float = 1e-6
+    use_scale: bool = True
+    use_bias: bool = True
+    scale_init: nn.initializers.Initializer = nn.initializers.ones
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    reduction_axes: Axes = -1
+    dtype: Any = None
+    param_dtype: Any = jnp.float32
 
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
-        shape = features.shape[-1:]
-        scale = self.param("scale", nn.initializers.ones, shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
-        standard = _standardize(features.astype(jnp.promote_types(features.dtype, jnp.float32)))
-        return (standard * scale + bias).astype(jnp.result_type(features, scale))
+        dtype, shape = features.dtype, features.shape[-1:]
+        wide = features.astype(jnp.promote_types(dtype, jnp.float32))
+        result = _standardize(self.reduction_axes, self.epsilon, wide)
+        if self.use_scale:
+            scale = self.param("scale", self.scale_init, shape, self.param_dtype)
+            result, dtype = result * scale, jnp.result_type(dtype, scale)
+        if self.use_bias:
+            bias = self.param("bias", self.bias_init, shape, self.param_dtype)
+            result, dtype = result + bias, jnp.result_type(dtype, bias)
+        return result.astype(self.dtype or jnp.result_type(dtype, float))
 
 
-def _mean(values: jax.Array) -> jax.Array:
-    return values.mean(axis=-1, keepdims=True)
-
-
-def _with_gain(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    centered = values - _mean(values)
-    gain = jax.lax.rsqrt(_mean(centered * centered) + _EPSILON)
+def _with_gain(axes: Axes, epsilon: float, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    centered = values - values.mean(axes, keepdims=True)
+    gain = jax.lax.rsqrt((centered * centered).mean(axes, keepdims=True) + epsilon)
     return centered * gain, gain
 
 
-@jax.custom_jvp
-def _standardize(values: jax.Array) -> jax.Array:
-    return _with_gain(values)[0]
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _standardize(axes: Axes, epsilon: float, values: jax.Array) -> jax.Array:
+    return _with_gain(axes, epsilon, values)[0]
 
 
 @_standardize.defjvp
 def _derivative(
-    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+    axes: Axes, epsilon: float, primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    (standard, gain), [change] = _with_gain(*primals), tangents
-    return standard, gain * (change - _mean(change) - standard * _mean(standard * change))
+    (standard, gain), [change] = _with_gain(axes, epsilon, *primals), tangents
+    mean = functools.partial(jnp.mean, axis=axes, keepdims=True)
+    return standard, gain * (change - mean(change) - standard * mean(standard * change))

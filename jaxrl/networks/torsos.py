@@ -1,5 +1,6 @@
 """The built-in feature networks."""
 
+import dataclasses
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -11,19 +12,24 @@ from jaxrl.core.fields import Count, check_fields
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.layer_norm import LayerNorm
 
+Activation = Literal["relu", "tanh", "gelu", "silu", "elu", "leaky_relu"]
+
+_LARGEST_UNSTRIDED_SIDE = 16
+
 
 class MLP(nn.Module):
     """Flattens any pytree into one vector and applies dense layers.
 
     Attributes:
         hidden: The width of each layer. With none, an agent is linear in its observation.
+        activation: The function of that name in `flax.linen`.
         layer_norm: Whether each layer is normalised before its activation.
         orthogonal: Whether weights start orthogonal, with a gain of √2, and not LeCun normal.
     """
 
     hidden: tuple[Count, ...] = (128, 128)
     layer_norm: bool = True
-    activation: Literal["relu", "tanh"] = "relu"
+    activation: Activation = "relu"
     orthogonal: bool = False
 
     def __post_init__(self) -> None:
@@ -42,25 +48,41 @@ class MLP(nn.Module):
 
 
 class CNN(nn.Module):
-    """3 × 3 ReLU convolutions, only the first padded, then dense layers. The default is RLOP's.
+    """Convolutions, only the first padded, then dense layers.
 
     Each leaf of shape `[height, width, channels]` gets convolutions of its own. Other leaves join
-    at the first dense layer. `layer_norm` and `orthogonal` are as in `MLP`, for every layer.
+    at the first dense layer. `layer_norm`, `orthogonal` and `activation` are as in `MLP`, for every
+    layer.
+
+    Attributes:
+        channels: The width of each convolution.
+        hidden: The width of each dense layer.
+        kernel_sizes: One for all convolutions, or one for each.
+        strides: Likewise. With `"auto"`, a convolution halves a map whose sides are both over 16
+            cells, which leaves 9 × 9 of an 84 × 84 image.
     """
 
     channels: tuple[Count, ...] = (16, 32, 64)
     hidden: tuple[Count, ...] = (256,)
     layer_norm: bool = False
     orthogonal: bool = False
+    _: dataclasses.KW_ONLY
+    kernel_sizes: Count | tuple[Count, ...] = 3
+    strides: Count | tuple[Count, ...] | Literal["auto"] = "auto"
+    activation: Activation = "relu"
 
     def __post_init__(self) -> None:
         check_fields(self)
+        self._layers()
         super().__post_init__()
 
     @property
     def smallest_side(self) -> int:
-        """Each unpadded convolution takes a cell off every edge."""
-        return 2 * len(self.channels) - 1
+        """Of an image that leaves at least one cell after the last convolution."""
+        side = 1
+        for index, (_, size, stride) in reversed(list(enumerate(self._layers()))):
+            side = (side - 1) * (1 if stride == "auto" else stride) + (size if index else 1)
+        return side
 
     @nn.compact
     def __call__(self, observation: Any) -> jax.Array:
@@ -73,15 +95,35 @@ class CNN(nn.Module):
                 f"{shapes}; use an MLP or fewer convolutions"
             )
         features = [self._convolve(leaf) if leaf.ndim == 3 else leaf for leaf in leaves]
-        return MLP(self.hidden, self.layer_norm, orthogonal=self.orthogonal)(features)
+        return MLP(self.hidden, self.layer_norm, self.activation, self.orthogonal)(features)
 
     def _convolve(self, image: jax.Array) -> jax.Array:
-        for index, width in enumerate(self.channels):
-            image = Conv(width, 3, "VALID" if index else "SAME", _initializer(self.orthogonal))(
-                image
-            )
-            image = nn.relu(LayerNorm()(image) if self.layer_norm else image)
+        layers, initializer = self._layers(), _initializer(self.orthogonal)
+        for index, (width, size, stride) in enumerate(layers):
+            if stride == "auto":
+                # Halving must skip no cell, and leave room for the later kernels.
+                needed = 2 * sum(later - 1 for _, later, _ in layers[index + 1 :]) + size
+                is_large = min(image.shape[:2]) > max(_LARGEST_UNSTRIDED_SIDE, needed)
+                stride = 2 if is_large and size > 1 else 1
+            padding: Any = "VALID" if index else "SAME"
+            image = Conv(width, size, padding, initializer, strides=stride)(image)
+            image = getattr(nn, self.activation)(LayerNorm()(image) if self.layer_norm else image)
         return image
+
+    @nn.nowrap
+    def _layers(self) -> list[tuple[int, int, Any]]:
+        """The channels, the kernel size and the stride of each convolution."""
+
+        def for_each(name: str) -> Any:
+            value, count = getattr(self, name), len(self.channels)
+            if isinstance(value, tuple) and len(value) != count:
+                raise ValueError(
+                    f"{name} must be one number, or one for each of the {count} channels, "
+                    f"got {list(value)}"
+                )
+            return value if isinstance(value, tuple) else (value,) * count
+
+        return list(zip(self.channels, for_each("kernel_sizes"), for_each("strides"), strict=True))
 
 
 def _initializer(orthogonal: bool) -> nn.initializers.Initializer:

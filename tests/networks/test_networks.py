@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import flax.linen as nn
 import jax
@@ -20,23 +22,37 @@ RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.normal(size=(2, 5, 6, 3)).astype(np.float32)
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
-def test_conv_has_the_values_and_gradients_of_flaxs(padding):
-    params = {"params": {"kernel": RANDOM.normal(size=(3, 3, 3, 4)), "bias": np.arange(4.0)}}
-
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": (3, 3), "padding": "SAME"},
+        {"kernel_size": (3, 3), "padding": "VALID"},
+        {"kernel_size": (2, 4), "strides": (2, 3), "use_bias": False},
+        {"kernel_size": (2, 2), "kernel_dilation": 2, "strides": 2, "padding": ((0, 2), (1, 0))},
+    ],
+)
+def test_conv_has_the_parameters_values_and_gradients_of_flaxs(options):
+    @functools.partial(jax.jit, static_argnums=0)
     def results(layer):
         def loss(params, images):
             return jnp.sin(layer.apply(params, images)).sum()
 
-        return jax.jit(jax.value_and_grad(loss, (0, 1)))(params, IMAGES)
+        params = layer.init(KEY, IMAGES)
+        return params, jax.value_and_grad(loss, (0, 1))(params, IMAGES)
 
-    ours, theirs = Conv(4, padding=padding), nn.Conv(4, (3, 3), padding=padding)
-    chex.assert_trees_all_close(results(ours), results(theirs), atol=1e-4)
+    options = options | {"bias_init": nn.initializers.ones}
+    chex.assert_trees_all_close(*(results(x(4, **options)) for x in (Conv, nn.Conv)), atol=1e-4)
+
+
+def test_conv_does_not_take_flaxs_positional_strides_for_a_padding():
+    with pytest.raises(ValueError, match="pass strides as a keyword"):
+        jax.eval_shape(Conv(4, (3, 3), (2, 2)).init, KEY, IMAGES)
 
 
 def test_both_lowerings_agree():
     kernel = RANDOM.normal(size=(3, 3, 3, 4)).astype(np.float32)
-    product, native = (jax.jit(f)(IMAGES, kernel) for f in (as_matrix_product, as_convolution))
+    forms = (jax.jit(form, static_argnums=(2, 3)) for form in (as_matrix_product, as_convolution))
+    product, native = (form(IMAGES, kernel, (2, 1), (1, 2)) for form in forms)
     np.testing.assert_allclose(product, native, atol=1e-5)
 
 
@@ -53,6 +69,30 @@ def test_the_default_cnn_is_rlops():
     assert kernels == [(3, 3, 5, 16), (3, 3, 16, 32), (3, 3, 32, 64), (3 * 7 * 64, 256)]
 
 
+@pytest.mark.parametrize(
+    ("network", "side", "cells"),
+    [
+        (CNN(), 16, 12),
+        (CNN(), 84, 9),
+        (CNN(strides=1), 84, 80),
+        (CNN(kernel_sizes=(8, 4, 3), strides=(4, 2, 1)), 84, 7),  # as in Mnih and others, 2015
+        (CNN(kernel_sizes=9), 17, 1),
+    ],
+)
+def test_strides_shrink_a_large_image(network, side, cells):
+    params = jax.eval_shape(network.init, KEY, jnp.zeros((side, side, 4)))["params"]
+    assert params["MLP_0"]["Dense_0"]["kernel"].shape == (cells * cells * 64, 256)
+
+
+@pytest.mark.parametrize("strides", ["auto", (2, 3)])
+def test_the_smallest_side_leaves_one_cell(strides):
+    network = CNN((2, 1), (), kernel_sizes=(3, 4), strides=strides, activation="tanh")
+    image = jnp.full((network.smallest_side, network.smallest_side, 1), 100.0)
+    [feature], _ = jax.jit(network.init_with_output)(KEY, image)
+    assert 0 < abs(feature) <= 1
+    assert network.smallest_side == (4 if strides == "auto" else 7)
+
+
 def test_the_default_network_follows_the_space():
     image, small = spaces.Box(0, 1, (7, 11, 5)), spaces.Box(0, 1, (4, 4, 5))
     assert default_network(spaces.Dict(view=image, count=spaces.Discrete(3))) == CNN()
@@ -62,6 +102,8 @@ def test_the_default_network_follows_the_space():
 def test_bad_networks_are_refused():
     with pytest.raises(ValueError, match="hidden must be greater than or equal to 1"):
         MLP((8, 0))
+    with pytest.raises(ValueError, match="strides must be one number, or one for each of the 3"):
+        CNN(strides=(2, 2))
     with pytest.raises(ValueError, match=r"needs images of at least \[5, 5, channels\]"):
         jax.eval_shape(CNN().init, KEY, jnp.zeros(9))
 
@@ -110,7 +152,10 @@ def test_the_gaussian_matches_scipy():
     assert policy.entropy() == pytest.approx(reference.entropy().sum())
 
 
-def test_layer_norm_has_the_parameters_results_and_derivatives_of_flaxs():
+@pytest.mark.parametrize(
+    "options", [{}, {"epsilon": 2.0, "use_bias": False, "reduction_axes": (-2, -1)}]
+)
+def test_layer_norm_has_the_parameters_results_and_derivatives_of_flaxs(options):
     inputs = 3 + 2 * jax.random.normal(jax.random.key(0), (5, 6))
     scale, bias = jax.random.normal(jax.random.key(1), (2, 6))
     params = {"params": {"scale": scale, "bias": bias}}
@@ -120,7 +165,7 @@ def test_layer_norm_has_the_parameters_results_and_derivatives_of_flaxs():
             return jnp.sum(jnp.sin(module.apply(params, inputs)))
 
         first = module.init(jax.random.key(0), inputs), jax.grad(loss, (0, 1))(params, inputs)
-        return first, module.apply(params, inputs), jax.hessian(loss, 1)(params, inputs[0])
+        return first, module.apply(params, inputs), jax.hessian(loss, 1)(params, inputs[:1])
 
-    ours, flaxs = jax.jit(lambda: (everything(LayerNorm()), everything(nn.LayerNorm())))()
+    ours, flaxs = jax.jit(lambda: [everything(x(**options)) for x in (LayerNorm, nn.LayerNorm)])()
     chex.assert_trees_all_close(ours, flaxs, atol=2e-5)

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
-import jax
-import numpy as np
 
 from jaxrl.agents import AGENTS, Agent, Algorithm
 from jaxrl.core.env import Env
@@ -26,6 +24,8 @@ Table = dict[str, Any]
 CLASS_TABLES = ("env", "agent", "network")
 TABLES = (*CLASS_TABLES, "optimizer")
 NETWORKS: dict[str, type[nn.Module]] = {"cnn": CNN, "mlp": MLP}
+
+_PLAIN_TYPES = (bool, int, float, str)
 
 
 def build_agent(tables: Mapping[str, Table]) -> tuple[Agent, dict[str, Table]]:
@@ -73,20 +73,32 @@ def describe_agent(agent: Agent) -> dict[str, Table]:
 
 
 def _written(where: str, part: Any, classes: Mapping[str, type], *elsewhere: str) -> Table:
-    name, plain = _name_of(type(part), classes), option_types(type(part))
+    name = _name_of(type(part), classes)
+    if name.startswith("jaxrl.networks.from_nnx:"):
+        raise InputError(
+            "network: an NNX module or a function cannot be written in a config; pass its class "
+            "with its arguments, as functools.partial(Network, width=64)"
+        )
     if "<locals>" in name or name.startswith("__main__:"):
         raise InputError(f"{where}: {name} could not be imported to resume; move it to a module")
+    others: Table = {}  # fields with no plain annotation may still hold plain values
     for field in dataclasses.fields(part):
         value = getattr(part, field.name)
-        is_array = isinstance(value, jax.Array | np.ndarray)
-        is_lost = is_array if field.name in plain else not _is_default(field, value)
-        if field.init and field.name not in elsewhere and is_lost:
+        if not field.init or field.name in elsewhere or _is_default(field, value):
+            continue
+        if _is_plain(value):
+            others[field.name] = value
+        else:
             advice = "; name it under [optimizer]" * (field.name == "optimizer")
             raise InputError(
                 f"{where}.{field.name} cannot be written in a config, got {reprlib.repr(value)}"
                 + advice
             )
-    return _describe(name, part, {})
+    return _describe(name, part, others)
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else type(value) in _PLAIN_TYPES
 
 
 def _is_default(field: "dataclasses.Field[Any]", value: Any) -> bool:
@@ -119,11 +131,23 @@ def find_class(where: str, table: Table) -> tuple[str, Any]:
     if where == "agent":
         return _find(where, table, AGENTS, Agent, "jaxrl.Agent")
     if where == "network":
-        return _find(where, table, NETWORKS, nn.Module, "flax.linen.Module")
+        return _find_network(table)
     if "name" not in table:
         raise InputError(f"env.name is required; allowed: {', '.join(registry.names())}")
     with as_input_error("env."):
         return registry.resolve(table["name"])
+
+
+def _find_network(table: Table) -> tuple[str, Any]:
+    if ":" not in str(table.get("name")):
+        return _find("network", table, NETWORKS, nn.Module, "")
+    from flax import nnx  # here, because it would slow every start
+
+    from jaxrl.networks.from_nnx import linen_class
+
+    bases: Any = nn.Module | nnx.Module
+    name, cls = _find("network", table, NETWORKS, bases, "flax.linen.Module or flax.nnx.Module")
+    return name, cls if issubclass(cls, nn.Module) else linen_class(cls)
 
 
 def _find(
