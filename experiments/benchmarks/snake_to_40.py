@@ -27,6 +27,7 @@ def main(seed: int) -> None:
         learning_rate=5e-3,
         learning_rate_decay=1.0,
         gamma=0.96,
+        huber_delta=1.0,
         target_interval=2_560,
         epsilon_end=0.01,
     )

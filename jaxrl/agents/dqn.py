@@ -56,7 +56,8 @@ class DQN(Algorithm):
         exploration_hold: Vector steps for which an instance keeps its ε coin and its random action.
             Above 1 it repeats that action, which reaches further than single steps do.
         huber_delta: The TD error beyond which the loss grows only linearly; 0 for a squared loss.
-            A limit underrates rare, large errors, such as that of a fall.
+            A limit makes large rewards safer, but underrates rare, large errors: at 1, CartPole's
+            falls count for so little that it is not learned.
         double: Whether the online network chooses the action that the target network values.
         n_step: Rewards summed in a target before it bootstraps.
         prioritized: Whether transitions are drawn by their last absolute TD error, raised to
@@ -79,7 +80,7 @@ class DQN(Algorithm):
     dueling: bool = static(False)
     reward_scale: Positive = 1.0
     exploration_hold: Count = 1
-    huber_delta: NonNegative = 1.0
+    huber_delta: NonNegative = 0.0
     double: bool = static(False)
     n_step: Count = static(1)
     prioritized: bool = static(False)

@@ -34,7 +34,7 @@ def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdi
         raise InputError(f"{folder.path} has logged nothing yet, so there is nothing to compare")
 
     raw = folder.read_config() | ({"platform": platform} if platform else {})
-    with planned(raw) as (config, groups, devices):
+    with planned(raw, folder.defaults_version()) as (config, groups, devices):
         setup = hardware.describe_setup(devices, config.deterministic)
         changes = hardware.differences(folder.read_run()["launches"], setup)
         changes += ["config.toml was edited after the run began"] * folder.config_was_edited()

@@ -12,6 +12,7 @@ import jax
 from jaxrl.agents import Agent
 from jaxrl.core.fields import check
 from jaxrl.runs import cluster, hardware
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import describe_agent
 from jaxrl.runs.config.schema import (
     OPERATIONAL_KEYS,
@@ -102,7 +103,7 @@ def resume(
             )
         changes = {"platform": platform, "devices": devices}
         raw = folder.read_config() | {key: x for key, x in changes.items() if x is not None}
-        config, groups, chosen = stack.enter_context(planned(raw))
+        config, groups, chosen = stack.enter_context(planned(raw, folder.defaults_version()))
         loggers = [*loggers, *map(make_logger, config.loggers)]
         stops = stack.enter_context(stop_requests(watcher.stopping))
         setup = hardware.describe_setup(chosen, config.deterministic)
@@ -115,12 +116,14 @@ def resume(
 
 
 @contextlib.contextmanager
-def planned(raw: Mapping[str, Any]) -> Iterator[tuple[Config, list[Group], list[Any]]]:
+def planned(
+    raw: Mapping[str, Any], defaults: int = DEFAULTS_VERSION
+) -> Iterator[tuple[Config, list[Group], list[Any]]]:
     """Checks everything that can be checked before compiling, and sets the default device."""
     with as_input_error():
         # First, because building an environment may start JAX's backend.
         hardware.request_virtual_devices(check("devices", Devices, raw.get("devices", 1)))
-    config, members = resolve(raw)
+    config, members = resolve(raw, defaults)
     if len(set(cluster.gather([zlib.crc32(config.to_toml().encode())])[:, 0])) > 1:
         raise InputError("the processes have different configs; give each the same command")
     devices = hardware.select_devices(config.platform, config.devices)

@@ -8,6 +8,8 @@ import pytest
 
 import jaxrl
 from jaxrl.envs import make
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION
+from jaxrl.runs.config.schema import resolve
 from tests.runs.support import cli, members, rows
 
 FIXTURE = Path(__file__).parent / "format-1" / "snake-dqn"
@@ -37,3 +39,13 @@ def test_its_policy_still_plays_well():
 def test_its_curve_is_drawn(folder):
     assert cli("plot", folder).status == 0
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_stored_run_keeps_the_defaults_of_its_release_for_the_keys_that_it_lacks():
+    env = {"name": "snake", "rows": 20, "columns": 20}
+    raw = {"env": env, "agent": {"name": "pqn"}, "sweep": {"agent.name": ["pqn", "dqn"]}}
+    for version, wanted in ((1, (1, 1)), (DEFAULTS_VERSION, (0, "auto"))):
+        stored = resolve(raw, version)[0].as_dict()
+        assert "huber_delta" not in stored["agent"]  # the two agents do not share it
+        dqn = resolve(stored, version)[1][1].agent
+        assert (dqn.huber_delta, dqn.network.strides) == wanted

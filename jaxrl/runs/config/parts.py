@@ -15,6 +15,8 @@ from jaxrl.core.fields import build, option_types
 from jaxrl.core.names import import_subclass, match_name, suggest
 from jaxrl.envs import registry
 from jaxrl.networks import CNN, MLP
+from jaxrl.networks.modules import as_linen
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION, earlier_defaults
 from jaxrl.runs.config.optimizers import build_optimizer
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.wrappers import WRAPPERS, Wrapper
@@ -28,15 +30,19 @@ NETWORKS: dict[str, type[nn.Module]] = {"cnn": CNN, "mlp": MLP}
 _PLAIN_TYPES = (bool, int, float, str)
 
 
-def build_agent(tables: Mapping[str, Table]) -> tuple[Agent, dict[str, Table]]:
-    """The agent, and its tables with full names and every default written out."""
+def build_agent(
+    tables: Mapping[str, Table], defaults: int = DEFAULTS_VERSION
+) -> tuple[Agent, dict[str, Table]]:
+    """The agent, and its tables with full names and every default of that version written out."""
     env, env_table = build_env(tables["env"])
     name, agent_class = find_class("agent", tables["agent"])
-    network_table = tables.get("network", {})
-    if "name" not in network_table:
-        default = agent_class.default_network(env)
-        network_table = _describe(_name_of(type(default), NETWORKS), default, {}) | network_table
-    network_name, network_class = find_class("network", network_table)
+    agent_table = earlier_defaults(defaults, "agent", name) | tables["agent"]
+    chosen, given = {}, tables.get("network", {})
+    if "name" not in given:
+        default = as_linen(agent_class.default_network(env))
+        chosen = _describe(_name_of(type(default), NETWORKS), default, {})
+    network_name, network_class = find_class("network", chosen | given)
+    network_table = chosen | earlier_defaults(defaults, "network", network_name) | given
     network = _build("network", network_class, network_table)
     parts: dict[str, Any] = {"env": env, "network": network}
     optimizer_table = tables.get("optimizer", {})
@@ -44,10 +50,10 @@ def build_agent(tables: Mapping[str, Table]) -> tuple[Agent, dict[str, Table]]:
         if not issubclass(agent_class, Algorithm):
             raise InputError(f"[optimizer] needs a jaxrl.Algorithm, which {name} is not")
         parts["optimizer"] = build_optimizer(optimizer_table)
-    agent = _build("agent", agent_class, tables["agent"], **parts)
+    agent = _build("agent", agent_class, agent_table, **parts)
     return agent, {
         "env": env_table,
-        "agent": _describe(name, agent, tables["agent"]),
+        "agent": _describe(name, agent, agent_table),
         "network": _describe(network_name, network, network_table),
         "optimizer": parts["optimizer"].as_table() if optimizer_table else {},
     }

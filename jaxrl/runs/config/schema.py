@@ -18,6 +18,7 @@ from jaxrl.agents import Agent
 from jaxrl.core.fields import Count, Steps, build, check, check_fields, option_types
 from jaxrl.core.names import suggest
 from jaxrl.runs import cluster
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 from jaxrl.runs.errors import InputError, as_input_error
 
@@ -147,8 +148,10 @@ def apply_overrides(
     return result
 
 
-def resolve(raw: Mapping[str, Any]) -> tuple[Config, list[Member]]:
-    """Checks a parsed config, draws its random seeds and writes out every default."""
+def resolve(
+    raw: Mapping[str, Any], defaults: int = DEFAULTS_VERSION
+) -> tuple[Config, list[Member]]:
+    """Checks a parsed config, draws its seeds and writes out that version's defaults."""
     if isinstance(raw.get("loggers"), str):
         raw = {**raw, "loggers": [raw["loggers"]]}
     _refuse_misplaced_keys(raw)
@@ -165,7 +168,7 @@ def resolve(raw: Mapping[str, Any]) -> tuple[Config, list[Member]]:
         paths = [key.split(".", 1) for key in config.sweep]
         for (table, option), value in zip(paths, values, strict=True):
             tables[table][option] = value
-        agent, tables = build_agent(tables)
+        agent, tables = build_agent(tables, defaults)
         _require_toml(tables)
         overrides = {
             f"{table}.{option}": tables[table].get(option, value)

@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.schema import OPERATIONAL_KEYS, Config
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import InputError, RunError, writing
@@ -85,7 +86,7 @@ class RunFolder:
     def create(self, config: Config, setup: dict[str, Any]) -> None:
         self.require_empty()
         run = {"format_version": FORMAT_VERSION, "config_digest": _digest(config.as_dict())}
-        self._write_run(run | {"launches": []}, setup)
+        self._write_run(run | {"defaults_version": DEFAULTS_VERSION, "launches": []}, setup)
         try:
             # Last, because it is what makes this a run folder.
             write_atomically(self.config_file, config.to_toml().encode())
@@ -107,6 +108,11 @@ class RunFolder:
     def config_was_edited(self) -> bool:
         """Whether a key that shapes the result has changed since the run began."""
         return _digest(self.read_config()) != self.read_run().get("config_digest")
+
+    def defaults_version(self) -> int:
+        """Whose defaults stand for the keys that config.toml lacks."""
+        version: int = self.read_run().get("defaults_version", 1)
+        return version
 
     def read_run(self) -> dict[str, Any]:
         return _read_json(self.run_file, "format_version", "launches")

@@ -44,7 +44,8 @@ def load_policy(folder: str | Path, member: int = 0) -> AgentPolicy:
         ValueError: The folder holds no such policy, or one that this version cannot read.
     """
     path, tables = read_tables(folder, member)
-    agent, _ = build_agent({"env": {}, "agent": {}} | tables)
+    # A policy's tables were whole when it was saved, so a key that they lack came later.
+    agent, _ = build_agent({"env": {}, "agent": {}} | tables, defaults=1)
     shapes = jax.eval_shape(lambda: agent.weights(agent.init(Seeds.of(jax.random.key(0)))))
     try:
         with np.load(path.with_suffix(".npz"), allow_pickle=False) as stored:

@@ -1,0 +1,19 @@
+"""The defaults of earlier releases. A stored run that lacks a key keeps the behaviour it had."""
+
+from typing import Any
+
+DEFAULTS_VERSION = 2
+"""A run records this when it begins. Raise it when a release changes a default."""
+
+# By the last version that had them, then by table and name.
+_EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
+    1: {("agent", "dqn"): {"huber_delta": 1.0}, ("network", "cnn"): {"strides": 1}},
+}
+
+
+def earlier_defaults(version: int, table: str, name: str) -> dict[str, Any]:
+    """The options of the class `name` whose default in `version` was not today's."""
+    found: dict[str, Any] = {}
+    for older in range(version, DEFAULTS_VERSION):
+        found = _EARLIER[older].get((table, name), {}) | found
+    return found

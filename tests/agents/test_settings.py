@@ -1,0 +1,174 @@
+"""No setting of a built-in agent is ignored: another value gives other weights."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxrl
+from jaxrl import spaces
+from jaxrl.agents import Batch, Step, Weights
+from jaxrl.networks import MLP
+from tests.agents.problems import small
+from tests.toys import Corridor
+
+KEY = jax.random.key(0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise(jaxrl.Env):
+    """Observations, rewards, masks and endings that are all noise."""
+
+    prize: float = 1.0
+
+    observation_space = spaces.Box(0, 1, (3,))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, key):
+        return jax.random.bits(key, (), jnp.uint32)
+
+    def step(self, key, state, action):
+        state = state * 69069 + 1 + action.astype(jnp.uint32)
+        reward, ending, _ = self.observe(state)
+        return state, jaxrl.Outcome((2 * reward - 1) * self.prize, ending < 0.1, ending > 0.9)
+
+    def observe(self, state):
+        return (state >> jnp.uint32([24, 16, 8]) & 255) / jnp.float32(255)
+
+    def action_mask(self, state):
+        return jnp.arange(3) != state >> 30
+
+
+SHARED = {
+    "env": Noise(prize=3.0),
+    "network": MLP((3,)),
+    "num_envs": 4,
+    "use_mask": False,
+    "normalize_observations": True,
+    "precision": "bfloat16",
+    "gamma": 0.5,
+    "learning_rate": 0.2,
+    "learning_rate_decay": 0.5,
+    "max_grad_norm": 0.01,
+    "optimizer": optax.sgd,
+}
+Q_LEARNING = {
+    "epsilon_start": 0.2,
+    "epsilon_end": 0.7,
+    "epsilon_fraction": 0.1,
+    "dueling": True,
+    "reward_scale": 3.0,
+}
+ROLLOUTS = {"rollout_steps": 2, "epochs": 3, "batch_size": 8}
+ACTOR_CRITIC = {"gae_lambda": 0.3, "entropy_weight": 0.5, "value_weight": 0.1}
+OTHER_VALUES = {
+    "dqn": SHARED
+    | Q_LEARNING
+    | {"capacity": 32, "learning_starts": 64, "batch_size": 8, "train_frequency": 2}
+    | {"gradient_steps": 2, "tau": 0.5, "target_interval": 8, "exploration_hold": 3}
+    | {"huber_delta": 0.1, "double": True, "n_step": 2, "prioritized": False}
+    | {"priority_exponent": 0.1, "importance_start": 0.9, "storage": "observations"},
+    "pqn": SHARED | Q_LEARNING | ROLLOUTS | {"td_lambda": 0.1},
+    "ppo": SHARED
+    | ROLLOUTS
+    | ACTOR_CRITIC
+    | {"clip_range": 0.001, "value_clip_range": 0.001, "normalize_advantages": False}
+    | {"target_kl": 1e-6, "reward_scale": 3.0, "shared_network": True}
+    | {"policy_hidden": (2,), "value_hidden": (2,)},
+    "unreal": SHARED
+    | ACTOR_CRITIC
+    | {"rollout_steps": 2, "memory_size": 3, "capacity": 64, "ready_at": 128, "batch_size": 4}
+    | {"reward_prediction": False, "reward_prediction_weight": 0.1, "reward_window": 2}
+    | {"reward_baseline": 0.5, "reward_tolerance": 0.5}
+    | {"value_replay": False, "value_replay_weight": 0.1}
+    | {"pixel_control": False, "pixel_control_weight": 1.0, "pixel_control_gamma": 0.1}
+    | {"change_signal": lambda before, after: after},
+}
+BASES = {"dqn": {"prioritized": True, "epsilon_fraction": 0.8}, "pqn": {"epsilon_fraction": 0.8}}
+
+
+def agent_with(name, **changes):
+    agent = small(name, Noise(), MLP((4,), layer_norm=False), **BASES.get(name, {}))
+    return dataclasses.replace(agent, **changes)
+
+
+def settings(is_static):
+    return [
+        (name, field.name)
+        for name in OTHER_VALUES
+        for field in dataclasses.fields(jaxrl.agents.AGENTS[name])
+        if field.metadata.get("static", False) == is_static
+    ]
+
+
+@functools.cache
+def learned(name, **changes):
+    params = jaxrl.train(KEY, agent_with(name, **changes), 256, 1)[0].params
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)])
+
+
+@functools.cache
+def program(name, **changes):
+    """All that a step's new weights depend on, and nothing else: JAX drops what is unused."""
+    agent = agent_with(name, **changes)
+    return jax.jit(lambda key: agent.step(agent.init(key))[0].params).lower(KEY).as_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "setting"), settings(is_static=False))
+def test_another_number_changes_what_is_learned(name, setting):
+    changed = learned(name, **{setting: OTHER_VALUES[name][setting]})
+    assert 1e-4 < np.abs(changed - learned(name)).max() < np.inf
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "setting"), settings(is_static=True))
+def test_another_static_value_changes_how_the_weights_are_computed(name, setting):
+    assert program(name, **{setting: OTHER_VALUES[name][setting]}) != program(name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OTHER_VALUES)
+def test_those_comparisons_find_no_change_where_there_is_none(name):
+    assert program(name, use_mask=True) == program(name)
+    assert learned(name, gamma=0.9).tolist() == learned(name).tolist()
+
+
+def table(*values):
+    """The weights of a linear head that gives `values` for every cell of a `Corridor`."""
+    return {"kernel": jnp.zeros((5, len(values))), "bias": jnp.float32(values)}
+
+
+@pytest.mark.parametrize(("double", "next_value"), [(False, 8), (True, 2)])
+def test_dqns_target_scales_the_reward_and_double_lets_the_online_network_choose(
+    double, next_value
+):
+    agent = small("dqn", Corridor(), double=double, reward_scale=3.0)
+    online, target = ({"params": {"head": table(*x)}} for x in ((1, 0), (2, 8)))
+    state = dataclasses.replace(jax.eval_shape(agent.init, KEY), target_params=target)
+    batch = Batch(None, None, jnp.ones(1), None, None, jnp.zeros(1, int), discount=jnp.full(1, 0.5))
+    assert agent.target(online, state, batch).tolist() == [3 + 0.5 * next_value]
+
+
+@pytest.mark.parametrize(
+    ("options", "policy_loss", "value_loss"),
+    [
+        ({}, 0, (9 + 1) / 2),
+        ({"normalize_advantages": False}, -(2 + 4) / 2, (9 + 1) / 2),
+        ({"value_clip_range": 2.0}, 0, (0 + 4) / 2),
+    ],
+)
+def test_ppos_loss_matches_worked_values(options, policy_loss, value_loss):
+    """The values were 0 and are now 5, and the returns are 2 and 4."""
+    params = {"params": {"policy": table(0, 0), "value": table(5)}}
+    cells, halves = jnp.zeros(2, int), jnp.log(jnp.full(2, 0.5))
+    old = {"action": cells, "log_probability": halves, "value": jnp.zeros(2)}
+    batch = Step(cells, *[None] * 5, valid=None, extras=old), jnp.array([2.0, 4])
+    agent = small("ppo", Corridor(), **options)
+    report = jax.jit(agent.loss)(params, Weights(params, None), batch)[1]
+    assert report["policy_loss"] == pytest.approx(policy_loss, abs=1e-6)
+    assert report["value_loss"] == pytest.approx(value_loss)
