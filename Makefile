@@ -22,7 +22,7 @@ ACCELERATOR ?= $(shell \
 # Takes the network away from a command, where the system allows that.
 OFFLINE = $(shell for flags in -n -rn; do unshare $$flags true 2>/dev/null && echo unshare $$flags && break; done)
 
-.PHONY: train test test-slow test-core test-compilers lint wheel-check bench checkup
+.PHONY: train test test-slow test-core test-compilers lint docs wheel-check bench checkup
 
 train: $(VENV)/.has-$(or $(ACCELERATOR),core)
 	$(BIN)/jaxrl train $(PRESET) $(ARGS)
@@ -45,11 +45,14 @@ test-compilers:
 		echo "NOT TESTED: the TPU compiler, because libtpu could not be installed"
 	TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu $(OFFLINE) $(COMPILERS_VENV)/bin/pytest -n 2 tests/compilers $(ARGS)
 
-lint: $(VENV)/.has-lint
+lint: $(VENV)/.has-lint $(VENV)/.has-test  # mypy reads the optional libraries
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-docs
+	NO_MKDOCS_2_WARNING=1 PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build
 
 wheel-check: $(VENV)/.has-lint
 	$(BIN)/python .ci/check_wheel.py

@@ -28,13 +28,18 @@ CURVE_POINTS = 20
 _TOO_LONG = ("snake-dqn-gpu", "snake-dqn-long", "snake-dqn-rlop")
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
-ROWS: dict[str, tuple[str, dict[str, Any]]] = {
+ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
     **{name: (name, {}) for name in presets() if name not in _TOO_LONG},
     **{f"snake-dqn+{k}": ("snake-dqn", {f"agent.{k}": x}) for k, x in _DQN_OPTIONS.items()},
+    **{
+        f"defaults-{env}-{agent}": ({"env": {"name": env}, "agent": {"name": agent}}, {})
+        for env in ("cartpole", "acrobot")
+        for agent in ("dqn", "pqn", "ppo")
+    },
 }
 
 
-def measure(preset: str, overrides: dict[str, Any]) -> dict[str, Any]:
+def measure(preset: str | dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     results, curves, contests = [], [], []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in SEEDS:

@@ -94,7 +94,9 @@ def value_replay_loss(
 
     Args:
         values: float[length + 1]: of the first observation, then of each step's successor.
-        rewards, terminated, valid: [length], as `jaxrl.replay.Sequence` samples them.
+        rewards: [length], as `jaxrl.replay.Sequence` samples them.
+        terminated: Likewise.
+        valid: Likewise.
     """
     return _window_loss(values[:-1], values[1:], rewards, terminated, valid, gamma)
 
@@ -114,7 +116,9 @@ def pixel_control_loss(
         q_values: float[length + 1, *cells, actions]: of the first observation, then of each step's
             successor.
         changes: float[length, *cells], such as `pixel_change` gives.
-        actions, terminated, valid: [length].
+        actions: [length].
+        terminated: Likewise.
+        valid: Likewise.
         next_masks: bool[length, actions]: the legal actions at each successor.
     """
     over_cells = (...,) + (None,) * (changes.ndim - 1)

@@ -1,11 +1,15 @@
 """Runs the Python in the README and the docs, and checks their links."""
 
+import inspect
+import pkgutil
 import re
 import sys
 import types
 from pathlib import Path
 
 import pytest
+
+import jaxrl
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,3 +36,12 @@ def test_the_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
 def test_the_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_has_every_public_function_and_class():
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs" / "reference").iterdir())
+    listed = {id(pkgutil.resolve_name(name)) for name in re.findall(r"^::: (.*)", pages, re.M)}
+    public = {name: getattr(jaxrl, name) for name in jaxrl.__all__}
+    for module in [x for x in public.values() if inspect.ismodule(x)]:
+        public |= {name: getattr(module, name) for name in module.__all__}
+    assert [name for name, x in public.items() if callable(x) and id(x) not in listed] == []

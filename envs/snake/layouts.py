@@ -80,11 +80,13 @@ def positions(board: Board, cells: Any) -> list[tuple[int, int]]:
     ]
 
 
-def _cells(board: Board, name: str, places: Positions) -> list[int]:
+def _cells(board: Board, name: str, positions: Positions) -> list[int]:
     try:
-        pairs = check(name, tuple[tuple[int, int], ...], places)
+        pairs = check(name, tuple[tuple[int, int], ...], positions)
     except ValueError:
-        raise ValueError(f"{name} must be a list of (row, column) pairs, got {places!r}") from None
+        raise ValueError(
+            f"{name} must be a list of (row, column) pairs, got {positions!r}"
+        ) from None
     cells = []
     for row, column in pairs:
         if not (0 <= row < board.rows and 0 <= column < board.columns):
@@ -92,5 +94,5 @@ def _cells(board: Board, name: str, places: Positions) -> list[int]:
             raise ValueError(f"{name} must lie on the {size} board, got {(row, column)}")
         cells.append(row * board.columns + column)
     if len(set(cells)) < len(cells):
-        raise ValueError(f"{name} must not hold a cell twice, got {places}")
+        raise ValueError(f"{name} must not hold a cell twice, got {positions}")
     return cells

@@ -67,7 +67,7 @@ class Agent(Description, abc.ABC):
         num_envs: Instances stepped at once.
         use_mask: Whether acting and learning keep to `env.action_mask`.
         normalize_observations: Whether the network sees observations standardised by their running
-            mean and variance, which are then part of the policy.
+            mean and variance, and clipped to ±10. Those statistics are part of the policy.
         precision: The type that the network computes in. With `"float32"`, an accelerator rounds
             the inputs of matrix products, as JAX does by default; `"highest"` keeps all their bits.
             Parameters, the optimiser and losses stay float32.

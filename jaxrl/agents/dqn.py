@@ -43,9 +43,11 @@ class DQN(Algorithm):
     steps are environment transitions.
 
     Attributes:
-        capacity: Transitions kept in replay.
+        capacity: Transitions kept in replay, rounded down to whole vector steps.
         learning_starts: Actions are uniform up to this step, and updates begin after it.
         batch_size: Transitions in each update.
+        train_frequency: Vector steps in an iteration.
+        gradient_steps: Updates in an iteration.
         tau: How far the target network moves towards the online one; 1 copies it.
         target_interval: Steps between those moves, rounded down to whole vector steps.
         epsilon_start: The chance of a uniform action at the start. Each instance has its own coin.
@@ -54,15 +56,16 @@ class DQN(Algorithm):
         dueling: Whether Q is split into a state value and advantages.
         reward_scale: Multiplies rewards for learning, and so Q. Logged returns are not scaled.
         exploration_hold: Vector steps for which an instance keeps its ε coin and its random action.
-            Above 1 it repeats that action, which reaches further than single steps do.
+            Above 1 it repeats that action, which reaches further: MountainCar needs that.
         huber_delta: The TD error beyond which the loss grows only linearly; 0 for a squared loss.
             A limit makes large rewards safer, but underrates rare, large errors: at 1, CartPole's
             falls count for so little that it is not learned.
         double: Whether the online network chooses the action that the target network values.
-        n_step: Rewards summed in a target before it bootstraps.
-        prioritized: Whether transitions are drawn by their last absolute TD error, raised to
-            `priority_exponent`. The exponent of their importance weights rises from
-            `importance_start` to 1 over the run.
+        n_step: Rewards summed in a target before it bootstraps, never across an ending.
+        prioritized: Whether transitions are drawn by their last absolute TD error. Priorities
+            change, and importance weights are normalised, once an iteration.
+        priority_exponent: The α to which that error is raised.
+        importance_start: The exponent β of importance weights rises from this to 1 over the run.
         storage: Whether replay keeps `"states"`, and observes them when it samples, or
             `"observations"`. Both learn the same; `"auto"` takes the smaller.
     """

@@ -38,17 +38,19 @@ class PPO(Algorithm):
     Attributes:
         rollout_steps: Vector steps in an iteration.
         epochs: Passes over each rollout.
-        batch_size: Transitions in each update.
+        batch_size: Transitions in each update. It must divide the rollout.
         gae_lambda: 0 for one-step advantages, up to 1 for whole returns.
         clip_range: How far an action's probability may move, as a ratio, and still pay.
         value_clip_range: How far a value may move from the one at acting time; 0 for no limit.
         normalize_advantages: Whether each minibatch's advantages are standardised.
-        entropy_weight, value_weight: The weights of those two terms in the loss.
+        entropy_weight: That of the entropy bonus in the loss.
+        value_weight: That of the value's mean squared error.
         target_kl: An iteration's updates stop at the first minibatch whose approximate KL
-            divergence is over 1.5 times this; 0 for never.
+            divergence is over 1.5 times this; 0 for never. The skipped updates are still computed.
         reward_scale: Multiplies rewards for learning. Logged returns are not scaled.
         shared_network: Whether the policy and the value share `network`, or have a copy each.
-        policy_hidden, value_hidden: ReLU layers of each head.
+        policy_hidden: The widths of the ReLU layers in the policy's head.
+        value_hidden: Likewise for the value's.
     """
 
     learning_rate: NonNegative = 1e-3

@@ -34,7 +34,7 @@ class PQN(Algorithm):
     Attributes:
         rollout_steps: Vector steps in an iteration.
         epochs: Passes over each rollout.
-        batch_size: Transitions in each update.
+        batch_size: Transitions in each update. It must divide the rollout.
         td_lambda: 0 for one-step targets, up to 1 for whole returns.
         epsilon_start: The chance of a uniform action at the start. Each instance has its own coin.
         epsilon_end: That chance once it has fallen, linearly.

@@ -77,8 +77,8 @@ def hash_arrays(key: jax.Array, count: int, shape: tuple[int, ...]) -> list[jax.
         raise ValueError(f"key must be one key, got an array of shape {key.shape}")
     _spend(key)
     size = math.prod(shape)
-    places = jnp.arange(1, size + 1, dtype=jnp.uint32).reshape(shape)
-    return [_hash(key, places + np.uint32(index * size)) for index in range(count)]
+    indices = jnp.arange(1, size + 1, dtype=jnp.uint32).reshape(shape)
+    return [_hash(key, indices + np.uint32(index * size)) for index in range(count)]
 
 
 def as_fraction(word: jax.Array) -> jax.Array:
@@ -116,12 +116,12 @@ def hash_permutation(key: jax.Array, size: int) -> jax.Array:
     Each round turns the numbers by a random amount, lays all that fit in a square, and shifts every
     row and then every column by a hash of its place. Each of those steps is a bijection.
     """
-    side, places = np.uint32(math.isqrt(size)), jnp.arange(size, dtype=jnp.uint32)
+    side, indices = np.uint32(math.isqrt(size)), jnp.arange(size, dtype=jnp.uint32)
     words = iter(hash_words(key, 3 * _SHUFFLE_ROUNDS))
     for _ in range(_SHUFFLE_ROUNDS):
-        places = (places + next(words) % np.uint32(size)) % np.uint32(size)
-        row, column = places // side, places % side
+        indices = (indices + next(words) % np.uint32(size)) % np.uint32(size)
+        row, column = indices // side, indices % side
         column = (column + (_mix(row + next(words)) >> 1)) % side
         row = (row + (_mix(column + next(words)) >> 1)) % side
-        places = jnp.where(places < side * side, row * side + column, places)
-    return places.astype(jnp.int32)
+        indices = jnp.where(indices < side * side, row * side + column, indices)
+    return indices.astype(jnp.int32)

@@ -101,7 +101,7 @@ class Ring(Packed):
         return (row - self.head + self.size) % self.rows
 
     def draw(self, key: jax.Array, batch_size: int) -> Sample:
-        """Uniform places among all the cells written, without items. It ignores validity."""
+        """Uniform indices among all the cells written, without items. It ignores validity."""
         size = jnp.maximum(self.size, 1)
         rank = hash_integers(key, (batch_size,), size * self.num_envs)
         row, valid = self.row_of(jax.lax.rem(rank, size)), jnp.full(batch_size, self.size > 0)

@@ -20,7 +20,7 @@ from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.saving import Saver
 from jaxrl.runs.store.snapshots import Snapshot
 from jaxrl.runs.watcher import Watcher
-from jaxrl.simulation.evaluation import Film
+from jaxrl.simulation.evaluation import Recording
 
 Result = dict[str, Any]
 
@@ -45,7 +45,7 @@ class Execution:
         self.loggers, self.watcher, self.stops = loggers if self.writes else (), watcher, stops
         self.stores = [Checkpoints(folder.checkpoints, index) for index in range(len(groups))]
         self.saver = Saver(folder, config.keep_checkpoints)
-        self._film: tuple[Member, Film] | None = None
+        self._recording: tuple[Member, Recording] | None = None
         self._first_checkpoint: Snapshot | None = None
 
     def finish(self) -> Result:
@@ -65,7 +65,7 @@ class Execution:
         members.sort(key=lambda member: member["member"])
         if all("error" in member for member in members):
             store = self.stores[0]
-            step = store.newest_up_to(self.groups[0].sound_until[0])
+            step = store.newest_up_to(self.groups[0].finite_until[0])
             kept = f"the last good checkpoint is {store.path(step)}"
             raise RunError(f"{members[0]['error']}; {kept if step else 'no checkpoint was due'}")
         result = {
@@ -78,8 +78,8 @@ class Execution:
         if not self.writes:
             return result
         self.folder.write_result(result)
-        if self.config.pictures and self._film is not None:
-            self._draw(*self._film)
+        if self.config.pictures and self._recording is not None:
+            self._draw(*self._recording)
         return self.folder.read_result() or result  # as JSON has it, with lists for tuples
 
     def _rewind_logs(self, stack: contextlib.ExitStack) -> None:
@@ -106,7 +106,7 @@ class Execution:
         self.watcher.working("evaluating")
         try:
             entries = group.results(last)
-            self._film = self._film or group.film
+            self._recording = self._recording or group.recording
             return entries
         finally:
             group.release()
@@ -159,14 +159,16 @@ class Execution:
             self.saver.wait()
             raise Interrupted(signal_number, self.folder.path, f"at step {group.step:,}")
 
-    def _draw(self, member: Member, film: Film) -> None:
-        from jaxrl.runs.reports.animation import save_film
+    def _draw(self, member: Member, recording: Recording) -> None:
+        from jaxrl.runs.reports.animation import save_recording
 
         self.watcher.working("drawing")
         try:
             # The game's drawing compiles while Matplotlib loads.
             with ThreadPoolExecutor(1) as pool:
-                game = pool.submit(save_film, member.agent.env, film, self.folder.path / "game.gif")
+                game = pool.submit(
+                    save_recording, member.agent.env, recording, self.folder.path / "game.gif"
+                )
                 from jaxrl.runs.reports.plots import plot_runs
 
                 plot_runs([self.folder.path], self.folder.path / "curve.png")

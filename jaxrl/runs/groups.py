@@ -22,7 +22,7 @@ from jaxrl.runs.store.folder import Row
 from jaxrl.runs.store.migrations import migrate
 from jaxrl.runs.store.snapshots import Snapshot
 from jaxrl.simulation.checker.calls import problems_of
-from jaxrl.simulation.evaluation import Film
+from jaxrl.simulation.evaluation import Recording
 from jaxrl.training.checker import check_shapes
 from jaxrl.training.population import Population
 from jaxrl.training.sharding import UNEQUAL_COPIES, unequal_copies
@@ -32,12 +32,12 @@ TIMING_KEYS = ("seconds", "steps_per_second")
 
 _TIMERS = ("train_seconds", "compile_seconds")
 _CHUNK_SECONDS = 0.25
-_FILM_FRAMES = 501
+_RECORDED_FRAMES = 501
 
 
 @dataclasses.dataclass(frozen=True)
 class Chunk:
-    rows: list[Row]  # one for each sound member, if the chunk ended a log interval
+    rows: list[Row]  # one for each finite member, if the chunk ended a log interval
     diverged: list[Member]
 
 
@@ -61,8 +61,8 @@ class Group:
         self.step = 0
         self.train_seconds = self.compile_seconds = 0.0
         self.failures: dict[int, int] = {}  # member index: the step at which it diverged
-        self.sound_until = np.zeros(len(members), np.int64)  # each one's last sound chunk's end
-        self.film: tuple[Member, Film] | None = None  # of the first member that `results` scored
+        self.finite_until = np.zeros(len(members), np.int64)  # where each was last finite
+        self.recording: tuple[Member, Recording] | None = None  # of the first member scored
         self._progress: Any = None
 
     @property
@@ -74,7 +74,7 @@ class Group:
         for path in unequal_copies(self._progress.state)[:1] if self._is_spread else ():
             raise RunError(f"state.{path}: {UNEQUAL_COPIES}")
         timings = {name: np.array(getattr(self, name)) for name in _TIMERS}
-        extras = timings | {"sound_until": self.sound_until}
+        extras = timings | {"finite_until": self.finite_until}
         return Snapshot.of(to_arrays(self._progress) | extras)
 
     def restore(self, step: int, snapshot: Snapshot) -> None:
@@ -82,7 +82,7 @@ class Group:
         with as_input_error("the checkpoint does not fit this config and code: "):
             arrays = migrate(snapshot.content, snapshot.version, shapes)
             self.train_seconds, self.compile_seconds = (float(arrays.pop(x)) for x in _TIMERS)
-            self.sound_until = np.array(arrays.pop("sound_until"))
+            self.finite_until = np.array(arrays.pop("finite_until"))
             self._progress = from_arrays(shapes, arrays, lenient=("tally.",))
         self.step = step
         self._note_failures()
@@ -99,7 +99,7 @@ class Group:
 
     def release(self) -> None:
         """Frees the state, to make room for the next group."""
-        self._progress = self.film = None
+        self._progress = self.recording = None
 
     def chunks(self) -> Iterator[Chunk]:
         """Trains to the end. No chunk crosses a log row, so rows do not depend on the chunks."""
@@ -151,8 +151,8 @@ class Group:
                     entry | {"state_digest": None, "error": self.describe_failure(member)}
                 )
                 continue
-            scores, film = self._evaluation(policies[position], member.env_seed)
-            self.film = self.film or (member, film)
+            scores, recording = self._evaluation(policies[position], member.env_seed)
+            self.recording = self.recording or (member, recording)
             entries.append(entry | scores | {"state_digest": snapshot.state_digests[position]})
         return entries
 
@@ -163,7 +163,7 @@ class Group:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), population.shapes.state
         )
         state = jax.eval_shape(lambda state: population.member(state, 0), whole)
-        frames = _FILM_FRAMES * self.config.pictures
+        frames = _RECORDED_FRAMES * self.config.pictures
         policy = agent.policy(state)
         return compile_evaluation(policy, self.config.eval_episodes, self._options, frames)
 
@@ -180,17 +180,17 @@ class Group:
         """Returns the members that have diverged since the last call."""
         new = []
         diverged = np.atleast_1d(cluster.fetch(self._progress.diverged))
-        self.sound_until = np.where(diverged, self.sound_until, self.step)
+        self.finite_until = np.where(diverged, self.finite_until, self.step)
         for position in np.flatnonzero(diverged).tolist():
             member = self.members[position]
             if member.index not in self.failures:
-                sound = int(
+                finite = int(
                     self._population.member(
-                        cluster.fetch(self._progress.sound_iterations), position
+                        cluster.fetch(self._progress.finite_iterations), position
                     )
                 )
                 # The step of the first bad loss, even if a chunk ended on the update before it.
-                self.failures[member.index] = min((sound + 1) * self._stride, self.total_steps)
+                self.failures[member.index] = min((finite + 1) * self._stride, self.total_steps)
                 new.append(member)
         return new
 

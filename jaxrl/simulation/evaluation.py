@@ -32,7 +32,7 @@ class Evaluation:
 
 
 @record
-class Film:
+class Recording:
     """The start of one episode, as the environment's states."""
 
     states: Any  # leaves [frames, ...]
@@ -55,10 +55,10 @@ def evaluate(
             `(num_episodes + i) // num_envs`. Starts and dynamics do not depend on it.
         max_steps: Ends an episode that the environment does not.
     """
-    return evaluate_on_film(key, env, policy, num_episodes, 0, num_envs, max_steps)[0]
+    return evaluate_and_record(key, env, policy, num_episodes, 0, num_envs, max_steps)[0]
 
 
-def evaluate_on_film(
+def evaluate_and_record(
     key: jax.Array,
     env: Env,
     policy: Policy,
@@ -66,7 +66,7 @@ def evaluate_on_film(
     frames: int,
     num_envs: int | None = None,
     max_steps: int = MAX_EPISODE_STEPS,
-) -> tuple[Evaluation, Film]:
+) -> tuple[Evaluation, Recording]:
     """`evaluate`, and up to `frames` states of its last episode."""
     num_episodes = check("num_episodes", Count, num_episodes)
     max_steps = check("max_steps", Count, max_steps)
@@ -75,18 +75,22 @@ def evaluate_on_film(
     batch = PlayerBatch(VectorEnv(env, num_envs, auto_reset="off"))
     env_key, policy_key = stream(as_key(key), "env"), stream(as_key(key), "policy")
 
-    def shoot(film: Film, step: Any, state: VectorState, is_new: Any) -> Film:
+    def record_frame(recording: Recording, step: Any, state: VectorState, is_new: Any) -> Recording:
         if not frames:
-            return film
-        place = jnp.where(is_new, step, frames)
+            return recording
+        index = jnp.where(is_new, step, frames)
         states = jax.tree.map(
-            lambda reel, rows: reel.at[place].set(rows[-1], mode="drop"),
-            film.states,
+            lambda stored, rows: stored.at[index].set(rows[-1], mode="drop"),
+            recording.states,
             state.env_state,
         )
-        return Film(states, jnp.where(place < frames, step + 1, film.length).astype(jnp.int32))
+        return Recording(
+            states, jnp.where(index < frames, step + 1, recording.length).astype(jnp.int32)
+        )
 
-    def play_round(film: Film, episode_ids: jax.Array) -> tuple[Film, tuple[Any, ...]]:
+    def play_round(
+        recording: Recording, episode_ids: jax.Array
+    ) -> tuple[Recording, tuple[Any, ...]]:
         round_key = jax.random.fold_in(policy_key, episode_ids[-1])
 
         def is_running(loop: tuple[Any, ...]) -> Any:
@@ -94,30 +98,32 @@ def evaluate_on_film(
             return (step < max_steps) & ~jnp.all(state.done)
 
         def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-            step, before, carry, episodes, rewards, film = loop
+            step, before, carry, episodes, rewards, recording = loop
             step_key = jax.random.fold_in(round_key, step)
             state, carry, transition = act(step_key, batch, policy, before, carry)
             rewards = rewards.merge(Moments.of(transition.reward, transition.valid))
-            film = shoot(film, step + 1, state, ~before.done[-1])
-            return step + 1, state, carry, episodes.extend(transition), rewards, film
+            recording = record_frame(recording, step + 1, state, ~before.done[-1])
+            return step + 1, state, carry, episodes.extend(transition), rewards, recording
 
         state = batch.reset(instance_keys(env_key, jnp.maximum(episode_ids, 0)))
         state = replace(state, done=episode_ids < 0)
         rows = batch.num_rows
         start = (0, state, initial_carry(policy, rows), Episodes.start(rows), Moments.empty())
-        _, state, _, episodes, rewards, film = jax.lax.while_loop(
-            is_running, step, (*start, shoot(film, 0, state, True))
+        _, state, _, episodes, rewards, recording = jax.lax.while_loop(
+            is_running, step, (*start, record_frame(recording, 0, state, True))
         )
         if isinstance(env, MultiPlayerEnv):
             episodes = jax.tree.map(lambda leaf: leaf.reshape(num_envs, -1), episodes)
-        return film, (episodes, ~state.done, state.env_state, rewards)
+        return recording, (episodes, ~state.done, state.env_state, rewards)
 
     # Negative ids fill up the first round, and sit it out.
     idle = -num_episodes % num_envs
     shapes = jax.eval_shape(batch.reset, env_key).env_state if frames else None
     blank = jax.tree.map(lambda leaf: jnp.zeros((frames, *leaf.shape[1:]), leaf.dtype), shapes)
-    film, (*results, rewards) = jax.lax.scan(
-        play_round, Film(blank, jnp.int32(0)), jnp.arange(-idle, num_episodes).reshape(-1, num_envs)
+    recording, (*results, rewards) = jax.lax.scan(
+        play_round,
+        Recording(blank, jnp.int32(0)),
+        jnp.arange(-idle, num_episodes).reshape(-1, num_envs),
     )
     episodes, unfinished, final_states = jax.tree.map(
         lambda leaf: jax.lax.collapse(leaf, 0, 2)[idle:], results
@@ -128,4 +134,6 @@ def evaluate_on_film(
         Moments.of(episodes.returns, played),
         Moments.of(episodes.lengths, played),
     )
-    return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary), film
+    return Evaluation(
+        episodes.returns, episodes.lengths, unfinished, final_states, summary
+    ), recording

@@ -38,6 +38,7 @@ def check_agent(agent: Agent, *, seed: int = 0, learning_steps: int = 100_000) -
     stages = (
         check_shapes(agent),
         _check_purity(agent),
+        _check_one_trace(agent),
         _check_runs(agent, key),
         check_learning(agent, key, check("learning_steps", Natural, learning_steps)),
     )
@@ -113,6 +114,23 @@ def _check_purity(agent: Agent) -> Iterator[str]:
             "step: equal arguments give different programs; draw all randomness from the state's "
             "key, and keep whatever changes in the state"
         )
+
+
+def _check_one_trace(agent: Agent) -> Iterator[str]:
+    """Whether `jax.jit(step)` would compile a second time, in a loop or for an equal agent."""
+    first = jax.eval_shape(lambda key: agent.init(Seeds.of(key), 1000), abstract_key())
+    second = paths("state", jax.eval_shape(type(agent).step, agent, first)[0])
+    for path, leaf in paths("state", first).items():
+        if leaf.weak_type != second[path].weak_type:
+            yield (
+                f"{path}: it is a Python number before or after step, so step is traced twice; "
+                "give it a dtype, as in jnp.float32(0)"
+            )
+    copy = dataclasses.replace(agent)
+    for field in dataclasses.fields(agent):
+        ours, copied = getattr(agent, field.name), getattr(copy, field.name)
+        if field.metadata.get("static") and ours is not copied and ours != copied:
+            yield f"{field.name}: equal agents differ in it, so each compiles; make it a property"
 
 
 def _without_addresses(text: str) -> str:

@@ -25,7 +25,7 @@ class Progress:
 
     state: Any
     tally: Tally
-    sound_iterations: Counter  # those before the first whose loss was not finite
+    finite_iterations: Counter  # those before the first whose loss was not finite
     diverged: jax.Array  # bool[]: whether there was such a loss
 
 
@@ -60,7 +60,7 @@ def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress
         state, metrics = _step(agent, progress.state)
         tally = progress.tally.add(metrics)
         diverged = progress.diverged | ~_is_finite(tally.losses())
-        return Progress(state, tally, progress.sound_iterations + ~diverged, diverged)
+        return Progress(state, tally, progress.finite_iterations + ~diverged, diverged)
 
     progress = jax.lax.fori_loop(jnp.int32(0), iterations, iterate, progress)
     # The last update may have ruined the parameters, which only the next loss would show.

@@ -88,7 +88,7 @@ def test_a_permutation_holds_each_number_once(size):
 
 @pytest.mark.parametrize("size", [500, 1024])
 def test_a_permutation_parts_neighbours_in_a_rollout_as_a_sort_would(size):
-    places = permutations(size, 20_000).argsort(axis=1)
-    assert_uniform(places[:, 0], size)
+    indices = permutations(size, 20_000).argsort(axis=1)
+    assert_uniform(indices[:, 0], size)
     for other in (1, 5, 32, size - 1):
-        assert_uniform(places[:, [0, other]] * 4 // size, 16)
+        assert_uniform(indices[:, [0, other]] * 4 // size, 16)

@@ -118,11 +118,11 @@ def test_the_others_finish_when_a_member_diverges(tmp_path):
     assert [row["member"] for row in rows(tmp_path)] == [0, 1, 2, 0, 1, 2, 1, 2, 1, 2]
 
     assert checkpoints(tmp_path) == {"80", "160"}
-    sound, last = (Checkpoints(tmp_path / "checkpoints", 0).load(x).arrays for x in (80, 160))
-    name = next(name for name in sound if name.startswith("state.params"))
-    assert np.isfinite(sound[name]).all()
-    assert np.array_equal(last[name][1], sound[name][1])
-    assert not np.array_equal(last[name][2], sound[name][2])
+    finite, last = (Checkpoints(tmp_path / "checkpoints", 0).load(x).arrays for x in (80, 160))
+    name = next(name for name in finite if name.startswith("state.params"))
+    assert np.isfinite(finite[name]).all()
+    assert np.array_equal(last[name][1], finite[name][1])
+    assert not np.array_equal(last[name][2], finite[name][2])
     assert cli("reproduce", tmp_path).status == 0
 
 

@@ -25,7 +25,7 @@ def test_every_built_in_environment_passes(name):
 
 
 @dataclasses.dataclass(frozen=True)
-class Sound(jaxrl.Env):
+class Valid(jaxrl.Env):
     """The base of the broken ones: `x` rises by `stride`, and the episode ends at 1."""
 
     stride: float = 0.25
@@ -77,17 +77,17 @@ class Drift(jaxrl.Env):
 
 
 @pytest.mark.parametrize(
-    "env", [Sound(), Drift(), Table(shared=True)], ids=lambda env: type(env).__name__
+    "env", [Valid(), Drift(), Table(shared=True)], ids=lambda env: type(env).__name__
 )
 def test_a_reasonable_environment_raises_no_alarm(env):
     check_env(env)
 
 
-def variant(base=Sound, **members):
+def variant(base=Valid, **members):
     return type("Broken", (base,), members)()
 
 
-def with_outcome(base=Sound, **changes):
+def with_outcome(base=Valid, **changes):
     """`base`, with fields of the outcome replaced by functions of the next state."""
 
     def step(self, key, state, action):
@@ -98,7 +98,7 @@ def with_outcome(base=Sound, **changes):
 
 
 def with_x(function):
-    """`Sound`, with the next `x` given by `function(key, x)`."""
+    """`Valid`, with the next `x` given by `function(key, x)`."""
 
     def step(self, key, state, action):
         return {"x": function(key, state["x"])}, Outcome(0.0, False, False)
@@ -108,7 +108,7 @@ def with_x(function):
 
 def with_field(value, marker=dataclasses.field, **members):
     fields = [("size", object, marker(default=None))]
-    cls = dataclasses.make_dataclass("Broken", fields, bases=(Sound,), frozen=True)
+    cls = dataclasses.make_dataclass("Broken", fields, bases=(Valid,), frozen=True)
     return type("Broken", (cls,), members)(size=value)
 
 
@@ -117,7 +117,7 @@ def step_in_place(self, key, state, action):
     return state, Outcome(0.0, state["x"] >= 1, False)
 
 
-class Undecorated(Sound):
+class Undecorated(Valid):
     gravity: float = 9.8
 
 
@@ -125,7 +125,7 @@ COUNTER = itertools.count()
 GENERATOR = np.random.default_rng(0)
 
 BROKEN = {
-    "a class": (Sound, "env: .* is not an instance of jaxrl.Env; subclass it"),
+    "a class": (Valid, "env: .* is not an instance of jaxrl.Env; subclass it"),
     "no decorator": (Undecorated(), r"Undecorated: its options are not fields; add @dataclass"),
     "no decorator, wrapped": (TimeLimit(Undecorated(), 5), "Undecorated: .*; add @dataclass"),
     "a derived attribute": (
@@ -219,7 +219,7 @@ BROKEN = {
     ),
     "a NaN state": (with_x(lambda key, x: x / x), "state.x: it became NaN or infinite; guard"),
     "a final observation out of bounds": (
-        Sound(stride=0.3),
+        Valid(stride=0.3),
         "observation: it left its bounds; clip it, or widen observation_space",
     ),
     "an inverted mask": (
@@ -248,4 +248,4 @@ def test_check_env_raises_with_a_line_for_each_problem():
     with pytest.raises(ValueError, match=r"^Broken breaks the contract:\nreward: .*\ntruncated: "):
         check_env(env)
     with pytest.raises(ValueError, match="num_steps must be greater than or equal to 1"):
-        check_env(Sound(), num_steps=0)
+        check_env(Valid(), num_steps=0)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 import pytest
 
 import jaxrl
@@ -42,6 +43,22 @@ class SplitsSeeds(jaxrl.PQN):
 
 class Undecorated(jaxrl.PQN):
     alpha: float = 1.0
+
+
+class StartsWithAPythonNumber(jaxrl.PQN):
+    def init(self, key, total_steps):
+        state = super().init(key, total_steps)
+        return replace(state, monitor=replace(state.monitor, filled=0))
+
+    def step(self, state):
+        state, metrics = super().step(state)
+        monitor = replace(state.monitor, filled=jnp.int32(0))
+        return replace(state, monitor=monitor), metrics
+
+
+class MakesAFunction(jaxrl.PQN):
+    def __post_init__(self):
+        object.__setattr__(self, "optimizer", lambda rate: optax.sgd(rate))
 
 
 class Branches(jaxrl.PQN):
@@ -110,6 +127,8 @@ class MergesEndings(jaxrl.PQN):
         (Undecorated, "add @dataclass"),
         (Branches, "step: it cannot run under jit"),
         (ReusesAKey, "draws twice from one key"),
+        (StartsWithAPythonNumber, "monitor.filled: .* traced twice"),
+        (MakesAFunction, "optimizer: equal agents differ in it"),
         (Impure, "equal arguments give different programs"),
         (IgnoresItsSeed, "two seeds give the same state"),
         (DividesByZero, "NaN or infinite"),

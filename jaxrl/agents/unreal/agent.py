@@ -45,13 +45,19 @@ class UNREAL(Algorithm):
         rollout_steps: Vector steps in an iteration.
         memory_size: The width of the GRU.
         gae_lambda: 0 for one-step advantages, up to 1 for whole returns.
-        entropy_weight, value_weight: The weights of those two terms in the loss.
-        reward_prediction: Whether to predict a reward's class from the observations of the
-            `reward_window - 1` steps before its own. `reward_baseline` and `reward_tolerance` say
-            what is neutral.
+        entropy_weight: That of the entropy bonus in the loss.
+        value_weight: That of half the value's mean squared error.
+        reward_prediction: Whether to predict if a reward is neutral, higher or lower, from the
+            observations of the steps before its own.
+        reward_prediction_weight: That of this task in the loss.
+        reward_window: Those steps, with the predicted one.
+        reward_baseline: The neutral reward.
+        reward_tolerance: How far from that a reward is still neutral.
         value_replay: Whether to fit the value to the returns of replayed sequences.
-        pixel_control: Whether to learn which actions change the observation most, with the
-            discount `pixel_control_gamma`.
+        value_replay_weight: That of this task in the loss.
+        pixel_control: Whether to learn dueling Q-values for changing each cell of the observation.
+        pixel_control_weight: That of this task in the loss.
+        pixel_control_gamma: Its discount.
         change_signal: `(observation, next_observation) -> float[...]`, that task's rewards. It
             gets observations as floats. By default, the change in each pixel of an image, or in
             each number of anything else.

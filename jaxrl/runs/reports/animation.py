@@ -16,7 +16,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.seeds import stream
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.store.folder import write_atomically
-from jaxrl.simulation.evaluation import Film
+from jaxrl.simulation.evaluation import Recording
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import act, initial_carry
 from jaxrl.simulation.vector import VectorEnv
@@ -87,9 +87,9 @@ def save_games(
     return final_returns
 
 
-def save_film(env: Env, film: Film, path: Path) -> None:
-    states = jax.tree.map(lambda leaf: leaf[:, None], jax.device_get(film.states))
-    _write_gif(_frames(env, states, int(film.length)), path, _FPS)
+def save_recording(env: Env, recording: Recording, path: Path) -> None:
+    states = jax.tree.map(lambda leaf: leaf[:, None], jax.device_get(recording.states))
+    _write_gif(_frames(env, states, int(recording.length)), path, _FPS)
 
 
 def _write_gif(frames: np.ndarray, path: Path, fps: float) -> None:

@@ -11,9 +11,9 @@ from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import stream
 from jaxrl.runs.store.arrays import as_json
 from jaxrl.runs.store.policies import load_policy, read_tables, saved_members
-from jaxrl.simulation.evaluation import Film, evaluate_on_film
+from jaxrl.simulation.evaluation import Recording, evaluate_and_record
 
-Scorer = Callable[[AgentPolicy, int], tuple[dict[str, Any], Film]]
+Scorer = Callable[[AgentPolicy, int], tuple[dict[str, Any], Recording]]
 
 _RESAMPLES = 2000
 
@@ -32,17 +32,22 @@ def compile_evaluation(
     play = jax.jit(_evaluate, static_argnums=(2, 3), compiler_options=compiler_options)
     compiled = play.lower(policy, np.uint32(0), episodes, frames).compile()
 
-    def score(policy: AgentPolicy, seed: int) -> tuple[dict[str, Any], Film]:
-        *totals, film = compiled(policy, np.uint32(seed))
-        return _describe(*jax.device_get(totals)), film
+    def score(policy: AgentPolicy, seed: int) -> tuple[dict[str, Any], Recording]:
+        *totals, recording = compiled(policy, np.uint32(seed))
+        return _describe(*jax.device_get(totals)), recording
 
     return score
 
 
 def _evaluate(policy: AgentPolicy, seed: jax.Array, episodes: int, frames: int) -> tuple[Any, ...]:
     key = stream(jax.random.key(seed), "evaluation")
-    played, film = evaluate_on_film(key, policy.env, policy, episodes, frames)
-    return played.returns, played.lengths, played.unfinished, film  # the rest need not be compiled
+    played, recording = evaluate_and_record(key, policy.env, policy, episodes, frames)
+    return (
+        played.returns,
+        played.lengths,
+        played.unfinished,
+        recording,
+    )  # the rest need not be compiled
 
 
 def _describe(returns: np.ndarray, lengths: np.ndarray, unfinished: np.ndarray) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A migration runs on every load, and never rewrites a checkpoint.
 """
 
 import math
+import re
 from collections.abc import Callable
 
 from jaxrl.core.statistics.metrics import Tally
@@ -43,4 +44,9 @@ def _name_the_means(arrays: Arrays, shapes: Progress) -> Arrays:
     return rest | named_leaves({"tally": tally.unpacked()})
 
 
-_TO_NEXT_FORMAT: dict[int, Callable[[Arrays, Progress], Arrays]] = {1: _name_the_means}
+def _from_format_1(arrays: Arrays, shapes: Progress) -> Arrays:
+    renamed = {re.sub("^sound_", "finite_", name): array for name, array in arrays.items()}
+    return _name_the_means(renamed, shapes)
+
+
+_TO_NEXT_FORMAT: dict[int, Callable[[Arrays, Progress], Arrays]] = {1: _from_format_1}

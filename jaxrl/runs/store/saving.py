@@ -35,13 +35,13 @@ class Saver:
         """Copies the group's state to the host, and returns before it is on the disk."""
         self.wait()
         snapshot, policies = group.snapshot(), _sound_policies(group)
-        step, sound_until = group.step, set(group.sound_until.tolist())
+        step, finite_until = group.step, set(group.finite_until.tolist())
 
         def write() -> None:
             self._folder.sync_rows()
             store.save(step, snapshot)
-            # A member that diverged keeps the last checkpoint in which it was sound.
-            store.prune(self._keep, {store.newest_up_to(last) for last in sound_until})
+            # A member that diverged keeps the last checkpoint in which it was finite.
+            store.prune(self._keep, {store.newest_up_to(last) for last in finite_until})
             self._write_policies(policies)
 
         if cluster.is_leader():

@@ -36,7 +36,7 @@ class Snapshot:
     def state_digests(self) -> list[str]:
         """Each member's `state_digest`."""
         state = {k.removeprefix(_STATE): x for k, x in self.arrays.items() if k.startswith(_STATE)}
-        members = np.size(self.arrays.get("sound_until", 0))
+        members = np.size(self.arrays.get("finite_until", 0))
         if members == 1:
             return [digest(state)]
         return [digest({k: x[member] for k, x in state.items()}) for member in range(members)]
