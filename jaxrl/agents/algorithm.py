@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxrl.agents.base import Agent, AgentState
 from jaxrl.agents.collect import Step, View, collect
 from jaxrl.agents.learning import Model, trainable
-from jaxrl.core import spaces
+from jaxrl.core import devices, spaces
 from jaxrl.core.description import static
 from jaxrl.core.fields import Fraction, NonNegative, Positive
 from jaxrl.core.hashing import branch
@@ -74,7 +74,10 @@ class Algorithm(Agent):
 
     @abc.abstractmethod
     def learn(self, key: jax.Array, state: Any, rollout: Any) -> tuple[Any, Metrics]:
-        """The updates of one iteration. `rollout` is what `record` kept, as `[time, rows]`."""
+        """The updates of one iteration. `rollout` is what `record` kept, as `[time, rows]`.
+
+        Each device has its own `key`, as it has its own rows.
+        """
 
     @property
     def rollout_length(self) -> int:
@@ -94,6 +97,7 @@ class Algorithm(Agent):
         key, acting_key, learning_key = self.step_keys(state)
         collected, rollout, acting = collect(self, acting_key, replace(state, key=key))
         seen = (state if self.holds_normalizer else collected).normalizer
+        learning_key = devices.own_key(learning_key)
         state, learning = self.learn(learning_key, replace(collected, normalizer=seen), rollout)
         return replace(state, normalizer=collected.normalizer), acting | learning
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record, static
@@ -159,12 +160,22 @@ class Agent(Description, abc.ABC):
         """Raises `ValueError` unless the action is one `Discrete`."""
         space = self.env.action_space
         if not isinstance(space, spaces.Discrete) or space.shape:
-            other = "PPO can" if isinstance(space, spaces.Box) else "no built-in agent can"
             raise ValueError(
-                f"env has the action space {space}, which {type(self).__name__} cannot handle: it "
-                f"needs one Discrete action ({other})"
+                f"env has the action space {space}, and {type(self).__name__} needs one Discrete "
+                f"action; {action_advice(space)}"
             )
         return space.n
+
+
+def action_advice(space: spaces.Space) -> str:
+    """What to do about an action space that an agent cannot take."""
+    if isinstance(space, spaces.Discrete) or (
+        isinstance(space, spaces.Box) and jnp.issubdtype(space.dtype, jnp.floating)
+    ):
+        return "PPO can take it, as can an agent that reads env.action_space and not num_actions"
+    if isinstance(space, spaces.Box):
+        return "declare whole numbers as Discrete(n, shape), and add the lower bound in step"
+    return "declare one Discrete(n, shape) or one Box of floats, and split the action in step"
 
 
 @record

@@ -70,6 +70,7 @@ class DQN(Algorithm):
             `"observations"`. Both learn the same; `"auto"` takes the smaller.
     """
 
+    learning_rate_decay: Fraction = 0.95
     capacity: Count = static(100_000)
     learning_starts: Natural = 1_000
     batch_size: Count = static(128)

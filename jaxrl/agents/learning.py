@@ -104,20 +104,23 @@ def zero_invalid(valid: jax.Array | None, inputs: Any) -> Any:
 
 
 def trainable(params: Any) -> Any:
-    """What an optimiser sees: of Flax's variables only `params`, and of any other pytree all."""
-    if not isinstance(params, Mapping) or len(params) == 1:
-        return params
-    if "params" in params:
-        return {"params": params["params"]}
-    return {name: trainable(part) for name, part in params.items()}
+    """What an optimiser sees of a pytree: wherever it holds Flax's variables, only `params`."""
+
+    def select_params(node: Any) -> Any:
+        return {"params": node["params"]} if _is_variables(node) else node
+
+    return jax.tree.map(select_params, params, is_leaf=_is_variables)
 
 
 def _with_trained(params: Any, trained: Any) -> Any:
-    if not isinstance(params, Mapping) or len(params) == 1:
-        return trained
-    if "params" in params:
-        return {**params, **trained}
-    return {name: _with_trained(part, trained[name]) for name, part in params.items()}
+    def merge(node: Any, new: Any) -> Any:
+        return type(node)({**node, **new}) if _is_variables(node) else new
+
+    return jax.tree.map(merge, params, trained, is_leaf=_is_variables)
+
+
+def _is_variables(node: Any) -> bool:
+    return isinstance(node, Mapping) and "params" in node
 
 
 def gradient_step(

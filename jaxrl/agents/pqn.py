@@ -43,6 +43,7 @@ class PQN(Algorithm):
         reward_scale: Multiplies rewards for learning, and so Q. Logged returns are not scaled.
     """
 
+    learning_rate_decay: Fraction = 0.95
     rollout_steps: Count = static(16)
     epochs: Count = static(2)
     batch_size: Count = static(256)

@@ -1,23 +1,15 @@
 """What `jaxrl inspect` prints."""
 
 import collections
-import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-import jaxrl
 from jaxrl.cli.text import say
+from jaxrl.core.origins import is_users
 from jaxrl.runs.inspection.census import Copy, Loop
 from jaxrl.runs.inspection.hlo import Frame
 from jaxrl.runs.inspection.report import Report
 from jaxrl.runs.inspection.targets import Target
-
-_PACKAGE = Path(jaxrl.__file__).resolve().parent
-_LIBRARIES = (
-    _PACKAGE,
-    (_PACKAGE / "envs").resolve(),  # in a checkout it is a link
-    *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib")),
-)
 
 
 def print_report(report: Report, target: Target) -> bool:
@@ -58,7 +50,7 @@ def _print_loops(loops: Sequence[Loop]) -> None:
     """Each under the user's own line if there is one, and the library's line that this led to."""
     by_source: dict[tuple[Frame, ...], list[Loop]] = {}
     for loop in loops:
-        own = [frame for frame in loop.stack if _is_own(frame)]
+        own = [frame for frame in loop.stack if is_users(frame.file)]
         by_source.setdefault(tuple(dict.fromkeys([*own[:1], *loop.stack[:1]])), []).append(loop)
     for frames, group in by_source.items():
         say(f"    {_describe_frame(frames[0]) if frames else 'no source line is known'}")
@@ -71,11 +63,6 @@ def _print_loops(loops: Sequence[Loop]) -> None:
 def _describe_loop(loop: Loop) -> str:
     kind = "a loop of no fixed length" if loop.trips is None else f"a loop of {loop.trips:,} trips"
     return kind if loop.written else f"{loop.cause or 'an operation'} became {kind}"
-
-
-def _is_own(frame: Frame) -> bool:
-    path = Path(frame.file).resolve()
-    return not frame.file.startswith("<") and not any(map(path.is_relative_to, _LIBRARIES))
 
 
 def _describe_frame(frame: Frame) -> str:

@@ -35,7 +35,11 @@ def import_subclass(name: str, base: type[T], base_name: str = "") -> type[T]:
         module = importlib.import_module(module_name)
     except Exception as error:  # the user's module may raise anything
         cause = f"{type(error).__name__}: {error}"
-        raise ValueError(f"name {name!r}: importing {module_name} failed ({cause})") from error
+        is_missing = getattr(error, "name", None) == module_name.partition(".")[0]
+        advice = "; install it, or start in the folder that holds it" * is_missing
+        raise ValueError(
+            f"name {name!r}: importing {module_name} failed ({cause}){advice}"
+        ) from error
     found = getattr(module, class_name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         base_name = base_name or f"jaxrl.{base.__name__}"

@@ -9,6 +9,12 @@ import pytest
 from tests.release import surface
 
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+# Each with what the changelog must give as the way to the old behaviour.
+NEW_DEFAULTS = {
+    ("DQN", "learning_rate_decay"): ("0.95", "`learning_rate_decay = 0`"),
+    ("PQN", "learning_rate_decay"): ("0.95", "`learning_rate_decay = 0`"),
+}
 
 
 def released(name):
@@ -47,6 +53,12 @@ def test_every_name_is_there_and_takes_the_same_calls():
     for name in ("jaxrl.networks.CNN", "jaxrl.networks.Conv", "jaxrl.networks.LayerNorm"):
         # Flax lists its `parent` and `name` as positional, and only ever took them as keywords.
         functions[name][-2:] = [[x, "KEYWORD_ONLY", y] for x, _, y in functions[name][-2:]]
+    for name, parameters in functions.items():
+        for parameter in parameters:
+            setting = name.rpartition(".")[2], parameter[0]
+            if setting in NEW_DEFAULTS:
+                parameter[2], way_back = NEW_DEFAULTS[setting]
+                assert way_back in CHANGELOG
     assert [n for n, x in functions.items() if not accepts_the_same_calls(x, new[n] or [])] == []
 
 

@@ -125,7 +125,7 @@ class MergesEndings(jaxrl.PQN):
         (ChangesType, r"head.bias: step changes it from float32\[2\] to float16\[2\]"),
         (SplitsSeeds, r"init: .* draw from Seeds.of\(key\).agent"),
         (Undecorated, "add @dataclass"),
-        (Branches, "step: it cannot run under jit"),
+        (Branches, r"step: it cannot run under jit.*test_checker.py:\d+\)"),
         (ReusesAKey, "draws twice from one key"),
         (StartsWithAPythonNumber, "monitor.filled: .* traced twice"),
         (MakesAFunction, "optimizer: equal agents differ in it"),

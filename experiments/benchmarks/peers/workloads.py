@@ -31,6 +31,7 @@ CARTPOLE_AGENTS: dict[str, dict[str, Any]] = {
         "batch_size": 100,
         "gradient_steps": 5,
         "learning_rate": 1e-3,
+        "learning_rate_decay": 0.0,
         "max_grad_norm": 10.0,
         "gamma": 0.99,
         "tau": 0.02,

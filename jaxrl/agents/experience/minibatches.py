@@ -73,10 +73,7 @@ class Minibatches:
     ) -> tuple[Carry, Any]:
         """Scans `update(carry, minibatch)` over `rollout`, any pytree of `[time, rows, ...]`."""
         flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
-        keys, size = (
-            jax.random.split(devices.own_key(key), self.epochs),
-            self.size // devices.count(),
-        )
+        keys, size = jax.random.split(key, self.epochs), self.size // devices.count()
         orders = jax.vmap(lambda key: hash_permutation(key, size))(keys)
 
         def step(carry: Carry, rows: jax.Array) -> tuple[Carry, Any]:

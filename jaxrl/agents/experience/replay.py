@@ -124,7 +124,7 @@ class Replay:
         steps = self.gradient_steps
         at_once = max(n for n in range(1, _MOST_READ_AT_ONCE + 1) if steps % n == 0)
         samples = jax.tree.map(
-            lambda leaf: leaf.reshape(steps // at_once, -1), self.draw(devices.own_key(key), state)
+            lambda leaf: leaf.reshape(steps // at_once, -1), self.draw(key, state)
         )
         ready = state.clock.steps.clipped() > jnp.uint32(self.learning_starts)
         if isinstance(self.agent.env, MultiPlayerEnv) or self.buffer.ready_at > 1:

@@ -90,7 +90,7 @@ class AuxiliaryTasks:
     def sample(self, key: jax.Array, replay: Any) -> dict[str, Sample]:
         """A batch for each task that is on. Those on sequences share one."""
         agent, samples = self.agent, {}
-        sequence_key, window_key = branch(devices.own_key(key), 2)
+        sequence_key, window_key = branch(key, 2)
         size = agent.batch_size // devices.count()
         if tasks := [task for task in _ON_SEQUENCES if getattr(agent, task)]:
             sizes = agent.capacity, agent.envs.num_rows

@@ -7,7 +7,11 @@ DEFAULTS_VERSION = 2
 
 # By the last version that had them, then by table and name.
 _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
-    1: {("agent", "dqn"): {"huber_delta": 1.0}, ("network", "cnn"): {"strides": 1}},
+    1: {
+        ("agent", "dqn"): {"huber_delta": 1.0, "learning_rate_decay": 0.0},
+        ("agent", "pqn"): {"learning_rate_decay": 0.0},
+        ("network", "cnn"): {"strides": 1},
+    },
 }
 
 

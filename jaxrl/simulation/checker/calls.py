@@ -1,5 +1,6 @@
 """What the stages of `check_env` share: calling a user's code, and naming what comes back."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.origins import is_users
 from jaxrl.core.trees import named_leaves
 
 
@@ -32,7 +34,9 @@ def call(method: str, function: Callable[..., Any], *arguments: Any) -> Any:
             problem = f"it raised {cause}; return only arrays, in tuples, dicts or NamedTuples"
         else:
             problem = f"it raised {cause}"
-        raise Unusable(f"{method}: {problem}") from error
+        own = [x for x in traceback.extract_tb(error.__traceback__) if is_users(x.filename)]
+        where = f" (at {own[-1].filename}:{own[-1].lineno})" if own else ""
+        raise Unusable(f"{method}: {problem}{where}") from error
 
 
 def problems_of(stage: Iterator[str]) -> list[str]:
