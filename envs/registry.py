@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxrl.core.env import Env
 from jaxrl.core.fields import build
-from jaxrl.core.names import import_subclass, match_name, suggest
+from jaxrl.core.names import import_object, import_subclass, match_name, suggest
 from jaxrl.envs import adapters
 from jaxrl.envs.catch import Catch
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
@@ -38,7 +38,8 @@ def make(name: str, /, **options: Any) -> Env:
     Args:
         name: A versioned name (`snake-v0`), a bare one for the newest version (`snake`), one from
             another suite (`gymnax/Breakout-MinAtar`, `jumanji/Game2048-v1`, `pgx/2048`), or
-            `package.module:Class` for a subclass of `jaxrl.Env`, whose module is imported.
+            `package.module:Class` for a subclass of `jaxrl.Env` or of gymnax's `Environment`,
+            whose module is imported.
         **options: The environment's fields.
 
     Raises:
@@ -51,10 +52,11 @@ def resolve(name: str) -> tuple[str, type[Env]]:
     """Returns the full name that a run records, and the class."""
     if not isinstance(name, str):
         raise ValueError(f"name must be a string, got {name!r}")
-    if ":" in name:
-        return name, import_subclass(name, Env)  # type: ignore[type-abstract]
     if "/" in name:
         return adapters.resolve(name)
+    if ":" in name:
+        adapter = adapters.resolve_class(name, import_object(name))
+        return name, adapter or import_subclass(name, Env)  # type: ignore[type-abstract]
     newest = {full.rpartition("-v")[0]: full for full in _CLASSES}
     known = match_name(name, [*_CLASSES, *newest])
     if known is None:

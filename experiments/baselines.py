@@ -19,7 +19,7 @@ import jaxrl
 from experiments import arena, recording
 from jaxrl.runs.config.sources import presets
 from jaxrl.runs.hardware import describe_devices, request_virtual_devices
-from jaxrl.runs.reports.scoring import bootstrap
+from jaxrl.runs.reports.summary import bootstrap
 from jaxrl.runs.store.folder import RunFolder
 
 SEEDS = range(5)

@@ -2,21 +2,49 @@
 
 import functools
 import importlib
+import sys
 
-from jaxrl.core.names import match_name, suggest
+from jaxrl.core.names import import_named, match_name, suggest
 from jaxrl.envs.adapters.base import Adapter
 
 _ADAPTERS = {"gymnax": "GymnaxEnv", "jumanji": "JumanjiEnv", "pgx": "PgxEnv"}
 
 
 def resolve(name: str) -> tuple[str, type[Adapter]]:
-    """Returns the name as the suite spells it, and a class whose fields are the suite's options."""
+    """Returns the name as the suite spells it, and a class whose fields are the suite's options.
+
+    `suite/module:id` first imports the module, which registers that id.
+    """
     prefix, _, given = name.partition("/")
     suite = match_name(prefix, _ADAPTERS)
     if suite is None:
         raise ValueError(
             f"name {name!r} starts with an unknown suite; {suggest(prefix, _ADAPTERS)}"
         )
+    adapter = _adapter(suite, name)
+    module, _, given = given.rpartition(":")
+    if module:
+        import_named(name, module)
+    suite_id = match_name(given, adapter.ids())
+    if suite_id is None:
+        raise ValueError(
+            f"name {name!r} is not in {suite}; {suggest(given, adapter.ids())}. For an id of your "
+            f"own, write {suite}/MODULE:ID with the module that registers it"
+        )
+    module = module or adapter.registrar(suite_id) or ""
+    full = f"{suite}/{module}:{suite_id}" if module else f"{suite}/{suite_id}"
+    return full, _specialize(adapter, full, suite_id)
+
+
+def resolve_class(name: str, found: object) -> type[Adapter] | None:
+    """The adapter of `found`, which `package.module:Class` names, if it is a gymnax class."""
+    gymnax = sys.modules.get("gymnax.environments.environment")
+    if gymnax and isinstance(found, type) and issubclass(found, gymnax.Environment):
+        return _specialize(_adapter("gymnax", name), name, name)
+    return None
+
+
+def _adapter(suite: str, name: str) -> type[Adapter]:
     try:
         importlib.import_module(suite)
     except ImportError as error:
@@ -26,13 +54,9 @@ def resolve(name: str) -> tuple[str, type[Adapter]]:
         ) from error
     module = importlib.import_module(f"{__name__}.from_{suite}")
     adapter: type[Adapter] = getattr(module, _ADAPTERS[suite])
-    suite_id = match_name(given, adapter.ids())
-    if suite_id is None:
-        raise ValueError(f"name {name!r} is not in {suite}; {suggest(given, adapter.ids())}")
-    full = f"{suite}/{suite_id}"
-    return full, _specialize(adapter, full)
+    return adapter
 
 
 @functools.cache  # One class a name, or equal environments would compile separately.
-def _specialize(adapter: type[Adapter], name: str) -> type[Adapter]:
-    return adapter.specialize(name)
+def _specialize(adapter: type[Adapter], name: str, suite_id: str) -> type[Adapter]:
+    return adapter.specialize(name, suite_id)

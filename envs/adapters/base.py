@@ -50,9 +50,8 @@ class Adapter(Env):
     suite_id: ClassVar[str]  # such as "2048"
 
     @classmethod
-    def specialize(cls, name: str) -> type["Adapter"]:
+    def specialize(cls, name: str, suite_id: str) -> type["Adapter"]:
         """The subclass for one environment of the suite."""
-        suite_id = name.partition("/")[2]
         with _eagerly():
             options = cls._options(suite_id)
         fields = [(key, kind, static(default)) for key, (kind, default) in options.items()]
@@ -64,6 +63,10 @@ class Adapter(Env):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._load()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its class is made on demand, so a pickle holds its name."""
+        return _remake, (self.name, dataclasses.asdict(self))
 
     def _load(self) -> Loaded:
         return _build_once(type(self), **dataclasses.asdict(self))
@@ -110,6 +113,11 @@ class Adapter(Env):
         """The suite's names for its environments."""
 
     @classmethod
+    def registrar(cls, suite_id: str) -> str | None:
+        """The module that registers `suite_id`, if the suite itself does not."""
+        return None
+
+    @classmethod
     @abc.abstractmethod
     def _options(cls, suite_id: str) -> Options: ...
 
@@ -127,6 +135,12 @@ class Adapter(Env):
 
     @abc.abstractmethod
     def _observe(self, state: AdapterState) -> Any: ...
+
+
+def _remake(name: str, options: dict[str, Any]) -> Env:
+    from jaxrl.envs.registry import make
+
+    return make(name, **options)
 
 
 def constructor_options(constructor: Callable[..., Any], given: Mapping[str, Any] = {}) -> Options:
@@ -187,5 +201,7 @@ def _eagerly() -> Iterator[None]:
 
 
 def _raw(key: jax.Array) -> jax.Array:
-    """The suites take uint32 keys, and Jumanji keeps one in its state."""
-    return jax.random.key_data(as_key(key))
+    """The suites take uint32 keys of the default kind, and Jumanji keeps one in its state."""
+    key, size = as_key(key), jax.eval_shape(jax.random.PRNGKey, 0).shape
+    words = jax.random.key_data(key)
+    return words if words.shape == size else jax.random.bits(key, size, jnp.uint32)

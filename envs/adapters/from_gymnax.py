@@ -1,15 +1,23 @@
 """gymnax's environments."""
 
+import contextlib
 import dataclasses
+import sys
+from pathlib import Path
 from typing import Any
 
 import gymnax
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces as their_spaces
+from gymnax.environments.environment import Environment
 
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
+from jaxrl.core.names import import_object
+from jaxrl.core.origins import is_users
+from jaxrl.core.trees import select
 from jaxrl.envs.adapters.base import (
     Adapter,
     AdapterState,
@@ -18,6 +26,8 @@ from jaxrl.envs.adapters.base import (
     box_like,
     constructor_options,
 )
+
+_BUILT_IN_IDS = frozenset(gymnax.registration._BUILTIN_ENV_IDS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,29 +51,51 @@ class GymnaxEnv(Adapter):
         return list(gymnax.registered_envs)
 
     @classmethod
+    def registrar(cls, suite_id: str) -> str | None:
+        """gymnax does not keep who registered an id, so this looks for a module that spells it."""
+        if suite_id in _BUILT_IN_IDS:
+            return None
+        home = type(_make(suite_id)[0]).__module__
+        modules = {name: getattr(x, "__file__", None) for name, x in sys.modules.copy().items()}
+        candidates = sorted(modules, key=lambda name: (name != home, name == "__main__"))
+        for name in (name for name in candidates if name == home or is_users(modules[name])):
+            with contextlib.suppress(OSError, TypeError):
+                source = Path(modules[name]).read_bytes()  # type: ignore[arg-type]
+                if suite_id.encode() in source and b"register(" in source:
+                    return name
+        return None if home.startswith("gymnax.") else home
+
+    @classmethod
     def _options(cls, suite_id: str) -> Options:
-        env, params = gymnax.make(suite_id)
-        return _parameter_options(params) | constructor_options(type(env))
+        env, params = _make(suite_id)
+        return _parameter_options(params) | _arguments(suite_id, env)
 
     @classmethod
     def _build(cls, options: dict[str, Any]) -> Loaded:
         given = {name: value for name, value in options.items() if value is not None}
-        env, params = gymnax.make(cls.suite_id)
-        if arguments := {n: given[n] for n in constructor_options(type(env)) if n in given}:
-            env, params = gymnax.make(cls.suite_id, **arguments)
+        env, params = _make(cls.suite_id)
+        defaults = {name: default for name, (_, default) in _arguments(cls.suite_id, env).items()}
+        if changed := {
+            n: given[n] for n, default in defaults.items() if given.get(n, default) != default
+        }:
+            env, params = _make(cls.suite_id, **changed)
         params = params.replace(**{n: given[n] for n in _parameter_options(params) if n in given})
-        example, _ = jax.eval_shape(lambda key: env.reset_env(key, params), jax.random.PRNGKey(0))
+        example, _ = jax.eval_shape(lambda key: _start(env, key, params), jax.random.PRNGKey(0))
         observation_space = _convert(env.observation_space(params), example)
         return Loaded((env, params), observation_space, _convert(env.action_space(params)))
 
     def _reset(self, key: jax.Array) -> AdapterState:
         env, params = self.suite_env
-        return self._pack(*env.reset_env(key, params))
+        return self._pack(*_start(env, key, params))
 
     def _step(
         self, key: jax.Array, state: AdapterState, action: Any
     ) -> tuple[AdapterState, Outcome]:
         env, params = self.suite_env
+        if not _is_plain(env):
+            first, inner, reward, ended, cut, info = env.step(key, state.inner, action, params)
+            observation = select(jnp.logical_or(ended, cut), info["final_observation"], first)
+            return self._pack(observation, inner), Outcome(reward, ended, cut)
         observation, inner, reward, terminated, _ = env.step_env(key, state.inner, action, params)
         outcome = Outcome(reward, terminated, env.is_truncated(inner, params))
         return self._pack(observation, inner), outcome
@@ -74,7 +106,37 @@ class GymnaxEnv(Adapter):
 
     def _pack(self, observation: Any, inner: Any) -> AdapterState:
         # Some observations are noisy. MinAtar's are not, and would take most of a replay's room.
-        return AdapterState(inner, None if self.suite_id.endswith("-MinAtar") else observation)
+        is_minatar = self.suite_id in _BUILT_IN_IDS and self.suite_id.endswith("-MinAtar")
+        return AdapterState(inner, None if is_minatar else observation)
+
+
+def _is_plain(env: Any) -> bool:
+    """Whether `step_env` is all that `step` does. A wrapper works only through `step`.
+
+    That resets, so after an ending its state is the next episode's, with the final observation.
+    """
+    return isinstance(env, Environment) and type(env).step is Environment.step
+
+
+def _start(env: Any, key: jax.Array, params: Any) -> Any:
+    return (env.reset_env if _is_plain(env) else env.reset)(key, params)
+
+
+def _make(suite_id: str, **arguments: Any) -> tuple[Any, Any]:
+    """`gymnax.make`, also for `package.module:Class`."""
+    if ":" not in suite_id:
+        made: tuple[Any, Any] = gymnax.make(suite_id, **arguments)
+        return made
+    env = import_object(suite_id)(**arguments)  # type: ignore[operator]
+    return env, env.default_params
+
+
+def _arguments(suite_id: str, env: Any) -> Options:
+    """The constructor's. A user's registration chooses its own, so there they default to `None`."""
+    options = constructor_options(type(env))
+    if ":" in suite_id or suite_id in _BUILT_IN_IDS:
+        return options
+    return {name: (kind | None, None) for name, (kind, _) in options.items()}
 
 
 def _parameter_options(params: Any) -> Options:

@@ -11,7 +11,8 @@ from typing import Any
 import jaxrl
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.groups import Group
-from jaxrl.runs.store.folder import Row, RunFolder
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.log import Row
 from jaxrl.runs.watcher import Watcher
 
 CHECKPOINT_SECONDS = 15

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -16,6 +17,7 @@ from jaxrl.agents.collect import Step, View, collect
 from jaxrl.agents.learning import Model, trainable
 from jaxrl.core import devices, spaces
 from jaxrl.core.description import static
+from jaxrl.core.env import has_task_reward
 from jaxrl.core.fields import Fraction, NonNegative, Positive
 from jaxrl.core.hashing import branch
 from jaxrl.core.seeds import Seeds, stream
@@ -60,6 +62,14 @@ class Algorithm(Agent):
         is_whole = isinstance(self.optimizer, optax.GradientTransformation | None)
         if not (is_whole or callable(self.optimizer)):
             raise ValueError(f"optimizer must be an Optax optimiser, got {self.optimizer!r}")
+        rate = self.learning_rate
+        is_set = not isinstance(rate, float) or rate != type(self).learning_rate
+        if is_set and isinstance(self.optimizer, optax.GradientTransformation):
+            warnings.warn(
+                "learning_rate is ignored beside a whole optimiser; pass a function of the rate, "
+                "such as optimizer=optax.adamw",
+                stacklevel=3,
+            )
 
     @abc.abstractmethod
     def explore(self, state: Any, key: jax.Array, carry: Any, view: View) -> tuple[Any, Any, Any]:
@@ -118,7 +128,7 @@ class Algorithm(Agent):
             normalizer=Normalizer.empty(example) if self.normalize_observations else None,
             optimizer_state=optimizer_state,
             envs=self.envs.reset(stream(seeds.env, "envs")),
-            monitor=Monitor.start(self.envs.num_rows),
+            monitor=Monitor.start(self.envs.num_rows, task_returns=has_task_reward(self.env)),
             key=stream(seeds.agent, "training"),
             clock=Clock.start(total_steps),
             carry=initial_carry(self, self.envs.num_rows),

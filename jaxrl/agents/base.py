@@ -19,7 +19,7 @@ from jaxrl.core.statistics.counter import Clock
 from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.networks.modules import as_linen, require_one_input
 from jaxrl.networks.normalizer import Normalizer
-from jaxrl.networks.torsos import default_network
+from jaxrl.networks.torsos import CNN, default_network, warn_of_channels_first
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.vector import VectorEnv, VectorState
@@ -57,8 +57,8 @@ class Agent(Description, abc.ABC):
     The state is any pytree of arrays whose structure, shapes and dtypes `step` keeps. On several
     devices, each runs `step` on its share of the fields marked `per_env` and a copy of the rest.
 
-    A log row holds the mean of a metric that is a `Moments`, and the last value of any other. A run
-    has diverged when a metric named `loss` or `..._loss`, or any of `weights`, is not finite.
+    A log row holds each metric's mean since the row before, and the last `epsilon` and `score`. A
+    run has diverged when a metric named `loss` or `..._loss`, or any weight, is not finite.
 
     Attributes:
         env: One instance. In a game of several players, the agent plays them all.
@@ -92,6 +92,8 @@ class Agent(Description, abc.ABC):
         if self.network is not None:
             object.__setattr__(self, "network", as_linen(self.network))
             require_one_input(self.network)
+        if self.network is None or isinstance(self.network, CNN):
+            warn_of_channels_first(self.env.observation_space)
 
     @property
     @abc.abstractmethod
@@ -200,6 +202,7 @@ class AgentPolicy:
     def __call__(
         self, key: jax.Array, carry: Any, observation: Any, mask: Any = None
     ) -> tuple[Any, Any, Any]:
+        spaces.require_shape(self.env.observation_space, observation, "observation")
         return self.agent.act(self.weights, key, carry, observation, mask)
 
     # `jax.jit(policy)` hashes its function, and arrays cannot be hashed.

@@ -46,7 +46,10 @@ class Model:
 
     def init(self, key: jax.Array, *inputs: Any) -> Any:
         """The module's variables. `inputs` are examples of its inputs after the observation."""
-        return self.module.init(key, spaces.encode(self.space, self.space.zeros()), *inputs)
+        # Mapped seeds start one by one. Orthogonal weights take a QR factorisation, and two batched
+        # ones at once can each wait for ever for the other's thread of XLA's CPU pool.
+        init = jax.custom_batching.sequential_vmap(lambda *x: self.module.init(*x))
+        return init(key, spaces.encode(self.space, self.space.zeros()), *inputs)
 
     def __call__(self, weights: Weights, observation: Any, *inputs: Any, **options: Any) -> Any:
         """For one observation, normalised if `weights` has a normaliser. A state serves too."""

@@ -1,7 +1,6 @@
 """Proximal policy optimisation (Schulman and others, 2017)."""
 
 import dataclasses
-import math
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.algorithm import Algorithm
-from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
+from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights, action_advice
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Minibatches, on_policy
 from jaxrl.agents.learning import Model, Report, masked_mean, over_batch, standardize
@@ -21,7 +20,7 @@ from jaxrl.core.seeds import Seeds, stream
 from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
-from jaxrl.networks.distributions import Categorical, Gaussian
+from jaxrl.networks.actions import Distribution, PolicyActions
 from jaxrl.networks.heads import ActorCritic
 from jaxrl.returns import lambda_returns
 
@@ -30,10 +29,11 @@ _KL_MARGIN = 1.5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPO(Algorithm):
-    """Proximal policy optimisation, for a Discrete action with masks or a Box of floats.
+    """Proximal policy optimisation, for Discrete actions with masks or a Box of floats.
 
     Continuous actions are Gaussian, and are clipped to the box on their way to the environment.
-    Evaluation takes the most likely action.
+    A `Discrete` with a shape is several independent choices. Evaluation takes
+    the most likely action.
 
     Attributes:
         rollout_steps: Vector steps in an iteration.
@@ -48,6 +48,8 @@ class PPO(Algorithm):
         target_kl: An iteration's updates stop at the first minibatch whose approximate KL
             divergence is over 1.5 times this; 0 for never. The skipped updates are still computed.
         reward_scale: Multiplies rewards for learning. Logged returns are not scaled.
+        scale_actions: Whether the Gaussian is over the box as scaled to ±1, so that every box
+            learns alike, and not in the box's own units.
         shared_network: Whether the policy and the value share `network`, or have a copy each.
         policy_hidden: The widths of the ReLU layers in the policy's head.
         value_hidden: Likewise for the value's.
@@ -66,6 +68,7 @@ class PPO(Algorithm):
     value_weight: NonNegative = 0.5
     target_kl: NonNegative = 0.0
     reward_scale: Positive = 1.0
+    scale_actions: bool = static(True)
     shared_network: bool = static(False)
     policy_hidden: tuple[Count, ...] = static(())
     value_hidden: tuple[Count, ...] = static(())
@@ -78,10 +81,10 @@ class PPO(Algorithm):
         if self.normalize_advantages and self.batch_size < 2:
             raise ValueError("batch_size must be at least 2 with normalize_advantages, got 1")
         space = self.env.action_space
-        if not (self._is_continuous or (isinstance(space, spaces.Discrete) and not space.shape)):
+        if not (self.actions.is_continuous or isinstance(space, spaces.Discrete)):
             raise ValueError(
-                f"env has the action space {space}, which no built-in agent can handle: PPO needs "
-                "one Discrete action or a Box of floats"
+                f"env has the action space {space}, and {type(self).__name__} needs a Discrete or "
+                f"a Box of floats; {action_advice(space)}"
             )
 
     @property
@@ -100,14 +103,12 @@ class PPO(Algorithm):
         return network.clone(orthogonal=True)
 
     @property
-    def _is_continuous(self) -> bool:
-        space = self.env.action_space
-        return isinstance(space, spaces.Box) and jnp.issubdtype(space.dtype, jnp.floating)
+    def actions(self) -> PolicyActions:
+        return PolicyActions(self.env.action_space, self.scale_actions)
 
     @property
     def model(self) -> Model:
-        gaussian = self._is_continuous
-        size = math.prod(self.env.action_space.shape) if gaussian else self.num_actions
+        size, gaussian = self.actions.num_outputs, self.actions.is_continuous
         heads = self.policy_hidden, self.value_hidden
         return self.make_model(ActorCritic(self.torso, size, gaussian, self.shared_network, *heads))
 
@@ -117,18 +118,16 @@ class PPO(Algorithm):
 
     def predict(
         self, weights: Weights, observation: Any, mask: Any = None
-    ) -> tuple[Categorical | Gaussian, jax.Array]:
+    ) -> tuple[Distribution, jax.Array]:
         """The action distribution and the value, for one observation."""
         outputs, log_std, value = self.model(weights, observation)
-        if log_std is None:
-            return Categorical.of(outputs, self.mask(mask)), value
-        return Gaussian(outputs, log_std), value
+        return self.actions.distribution(outputs, log_std, self.mask(mask)), value
 
     def act(
         self, weights: Weights, key: jax.Array, carry: None, observation: Any, mask: Any
     ) -> tuple[None, jax.Array, dict[str, jax.Array]]:
         distribution, value = self.predict(weights, observation, mask)
-        return carry, self._to_env(distribution.mode()), {"value": value / self.reward_scale}
+        return carry, self.actions.to_env(distribution.mode()), {"value": value / self.reward_scale}
 
     def explore(
         self, state: AgentState, key: jax.Array, carry: None, view: View
@@ -137,7 +136,7 @@ class PPO(Algorithm):
         action = distribution.sample(key)  # learning needs it as drawn, before any clip
         log_probability = distribution.log_probability(action)
         extras = {"action": action, "log_probability": log_probability, "value": value}
-        return carry, self._to_env(action), extras
+        return carry, self.actions.to_env(action), extras
 
     def record(self, state: AgentState, step: Step) -> tuple[AgentState, Step]:
         return state, on_policy(self, step)
@@ -185,9 +184,3 @@ class PPO(Algorithm):
         return self.minibatches.fit(
             key, state, self.loss, optimizer, (rollout, returns), is_too_far
         )
-
-    def _to_env(self, action: jax.Array) -> jax.Array:
-        space = self.env.action_space
-        if not self._is_continuous:
-            return action
-        return jnp.clip(action.reshape(space.shape), space.low, space.high).astype(space.dtype)

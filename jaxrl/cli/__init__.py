@@ -7,6 +7,7 @@ from pathlib import Path
 import typer
 
 from jaxrl.cli.commands import app
+from jaxrl.cli.streams import plain_messages
 from jaxrl.cli.text import tell
 from jaxrl.runs.errors import InputError, Interrupted, RunError
 
@@ -19,7 +20,8 @@ def main(arguments: list[str] | None = None) -> None:
     # Last on the path, so that `my_module:MyEnv` is found here but shadows nothing installed.
     sys.path.append(str(Path.cwd()))
     try:
-        status = app(arguments or ["--help"], prog_name="jaxrl", standalone_mode=False)
+        with plain_messages():
+            status = app(arguments or ["--help"], prog_name="jaxrl", standalone_mode=False)
     except typer.TyperException as error:
         tell(f"error: {error.format_message()}", "red")
         status = 2

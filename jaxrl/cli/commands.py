@@ -7,8 +7,9 @@ import typer
 from typer import Argument, Option
 
 import jaxrl
+from jaxrl.cli.arguments import make_env, parse_overrides, set_up_jax, stored_platform
 from jaxrl.cli.text import print_table, say, waiting
-from jaxrl.runs.errors import InputError, as_input_error
+from jaxrl.runs.errors import InputError
 
 app = typer.Typer(
     add_completion=False,
@@ -43,6 +44,9 @@ Coordinator = Annotated[
 NumProcesses = Annotated[int | None, Option(min=1, help="With --coordinator: how many there are.")]
 ProcessId = Annotated[int | None, Option(min=0, help="With --coordinator: which one this is.")]
 Cache = Annotated[bool, Option(help="Keeps compiled programs, and reuses them.")]
+StartOver = Annotated[
+    bool, Option("--start-over", help="Trains from step 0 whatever has lost all its checkpoints.")
+]
 Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
 
 
@@ -92,6 +96,10 @@ def train(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A new folder; by default one under runs/.")
     ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Goes on if --out holds this run, or reports its end.")
+    ] = False,
+    start_over: StartOver = False,
     render: Render = False,
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
@@ -100,13 +108,16 @@ def train(
 ) -> int:
     """Trains an agent and writes a run folder."""
     from jaxrl.cli.launch import follow
+    from jaxrl.runs.config.sources import read_source
     from jaxrl.runs.runner import run
 
     flags = {"seed": seed, "seeds": seeds, "platform": platform, "devices": devices}
-    overrides = _parse_overrides(settings, sweep, flags)
-    _set_up_jax(cache, overrides.get("platform"), coordinator)
+    overrides = parse_overrides(settings, sweep, flags)
+    set_up_jax(cache, overrides.get("platform") or read_source(source).get("platform"), coordinator)
     return follow(
-        lambda watcher: run(source, out, overrides=overrides, watcher=watcher),
+        lambda watcher: run(
+            source, out, overrides=overrides, watcher=watcher, resume=resume, start_over=start_over
+        ),
         render,
         (coordinator, num_processes, process_id),
     )
@@ -117,6 +128,7 @@ def resume(
     folder: Folder,
     platform: Platform = None,
     devices: Devices = None,
+    start_over: StartOver = False,
     render: Render = False,
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
@@ -128,10 +140,12 @@ def resume(
     from jaxrl.runs import runner
     from jaxrl.runs.config.sources import parse_value
 
-    _set_up_jax(cache, platform, coordinator)
+    set_up_jax(cache, platform or stored_platform(folder), coordinator)
     count = None if devices is None else parse_value(devices)
     return follow(
-        lambda watcher: runner.resume(folder, platform=platform, devices=count, watcher=watcher),
+        lambda watcher: runner.resume(
+            folder, platform=platform, devices=count, watcher=watcher, start_over=start_over
+        ),
         render,
         (coordinator, num_processes, process_id),
     )
@@ -144,7 +158,7 @@ def reproduce(folder: Folder, platform: Platform = None, cache: Cache = True) ->
     from jaxrl.cli.reports import print_verdict
     from jaxrl.runs import reproduction
 
-    _set_up_jax(cache, platform)
+    set_up_jax(cache, platform or stored_platform(folder))
     with Display() as display:
         verdict = reproduction.reproduce(folder, platform, display)
     return print_verdict(verdict)
@@ -158,14 +172,20 @@ def evaluate(
         int | None, Option(min=0, max=2**32 - 1, help="By default that of the run's evaluation.")
     ] = None,
     member: Annotated[int | None, Option(min=0, help="One member; by default all.")] = None,
+    max_steps: Annotated[
+        int | None,
+        Option(min=1, max=2**31 - 1, help="Cuts longer episodes; by default as the run."),
+    ] = None,
     cache: Cache = True,
-) -> None:
+) -> int:
     """Plays a run's policies and reports their returns."""
-    from jaxrl.cli.reports import print_members
+    from jaxrl.cli.reports import print_failures, print_members
     from jaxrl.runs.reports.scoring import evaluate_saved
 
-    _set_up_jax(cache)
-    print_members(evaluate_saved(folder, episodes, seed, member))
+    set_up_jax(cache)
+    entries = evaluate_saved(folder, episodes, seed, member, max_steps)
+    print_members(entries)
+    return print_failures(entries)
 
 
 @app.command()
@@ -183,7 +203,7 @@ def render(
     from jaxrl.runs.reports.animation import save_games
     from jaxrl.runs.store.policies import load_policy
 
-    _set_up_jax(cache)
+    set_up_jax(cache)
     policy, out = load_policy(folder, member), out or folder / "game.gif"
     returns = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
     say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)})")
@@ -195,7 +215,9 @@ def plot(
     out: Annotated[
         Path | None, Option(help="A .png, .svg or .pdf; by default curve.png, in DIR if it is one.")
     ] = None,
-    metric: Annotated[str, Option(help="A key of metrics.jsonl.")] = "episode_return",
+    metric: Annotated[
+        str | None, Option(help="A key of metrics.jsonl; by default the task's return.")
+    ] = None,
     axis: Annotated[Literal["steps", "seconds"], Option("--x", help="The x axis.")] = "steps",
 ) -> None:
     """Draws learning curves, with intervals over seeds."""
@@ -221,14 +243,14 @@ def play(
     from jaxrl.cli.play import play_in_terminal
     from jaxrl.runs.store.policies import load_policy
 
-    _set_up_jax(cache)
+    set_up_jax(cache)
     if run is None and not any(Path(name).glob("*.toml")):
-        play_in_terminal(_make_env(name, settings), None, seed, fps, turns)
+        play_in_terminal(make_env(name, settings), None, seed, fps, turns)
         return
     if settings:
         raise InputError("--set does not apply to a run, which is watched in its own environment")
     policy = load_policy(run or name, member)
-    if run is not None and not isinstance(policy.env.unwrapped, type(_make_env(name, None))):
+    if run is not None and not isinstance(policy.env.unwrapped, type(make_env(name, None))):
         raise InputError(f"{run} was not trained on {name}; watch it with: jaxrl play DIR")
     play_in_terminal(policy.env, policy, seed, fps)
 
@@ -241,7 +263,7 @@ def check_env(
     """Checks that an environment is fit for training."""
     from jaxrl.simulation.checker import find_problems
 
-    problems = find_problems(_make_env(name, settings))
+    problems = find_problems(make_env(name, settings))
     for problem in problems:
         say(problem, "red")
     if not problems:
@@ -268,42 +290,10 @@ def inspect(
     from jaxrl.runs.inspection.process import inspect_in_child
     from jaxrl.runs.inspection.targets import TARGETS
 
-    overrides = _parse_overrides(settings, sweep, {"seeds": seeds, "devices": devices})
+    overrides = parse_overrides(settings, sweep, {"seeds": seeds, "devices": devices})
     with waiting(f"compiling for {TARGETS[target].model}"):
         notes, reports = inspect_in_child(read_source(source), overrides, target)
     for note in notes:
         say(note)
     fitting = [print_report(report, TARGETS[target]) for report in reports]
     return 0 if all(fitting) else 1
-
-
-def _parse_overrides(
-    settings: list[str] | None, sweep: list[str] | None, flags: dict[str, str | None]
-) -> dict[str, Any]:
-    from jaxrl.runs.config.sources import parse_setting, parse_sweep, parse_value
-
-    overrides = dict(map(parse_setting, settings or []))
-    for key, values in map(parse_sweep, sweep or []):
-        if key in overrides or f"sweep.{key}" in overrides:
-            raise InputError(f"{key} is given twice; list all its values in one --sweep")
-        overrides[f"sweep.{key}"] = values
-    return overrides | {key: parse_value(text) for key, text in flags.items() if text is not None}
-
-
-def _make_env(name: str, settings: list[str] | None) -> "jaxrl.Env":
-    from jaxrl.runs.config.parts import build_env
-    from jaxrl.runs.config.sources import parse_setting
-
-    pairs = map(parse_setting, settings or [])
-    with as_input_error():
-        return build_env({key.removeprefix("env."): x for key, x in pairs} | {"name": name})[0]
-
-
-def _set_up_jax(cache: bool, platform: Any = None, coordinator: str | None = None) -> None:
-    import jax
-
-    from jaxrl.cli.cache import use_cache
-
-    use_cache(cache, alone=coordinator is None)
-    if platform == "cpu":  # starting a GPU's backend would claim its memory
-        jax.config.update("jax_platforms", "cpu")

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from jaxrl.cli.progress import Display
 from jaxrl.cli.reports import print_result
+from jaxrl.cli.streams import outlive_the_terminal
 from jaxrl.cli.text import tell
 from jaxrl.runs import cluster
 from jaxrl.runs.errors import InputError, Interrupted, RunError
@@ -18,6 +19,8 @@ from jaxrl.runs.watcher import Watcher
 
 class _Quiet(Watcher):
     """For processes other than the leader, which shows the same warnings."""
+
+    owns_process = True
 
     def warn(self, message: str) -> None:
         pass
@@ -31,6 +34,7 @@ def follow(
     """Calls `train`, prints its summary and returns the exit status. `peers` are `join`'s."""
     if render and peers[0] is not None:
         raise InputError("--render cannot be used with --coordinator")
+    outlive_the_terminal()
     cluster.join(*peers)
     try:
         if not cluster.is_leader():
@@ -42,8 +46,7 @@ def follow(
         if peers[0] is None or agreed:
             raise
         _leave_at_once(error)
-    # The display has no folder if the run had finished before.
-    return 0 if display.folder is None else print_result(result, display.folder)
+    return print_result(result, display.folder)
 
 
 def _leave_at_once(error: BaseException) -> NoReturn:

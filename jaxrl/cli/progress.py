@@ -18,7 +18,7 @@ from jaxrl.cli.screen import Screen
 from jaxrl.cli.text import plain, say, tell
 from jaxrl.runs.groups import Group
 from jaxrl.runs.reports.animation import play_games
-from jaxrl.runs.store.folder import Row
+from jaxrl.runs.store.log import Row
 from jaxrl.runs.watcher import Watcher
 
 _PLAIN_LINES = 20
@@ -27,6 +27,8 @@ _CLIP_STEPS = 100
 
 
 class Display(Watcher):
+    owns_process = True
+
     def __init__(self, render: bool = False) -> None:
         self.folder: Path | None = None
         self._console = Console()
@@ -73,7 +75,8 @@ class Display(Watcher):
 
     def advanced(self, group: Group, rows: Sequence[Row]) -> None:
         self._activity = None
-        returns = [row["episode_return"] for row in rows if row.get("episode_return") is not None]
+        logged = (row.get("episode_task_return", row.get("episode_return")) for row in rows)
+        returns = [value for value in logged if value is not None]
         self._return = statistics.fmean(returns) if returns else self._return
 
         def work(steps: str) -> int:

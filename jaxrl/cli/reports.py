@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.cli.text import print_table, say, tell
-from jaxrl.runs.reports.scoring import summarize_seeds
+from jaxrl.runs.reports.summary import summarize_seeds, task_return
 from jaxrl.runs.reproduction import Verdict
-from jaxrl.simulation.evaluation import MAX_EPISODE_STEPS
 
 
 def print_result(result: dict[str, Any], folder: Path | None) -> int:
@@ -21,8 +20,17 @@ def print_result(result: dict[str, Any], folder: Path | None) -> int:
         f"{result['env_steps']:,} steps{each} in {result['train_seconds']:.1f} s "
         f"({speed:,.0f} steps/s), after {result['compile_seconds']:.1f} s of compiling"
     )
-    say(f"saved in {folder}", "bold")
+    if folder is not None:  # or else the run had finished before
+        say(f"saved in {folder}", "bold")
+    return print_failures(members)
+
+
+def print_failures(members: Sequence[dict[str, Any]]) -> int:
+    """Returns the exit status."""
     errors = [member["error"] for member in members if "error" in member]
+    # Version 0.1.0 recorded no error beside a score that is not finite.
+    unscored = (x for x in members if "error" not in x and x["eval_return_mean"] is None)
+    errors += [f"member {member['member']} has no finite score" for member in unscored]
     for error in errors:
         tell(f"error: {error}", "red")
     return 1 if errors else 0
@@ -35,18 +43,40 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
     def settings(entry: dict[str, Any]) -> list[Any]:
         return [entry["overrides"][key] for key in swept]
 
+    is_shaped = any("eval_task_return_mean" in member for member in members)
+
     def scores(member: dict[str, Any]) -> list[str]:
         if member["eval_return_mean"] is None:
-            return ["diverged" if "error" in member else "not finite", "", "", ""]
-        figures = (member[f"eval_{name}"] for name in ("return_mean", "return_std", "length_mean"))
-        return [*(f"{figure:.2f}" for figure in figures), f"{member['eval_episodes']:,}"]
+            return ["not finite" if member["eval_episodes"] else "diverged", "", "", ""]
+        deviation = member.get("eval_task_return_std", member["eval_return_std"])
+        mark = " (diverged later)" * ("error" in member) + " (cut)" * bool(
+            member["eval_unfinished"]
+        )
+        return [
+            f"{task_return(member):.2f}{mark}",
+            *(f"{figure:.2f}" for figure in (deviation, member["eval_length_mean"])),
+            f"{member['eval_episodes']:,}",
+            *[f"{member['eval_return_mean']:.2f}"] * is_shaped,
+        ]
+
+    def seeds(point: dict[str, Any]) -> str:
+        return f"{point['seeds']}" + f" ({point['failed']} more failed)" * bool(point["failed"])
 
     def with_interval(point: dict[str, Any], name: str) -> str:
         low, high = point[f"{name}_interval"]
         return f"{point[name]:.2f} [{low:.2f}, {high:.2f}]"
 
     print_table(
-        ["member", "seed", *swept, "mean return", "deviation", "length", "episodes"],
+        [
+            "member",
+            "seed",
+            *swept,
+            "mean return",
+            "deviation",
+            "length",
+            "episodes",
+            *["wrapped return"] * is_shaped,
+        ],
         [
             [member["member"], member["seed"], *settings(member), *scores(member)]
             for member in members
@@ -57,12 +87,15 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
         print_table(
             [*swept, "seeds", "mean [95% interval]", "interquartile mean [95% interval]"],
             [
-                [*settings(x), x["seeds"], with_interval(x, "mean"), with_interval(x, "iqm")]
+                [*settings(x), seeds(x), with_interval(x, "mean"), with_interval(x, "iqm")]
                 for x in points
             ],
         )
     if cut := sum(member.get("eval_unfinished", 0) for member in members):
-        tell(f"warning: {cut:,} episodes were cut after {MAX_EPISODE_STEPS:,} steps", "yellow")
+        tell(
+            f"warning: {cut:,} episodes were cut before their end; eval_max_steps sets where",
+            "yellow",
+        )
 
 
 def print_verdict(verdict: Verdict) -> int:

@@ -12,8 +12,14 @@ import numpy as np
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record
 
-# Ours, gymnax's, Gymnasium's and Jumanji's.
-_LIMIT_NAMES = ("max_steps", "max_steps_in_episode", "max_episode_steps", "time_limit")
+# As we, gymnax, Gymnasium and Jumanji name them.
+_LIMIT_NAMES = (
+    "max_steps",
+    "max_steps_in_episode",
+    "max_episode_steps",
+    "time_limit",
+    "move_limit",
+)
 
 
 @record
@@ -29,6 +35,14 @@ class Outcome:
     terminated: jax.Array  # bool[]: the task is over, and the future is worth nothing
     truncated: jax.Array  # bool[]: cut short, so learners bootstrap from the final observation
     info: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def with_reward(self, reward: Any) -> "Outcome":
+        """With another reward to learn from, and the task's own kept as `info["task_reward"]`.
+
+        A wrapper that shapes rewards calls it, so that runs report the task's own return too.
+        """
+        info = {"task_reward": jnp.asarray(self.reward, jnp.float32)} | self.info
+        return dataclasses.replace(self, reward=jnp.asarray(reward, jnp.float32), info=info)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,25 +156,44 @@ class MultiPlayerEnv(Env):
         return jax.tree.map(lambda leaf: leaf[player], self.observe(state))
 
 
-def episode_limit(env: Env) -> int | None:
-    """The fewest steps to which `env`, or one that it wraps, says that it limits an episode."""
+def episode_limits(env: Env) -> list[Any]:
+    """The limits on an episode's steps that `env`, and those that it wraps, have as options."""
     limits = [getattr(env, name, None) for name in _LIMIT_NAMES]
     inner = getattr(env, "env", None)
-    limits += [episode_limit(inner)] if isinstance(inner, Env) else []
-    return min((int(x) for x in limits if isinstance(x, int | np.integer) and x > 0), default=None)
+    return [x for x in limits if _is_count(x)] + (
+        episode_limits(inner) if isinstance(inner, Env) else []
+    )
+
+
+def _is_count(value: Any) -> bool:
+    is_number = isinstance(value, int | np.integer | np.ndarray | jax.Array)
+    return (
+        is_number and jnp.ndim(value) == 0 and jnp.issubdtype(jnp.result_type(value), jnp.integer)
+    )
 
 
 def may_truncate(env: Env) -> bool:
     """False only for a one-player environment whose `step` gives a constant `truncated=False`."""
     if isinstance(env, MultiPlayerEnv):
         return True
-    flags = []
+    truncated = _traced_outcome(env).truncated
+    return not isinstance(truncated, bool | np.bool) or bool(truncated)
+
+
+def has_task_reward(env: Env) -> bool:
+    """Whether `env` wraps a task whose own reward it changes."""
+    return env.unwrapped is not env and "task_reward" in _traced_outcome(env).info
+
+
+def _traced_outcome(env: Env) -> Outcome:
+    """Of which only the structure and the constants can be read."""
+    outcomes = []
 
     def step(env: Env) -> None:
         key = jax.random.key(0)
         state = env.reset(jax.random.clone(key))
-        flags.append(env.step(key, state, env.action_space.zeros())[1].truncated)
+        outcomes.append(env.step(key, state, env.action_space.zeros())[1])
 
     # The options are traced too, so that the answer holds for all their values.
     jax.eval_shape(step, env)
-    return not isinstance(flags[0], bool | np.bool) or bool(flags[0])
+    return outcomes[0]

@@ -3,7 +3,10 @@
 import difflib
 import importlib
 import inspect
+import logging
+import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -26,13 +29,12 @@ def match_name(name: str, allowed: Iterable[str]) -> str | None:
     return next((known for known in allowed if squash(known) == squash(name)), None)
 
 
-def import_subclass(name: str, base: type[T], base_name: str = "") -> type[T]:
-    """Imports `package.module:Class`, which must be a complete subclass of `base`."""
-    module_name, _, class_name = name.partition(":")
-    if not all(part.isidentifier() for part in [*module_name.split("."), class_name]):
-        raise ValueError(f"name {name!r} must have the form package.module:Class")
+def import_named(name: str, module_name: str) -> ModuleType:
+    """Imports the module that `name` gives. That runs its code, so the first time is logged."""
+    if module_name not in sys.modules:
+        logging.getLogger("jaxrl").info("importing %s for %s", module_name, name)
     try:
-        module = importlib.import_module(module_name)
+        return importlib.import_module(module_name)
     except Exception as error:  # the user's module may raise anything
         cause = f"{type(error).__name__}: {error}"
         is_missing = getattr(error, "name", None) == module_name.partition(".")[0]
@@ -40,11 +42,23 @@ def import_subclass(name: str, base: type[T], base_name: str = "") -> type[T]:
         raise ValueError(
             f"name {name!r}: importing {module_name} failed ({cause}){advice}"
         ) from error
-    found = getattr(module, class_name, None)
+
+
+def import_object(name: str) -> object:
+    """What `package.module:Class` names, or `None` if the module has no such thing."""
+    module_name, _, class_name = name.partition(":")
+    if not all(part.isidentifier() for part in [*module_name.split("."), class_name]):
+        raise ValueError(f"name {name!r} must have the form package.module:Class")
+    return getattr(import_named(name, module_name), class_name, None)
+
+
+def import_subclass(name: str, base: type[T], base_name: str = "") -> type[T]:
+    """Imports `package.module:Class`, which must be a complete subclass of `base`."""
+    found = import_object(name)
     if not (isinstance(found, type) and issubclass(found, base)):
         base_name = base_name or f"jaxrl.{base.__name__}"
         raise ValueError(f"name {name!r} must be a subclass of {base_name} in that module")
     if inspect.isabstract(found):
         missing = ", ".join(sorted(found.__abstractmethods__))  # type: ignore[attr-defined]
-        raise ValueError(f"name {name!r}: {class_name} must define {missing}")
+        raise ValueError(f"name {name!r}: {found.__name__} must define {missing}")
     return found

@@ -197,9 +197,7 @@ class Dict(Space):
         return {name: space.zeros() for name, space in self.spaces.items()}
 
     def cast(self, value: Any, name: str = "value") -> dict[str, Any]:
-        if not isinstance(value, Mapping) or value.keys() != self.spaces.keys():
-            got = sorted(value) if isinstance(value, Mapping) else type(value).__name__
-            raise ValueError(f"{name} must be a dict with the keys {list(self.spaces)}, got {got}")
+        require_shape(self, value, name)
         return {key: space.cast(value[key], f"{name}.{key}") for key, space in self.spaces.items()}
 
     def __getitem__(self, name: str) -> Space:
@@ -217,6 +215,20 @@ def as_tree(space: Space) -> Any:
     if isinstance(space, Dict):
         return {name: as_tree(entry) for name, entry in space.spaces.items()}
     return space
+
+
+def require_shape(space: Space, value: Any, name: str) -> None:
+    """Raises `ValueError` unless `value` has the structure and the shapes of one element."""
+    if isinstance(space, Dict):
+        if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
+            got = sorted(value) if isinstance(value, Mapping) else type(value).__name__
+            raise ValueError(f"{name} must be a dict with the keys {list(space.spaces)}, got {got}")
+        for key, entry in space.spaces.items():
+            require_shape(entry, value[key], f"{name}.{key}")
+    elif (shape := jnp.asarray(value).shape) != space.shape:
+        is_batch = shape and shape[1:] == space.shape
+        advice = "; it is for one instance, so use jax.vmap for a batch" if is_batch else ""
+        raise ValueError(f"{name} must have shape {space.shape}, got {shape}{advice}")
 
 
 def map_leaves(function: Callable[[Any], Space], space: Space) -> Space:

@@ -10,7 +10,7 @@ from gymnax.environments import environment
 from gymnax.environments import spaces as their_spaces
 
 from jaxrl.core import spaces
-from jaxrl.core.env import Env, episode_limit
+from jaxrl.core.env import Env, episode_limits
 from jaxrl.core.trees import is_key, strengthen
 from jaxrl.simulation.evaluation import MAX_EPISODE_STEPS
 
@@ -29,7 +29,7 @@ class Params(environment.EnvParams):  # type: ignore[misc]
 class AsGymnax(environment.Environment):  # type: ignore[misc]
     def __init__(self, env: Env) -> None:
         super().__init__()
-        self._params = Params(episode_limit(env) or MAX_EPISODE_STEPS, env)
+        self._params = Params(min(episode_limits(env), default=MAX_EPISODE_STEPS), env)
 
     @property
     def default_params(self) -> Params:

@@ -11,7 +11,10 @@ from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.envs import make
 
-METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}
+
+def metadata() -> dict[str, Any]:
+    """A new dict each time, because wrappers and vector environments write to it."""
+    return {"render_modes": ["rgb_array"], "render_fps": 15}
 
 
 def as_env(env: Env | str, options: Mapping[str, Any]) -> Env:
@@ -26,7 +29,7 @@ def as_env(env: Env | str, options: Mapping[str, Any]) -> Env:
 
 
 def check_render_mode(mode: str | None) -> str | None:
-    if mode is not None and mode not in METADATA["render_modes"]:
+    if mode is not None and mode not in metadata()["render_modes"]:
         raise ValueError(f"render_mode must be 'rgb_array' or None, got {mode!r}")
     return mode
 
@@ -54,10 +57,22 @@ def to_element(space: gymnasium.Space[Any], value: Any) -> Any:
     return array[()] if isinstance(space, gymnasium.spaces.Discrete) else array
 
 
-def to_info(info: Mapping[str, Any], mask: jax.Array | None) -> dict[str, Any]:
-    """NumPy copies of `info`, and the mask as int8, which `Discrete.sample` takes."""
+def to_info(info: Mapping[str, Any], mask: Any, batched: bool = False) -> dict[str, Any]:
+    """NumPy copies of `info`, and the mask in the form that the action space's `sample` takes."""
     copies: dict[str, Any] = jax.tree.map(lambda leaf: np.array(leaf)[()], dict(info))
-    return copies if mask is None else copies | {"action_mask": np.array(mask, np.int8)}
+    if mask is None:
+        return copies
+    masks = np.array(mask, np.int8)
+    if not batched:
+        return copies | {"action_mask": _as_tuples(masks)}
+    if masks.ndim > 2:  # a batch of tuples is an array of objects
+        masks = np.fromiter(map(_as_tuples, masks), object, len(masks))
+    return copies | {"action_mask": masks}
+
+
+def _as_tuples(mask: np.ndarray) -> Any:
+    """`MultiDiscrete` takes a tuple with a mask for each part."""
+    return mask if mask.ndim == 1 else tuple(map(_as_tuples, mask))
 
 
 def from_action(space: spaces.Space, action: Any, name: str = "action") -> Any:

@@ -22,10 +22,11 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         **options: The fields of a named environment.
     """
 
-    metadata = conversion.METADATA
+    metadata = conversion.metadata()
 
     def __init__(self, env: Env | str, render_mode: str | None = None, **options: Any) -> None:
         self.jaxrl_env = conversion.as_env(env, options)
+        self.metadata = conversion.metadata()
         self.render_mode = conversion.check_render_mode(render_mode)
         self.observation_space = conversion.to_space(self.jaxrl_env.observation_space)
         self.action_space = conversion.to_space(self.jaxrl_env.action_space)

@@ -16,6 +16,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.trees import select
 from jaxrl.interop import conversion
 from jaxrl.simulation.vector import VectorEnv, VectorState
+from jaxrl.wrappers import TimeLimit
 
 _MODES: dict[AutoresetMode, Literal["next_step", "same_step", "off"]] = {
     AutoresetMode.NEXT_STEP: "next_step",
@@ -33,6 +34,7 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
             `final_obs` and `final_info` in `info`. Under `DISABLED`, an ended instance stands still
             until `reset(options={"reset_mask": ...})`.
         render_mode: `"rgb_array"` or `None`.
+        max_episode_steps: Truncates an episode there, as Gymnasium's `TimeLimit` does.
         **options: The fields of a named environment.
     """
 
@@ -42,6 +44,8 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
         num_envs: int = 1,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
+        *,
+        max_episode_steps: int | None = None,
         **options: Any,
     ) -> None:
         try:
@@ -51,9 +55,11 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
             message = f"autoreset_mode must be one of {allowed}, got {autoreset_mode!r}"
             raise ValueError(message) from None
         self.jaxrl_env = conversion.as_env(env, options)
+        if max_episode_steps not in (None, -1):  # Gymnasium's two ways to say none
+            self.jaxrl_env = TimeLimit(self.jaxrl_env, max_episode_steps)
         envs = VectorEnv(self.jaxrl_env, num_envs, auto_reset=_MODES[self.autoreset_mode])
         self.num_envs = envs.num_envs
-        self.metadata = conversion.METADATA | {"autoreset_mode": self.autoreset_mode}
+        self.metadata = conversion.metadata() | {"autoreset_mode": self.autoreset_mode}
         self.render_mode = conversion.check_render_mode(render_mode)
         self.single_observation_space = conversion.to_space(self.jaxrl_env.observation_space)
         self.single_action_space = conversion.to_space(self.jaxrl_env.action_space)
@@ -64,11 +70,14 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
         self._state: VectorState | None = None
 
     def reset(
-        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
         """Starts every instance, or those in `options["reset_mask"]`.
 
-        `seed` is one number for all instances, or a list with one for each.
+        `seed` is one number for all instances, or a list with a number or `None` for each.
         """
         others = dict(options or {})
         given = others.pop("reset_mask", None)
@@ -79,7 +88,7 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
             raise ValueError(f"reset_mask must be {self.num_envs} booleans, got {given!r}")
         previous = None if chosen.all() else self._started()
         self._state, observation, mask = _reset(self._envs, self._key(seed), previous, chosen)
-        info = _mark(conversion.to_info({}, mask), chosen)
+        info = _mark(conversion.to_info({}, mask, batched=True), chosen)
         return conversion.to_element(self.observation_space, observation), info
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
@@ -88,7 +97,7 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
         terminated, truncated = np.array(step.terminated), np.array(step.truncated)
         ended, stepped = terminated | truncated, np.array(step.valid)
 
-        info = _mark(conversion.to_info({}, mask), np.ones(self.num_envs, bool))
+        info = _mark(conversion.to_info({}, mask, batched=True), np.ones(self.num_envs, bool))
         if self.autoreset_mode == AutoresetMode.SAME_STEP and ended.any():
             stepped &= ~ended
             info |= self._final_info(step, ended)
@@ -107,7 +116,7 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
         for index in np.flatnonzero(ended):
             row = jax.tree.map(lambda leaf, index=index: leaf[index], observations)
             finals[index] = conversion.to_element(self.single_observation_space, row)
-        info = conversion.to_info(step.info, step.next_action_mask)
+        info = conversion.to_info(step.info, step.next_action_mask, batched=True)
         return _mark({"final_obs": finals, "final_info": info}, ended)
 
     def _key(self, seed: Any) -> jax.Array:
@@ -116,9 +125,10 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
             return conversion.draw_key(self.np_random)
         if len(seed) != self.num_envs:
             raise ValueError(f"seed must be one number or {self.num_envs}, got {len(seed)}")
-        # Later resets without a seed must follow from these seeds too.
-        self.np_random = np.random.default_rng(seed)
-        return jnp.stack([conversion.draw_key(seeding.np_random(int(one))[0]) for one in seed])
+        # An instance without a seed goes on from the generator, and later resets follow from all.
+        seeds = [int(self.np_random.integers(2**63) if one is None else one) for one in seed]
+        self.np_random = np.random.default_rng(seeds)
+        return jnp.stack([conversion.draw_key(seeding.np_random(one)[0]) for one in seeds])
 
     def _started(self) -> VectorState:
         if self._state is None:

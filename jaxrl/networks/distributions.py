@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.choices import argmax, max_of, sum_of
-from jaxrl.core.description import record
+from jaxrl.core.description import record, static
 from jaxrl.core.hashing import hash_fractions
 from jaxrl.core.masks import legal
 
@@ -42,6 +42,26 @@ class Categorical:
     def entropy(self) -> jax.Array:
         logs = self.log_probabilities
         return -sum_of(jnp.exp(logs) * jnp.maximum(logs, -100))
+
+
+@record
+class MultiCategorical:
+    """An action of several independent parts, each with its own mask."""
+
+    parts: Categorical  # over `[..., *shape, actions]`
+    rank: int = static()  # the length of `shape`
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.parts.sample(key)
+
+    def mode(self) -> jax.Array:
+        return self.parts.mode()
+
+    def log_probability(self, action: jax.Array) -> jax.Array:
+        return self.parts.log_probability(action).sum(range(-self.rank, 0))
+
+    def entropy(self) -> jax.Array:
+        return self.parts.entropy().sum(range(-self.rank, 0))
 
 
 @record

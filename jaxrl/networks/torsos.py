@@ -1,6 +1,7 @@
 """The built-in feature networks."""
 
 import dataclasses
+import warnings
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -135,3 +136,18 @@ def default_network(space: spaces.Space) -> nn.Module:
     example = jax.eval_shape(lambda: spaces.encode(space, space.zeros()))
     sides = [min(leaf.shape[:2]) for leaf in jax.tree.leaves(example) if leaf.ndim == 3]
     return CNN() if sides and min(sides) >= CNN().smallest_side else MLP()
+
+
+def warn_of_channels_first(space: spaces.Space) -> None:
+    """Warns of an image whose first axis is far more likely to be its channels than its height."""
+    for leaf in jax.tree.leaves(spaces.as_tree(space)):
+        if len(leaf.shape) == 3 and isinstance(leaf, spaces.Box):
+            first, height, width = leaf.shape
+            side = min(height, width)
+            if (height == width >= 8 and first < side) or side >= max(16, 3 * first):
+                warnings.warn(
+                    f"an observation of shape {list(leaf.shape)} looks channels-first, and is read "
+                    f"as [height, width, channels], with {width} channels; if it is, return "
+                    "jnp.moveaxis(image, 0, -1) from observe",
+                    stacklevel=4,
+                )

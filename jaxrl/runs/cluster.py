@@ -4,7 +4,12 @@ Every process computes the same things, and process 0, the leader, alone writes 
 process each function here does the plain thing.
 """
 
+import contextlib
+import ipaddress
+import os
 import re
+import socket
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +22,7 @@ from jaxrl.runs.errors import InputError
 T = TypeVar("T")
 
 _GATHER_BYTES = 2**28
+_BIND_ADDRESS = "JAX_COORDINATOR_BIND_ADDRESS"
 
 _joined_as: tuple[int, int] | None = None  # the process id and count that `join` was given
 
@@ -45,11 +51,13 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
             )
         options = {
             "coordinator_address": coordinator,
-            "coordinator_bind_address": coordinator,  # else it listens on every interface
+            "coordinator_bind_address": _bind_address(coordinator, process_id),
             "num_processes": num_processes,
             "process_id": process_id,
             "cluster_detection_method": "deactivate",
         }
+    else:
+        _warn_of_idle_gpus()
     # That service would take SIGTERM, which must reach the run so that it can save.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -58,6 +66,36 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
         raise InputError(f"--coordinator {coordinator}: no cluster was found ({error})") from error
     if num_processes is not None and process_id is not None:
         _joined_as = process_id, num_processes
+
+
+def _bind_address(coordinator: str, process_id: int) -> str:
+    """By default the advertised address, because JAX's own default is every interface."""
+    if chosen := os.environ.get(_BIND_ADDRESS):
+        return chosen
+    host, _, port = coordinator.rpartition(":")
+    if process_id == 0 and host != "localhost" and not re.fullmatch(r"[0-9.]+|\[.*]", host):
+        with contextlib.suppress(OSError):  # JAX reports a name that does not resolve
+            addresses = {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
+            if all(ipaddress.ip_address(address).is_loopback for address in addresses):
+                warnings.warn(
+                    f"{host} is a loopback address on this machine, so other hosts cannot join; "
+                    f"set {_BIND_ADDRESS}=IP:{port} to one that they can reach",
+                    stacklevel=2,
+                )
+    return coordinator
+
+
+def _warn_of_idle_gpus() -> None:
+    """Under SLURM, JAX gives each task one GPU."""
+    names = ("SLURM_GPUS_ON_NODE", "SLURM_NTASKS", "SLURM_NNODES")
+    with contextlib.suppress(KeyError, ValueError):
+        gpus, tasks, nodes = (int(os.environ[name]) for name in names)
+        if gpus * nodes > tasks and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+            warnings.warn(
+                f"each SLURM task uses one GPU, so {tasks} tasks leave some of a node's {gpus} "
+                f"idle; give srun --ntasks-per-node {gpus}",
+                stacklevel=2,
+            )
 
 
 def expected_processes() -> int:

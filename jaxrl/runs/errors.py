@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A config, an argument or a folder is not acceptable. The command exits with status 2."""
 
 
+class Damaged(InputError):
+    """A file could be read, and its content is not what jaxrl writes."""
+
+
 class RunError(RuntimeError):
     """A run could not go on. The command exits with status 1."""
 

@@ -2,21 +2,28 @@
 
 import contextlib
 import itertools
+import shutil
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from jaxrl.runs import cluster
 from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.errors import Interrupted, RunError
-from jaxrl.runs.groups import Group
+from jaxrl.runs.groups import Chunk, Group, in_turn
+from jaxrl.runs.memory import format_bytes
+from jaxrl.runs.recovery import Recovery, Standing
+from jaxrl.runs.reports.animation import save_games, save_recording
 from jaxrl.runs.reports.loggers import Logger
-from jaxrl.runs.reports.scoring import summarize_seeds
+from jaxrl.runs.reports.summary import summarize_seeds
+from jaxrl.runs.signals import Stops
 from jaxrl.runs.store.checkpoints import Checkpoints, import_orbax
 from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.group_results import GroupResult, write_group_result
+from jaxrl.runs.store.policies import load_policy, mark_policy
 from jaxrl.runs.store.saving import Saver
 from jaxrl.runs.store.snapshots import Snapshot
 from jaxrl.runs.watcher import Watcher
@@ -38,107 +45,122 @@ class Execution:
         groups: Sequence[Group],
         loggers: Sequence[Logger],
         watcher: Watcher,
-        stops: list[int],
+        stops: Stops,
     ) -> None:
         self.folder, self.config, self.groups = folder, config, groups
         self.writes = cluster.is_leader()
         self.loggers, self.watcher, self.stops = loggers if self.writes else (), watcher, stops
         self.stores = [Checkpoints(folder.checkpoints, index) for index in range(len(groups))]
-        self.saver = Saver(folder, config.keep_checkpoints)
+        self.saver = Saver(folder, config)
+        stops.is_saving = self.saver.is_busy
         self._recording: tuple[Member, Recording] | None = None
-        self._first_checkpoint: Snapshot | None = None
+        self._memory_bytes = 0
 
-    def finish(self) -> Result:
+    def finish(self, resumed_on: dict[str, Any] | None = None, start_over: bool = False) -> Result:
+        """`resumed_on` is the set-up to record for a resume, once it is sure to go on."""
         try:
-            return self._finish()
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(self.saver)
+                standings, result = [Standing() for _ in self.groups], None
+                if self.writes and resumed_on is not None:
+                    recovery = Recovery(self.folder, self.groups, self.stores, start_over)
+                    self.folder.record_resume(resumed_on)
+                    recovery.mend(self.watcher.warn)
+                    standings, result = recovery.standings, recovery.result
+                history = [row for standing in standings for row in standing.rows]
+                for logger in self.loggers:
+                    logger.start(self.folder.path, self.config.as_dict(), history)
+                    stack.callback(logger.close)
+                return (
+                    self._finish(standings) if result is None else self._rebuild(standings, result)
+                )
         except KeyboardInterrupt as interrupt:
             raise Interrupted(signal.SIGINT, self.folder.path, "without saving") from interrupt
 
-    def _finish(self) -> Result:
-        members = []
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.saver)
-            if self.writes:
-                self._rewind_logs(stack)
-            for group, store in zip(self.groups, self.stores, strict=True):
-                members += self._results(group, store)
-        members.sort(key=lambda member: member["member"])
-        if all("error" in member for member in members):
-            store = self.stores[0]
-            step = store.newest_up_to(self.groups[0].finite_until[0])
-            kept = f"the last good checkpoint is {store.path(step)}"
+    def _finish(self, standings: Sequence[Standing]) -> Result:
+        results = [self._finish_group(index, standings[index]) for index, _ in in_turn(self.groups)]
+        members = sorted(
+            (x for result in results for x in result.members), key=lambda x: x["member"]
+        )
+        if not any(member["state_digest"] for member in members):
+            step = self.stores[0].newest_up_to(self.groups[0].finite_until[0])
+            kept = f"the last good checkpoint is {self.stores[0].path(step)}"
             raise RunError(f"{members[0]['error']}; {kept if step else 'no checkpoint was due'}")
         result = {
-            "env_steps": max(group.step for group in self.groups),
-            "compile_seconds": round(sum(group.compile_seconds for group in self.groups), 3),
-            "train_seconds": round(sum(group.train_seconds for group in self.groups), 3),
+            "env_steps": max(x.step for x in results),
+            "compile_seconds": round(sum(x.compile_seconds for x in results), 3),
+            "train_seconds": round(sum(x.train_seconds for x in results), 3),
             "members": members,
             "summary": summarize_seeds(members),
         }
         if not self.writes:
             return result
         self.folder.write_result(result)
-        if self.config.pictures and self._recording is not None:
-            self._draw(*self._recording)
+        shutil.rmtree(self.folder.group_results, ignore_errors=True)
+        if self.config.pictures:
+            self._draw(next(member["member"] for member in members if member["state_digest"]))
         return self.folder.read_result() or result  # as JSON has it, with lists for tuples
 
-    def _rewind_logs(self, stack: contextlib.ExitStack) -> None:
-        """Drops the rows beyond each group's newest whole checkpoint, and opens the loggers."""
-        rows = self.folder.read_rows()
-        reached: dict[int, int] = {}
-        for group, store in zip(self.groups, self.stores, strict=True):
-            step, snapshot = store.newest_whole(self.watcher.warn)
-            if store.group == 0:  # the others are read again in their turn, to bound the memory
-                self._first_checkpoint = snapshot
-            reached |= {member.index: step for member in group.members}
-        history = [row for row in rows if row["step"] <= reached.get(row["member"], 0)]
-        self.folder.replace_rows(history)
-        for logger in self.loggers:
-            logger.start(self.folder.path, self.config.as_dict(), history)
-            stack.callback(logger.close)
+    def _rebuild(self, standings: Sequence[Standing], result: Result) -> Result:
+        """Writes a finished run's policies again. Its result stays as it is."""
+        for index, group in in_turn(self.groups):
+            self._restore(index, standings[index])
+            if group.finished:
+                self.saver.save_policies(group)
+            group.release()
+        self._mark_failures(result["members"])
+        return result
 
-    def _results(self, group: Group, store: Checkpoints) -> list[dict[str, Any]]:
-        self._restore(group, store)
-        if group.finished:
-            # A kill may have come between the checkpoint and these.
-            self.saver.save_policies(group)
-        last = None if group.finished else self._train(group, store)
-        self.watcher.working("evaluating")
+    def _finish_group(self, index: int, standing: Standing) -> GroupResult:
+        group = self.groups[index]
+        if standing.result is not None and not cluster.is_shared():
+            group.step = standing.result.step
+            return standing.result
+        self._stop_if_asked(group)
+        self._restore(index, standing)
         try:
-            entries = group.results(last)
+            if group.finished:  # a kill may have come between the checkpoint and these
+                self.saver.save_policies(group)
+            last = None if group.finished else self._train(group, self.stores[index], standing)
+            self.watcher.working("evaluating")
+            entries = group.results(last, lambda: self._stop_if_asked(group))
             self._recording = self._recording or group.recording
-            return entries
         finally:
             group.release()
             self.saver.wait()
+        self._mark_failures(entries)
+        result = GroupResult(group.step, group.compile_seconds, group.train_seconds, entries)
+        if self.writes and index < len(self.groups) - 1:
+            write_group_result(self.folder, index, result, standing.rows)
+        standing.rows = []
+        return result
 
-    def _restore(self, group: Group, store: Checkpoints) -> None:
-        loaded, self._first_checkpoint = self._first_checkpoint, None
-        if step := cluster.from_leader(max(store.steps(), default=0)):
-            group.restore(step, loaded or store.load(step))
-            if not group.finished:
-                self.watcher.note(f"resuming from step {step:,}")
+    def _restore(self, index: int, standing: Standing) -> None:
+        group, step = self.groups[index], cluster.from_leader(standing.step)
+        if group.step != step:
+            group.restore(step, self.stores[index].load(step), standing.rows)
+        if step and not group.finished:
+            self.watcher.note(f"resuming from step {step:,}")
 
-    def _train(self, group: Group, store: Checkpoints) -> Snapshot | None:
+    def _train(self, group: Group, store: Checkpoints, standing: Standing) -> Snapshot | None:
         """Returns the final state, which is being saved, unless every member diverged."""
-        self._stop_on(self._agree()[0], group)
         self.watcher.working("compiling")
         group.prepare()
+        if group.memory_bytes > 1.1 * self._memory_bytes:
+            self._memory_bytes = group.memory_bytes
+            self.watcher.note(f"memory: up to about {format_bytes(group.memory_bytes)}")
         threading.Thread(target=import_orbax).start()  # behind training, not before the first save
-        self._stop_on(self._agree()[0], group)
+        self._stop_if_asked(group)
 
         saved_at = time.monotonic()
         for chunk in group.chunks():
+            self.stops.longest_chunk = max(self.stops.longest_chunk, chunk.seconds)
             if self.writes:
-                self.folder.append_rows(chunk.rows)
-            for logger, row in itertools.product(self.loggers, chunk.rows):
-                logger.log(dict(row))
-            if sum(len(other.members) for other in self.groups) > 1:
-                for member in chunk.diverged:
-                    self.watcher.warn(group.describe_failure(member))
+                self.folder.log.append(chunk.rows)
+                standing.rows += chunk.rows if group is not self.groups[-1] else []
+            self._report(group, store, chunk)
             if len(group.failures) == len(group.members):
                 break
-            self.watcher.advanced(group, chunk.rows)
             self.saver.check()
             stop, due = self._agree(time.monotonic() - saved_at >= self.config.checkpoint_seconds)
             if group.finished:
@@ -149,29 +171,62 @@ class Execution:
             self._stop_on(stop, group)
         return None
 
+    def _report(self, group: Group, store: Checkpoints, chunk: Chunk) -> None:
+        is_alive = len(group.failures) < len(group.members)
+        if chunk.diverged:
+            self.saver.wait()
+            errors = {member.index: group.describe_failure(member) for member in chunk.diverged}
+            self._mark_failures([{"member": index, "error": x} for index, x in errors.items()])
+            for error in errors.values() if len(self.groups) > 1 or len(group.members) > 1 else ():
+                self.watcher.warn(error)
+        try:
+            for logger, row in itertools.product(self.loggers, chunk.rows):
+                logger.log(dict(row))
+            if is_alive:
+                self.watcher.advanced(group, chunk.rows)
+        except Exception:  # a logger that fails, as on a closed pipe, must cost no work
+            if is_alive and not cluster.is_shared():
+                self.saver.save(group, store)
+            raise
+
+    def _mark_failures(self, entries: Sequence[dict[str, Any]]) -> None:
+        for entry in entries:
+            if self.writes and "error" in entry:
+                mark_policy(self.folder.policies, entry["member"], entry["error"])
+
     def _agree(self, save_is_due: bool = False) -> tuple[int, bool]:
         """The signal that any process has received, or 0, and whether any wants to save."""
-        stop, due = cluster.gather([max(self.stops, default=0), save_is_due]).max(axis=0)
+        stop, due = cluster.gather([self.stops.signal_number, save_is_due]).max(axis=0)
         return int(stop), bool(due)
+
+    def _stop_if_asked(self, group: Group) -> None:
+        """For moments at which nothing is unsaved."""
+        self._stop_on(self._agree()[0], group)
 
     def _stop_on(self, signal_number: int, group: Group) -> None:
         if signal_number:
             self.saver.wait()
             raise Interrupted(signal_number, self.folder.path, f"at step {group.step:,}")
 
-    def _draw(self, member: Member, recording: Recording) -> None:
-        from jaxrl.runs.reports.animation import save_recording
+    def _draw(self, member: int) -> None:
+        path = self.folder.path
+
+        def game() -> None:
+            if self._recording is None:  # an earlier launch did the evaluation
+                save_games(load_policy(path, member), path / "game.gif")
+            else:
+                save_recording(self._recording[0].agent.env, self._recording[1], path / "game.gif")
+
+        def curve() -> None:
+            from jaxrl.runs.reports.plots import plot_runs
+
+            plot_runs([path], path / "curve.png")
 
         self.watcher.working("drawing")
-        try:
-            # The game's drawing compiles while Matplotlib loads.
-            with ThreadPoolExecutor(1) as pool:
-                game = pool.submit(
-                    save_recording, member.agent.env, recording, self.folder.path / "game.gif"
-                )
-                from jaxrl.runs.reports.plots import plot_runs
-
-                plot_runs([self.folder.path], self.folder.path / "curve.png")
-            game.result()
-        except Exception as error:  # a user's `render` must not cost them the result
-            self.watcher.warn(f"the run's pictures are incomplete: {error}")
+        with ThreadPoolExecutor(1) as pool:  # the game's drawing compiles while Matplotlib loads
+            pictures: dict[str, Callable[[], None]] = {"curve.png": curve}
+            for name, draw in (pictures | {"game.gif": pool.submit(game).result}).items():
+                try:
+                    draw()
+                except Exception as error:  # such as from a user's `render`
+                    self.watcher.warn(f"the run's pictures lack {name}: {error}")

@@ -1,6 +1,5 @@
 """The devices that a run uses: choosing them, describing them, and what fits on them."""
 
-import collections
 import contextlib
 import importlib.metadata
 import os
@@ -10,19 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
 import jaxrl
 from jaxrl.agents.base import Agent
-from jaxrl.core.trees import named_leaves, size_in_bytes
 from jaxrl.runs import cluster
 from jaxrl.runs.errors import InputError
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
 _MAX_VIRTUAL_DEVICES = 64
 _ENVS_TO_A_CORE = 256
-_CGROUP_QUOTA = "/sys/fs/cgroup/cpu.max"
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 
 
 def request_virtual_devices(count: int | str) -> None:
@@ -120,62 +116,15 @@ def describe_setup(devices: Sequence[Any], deterministic: bool) -> dict[str, Any
 def differences(launches: Sequence[dict[str, Any]], setup: dict[str, Any]) -> list[str]:
     """How `setup` differs from the launches in run.json, a phrase for each difference."""
     changes = (
-        f"{name} was {before!r} and is now {now!r}"
+        f"the module {name} has been edited"
+        if section == "sources"
+        else f"{name} was {before!r} and is now {now!r}"
         for launch in launches
         for section, values in setup.items()
         for name, now in values.items()
         if (before := launch.get(section, {}).get(name, now)) != now
     )
     return list(dict.fromkeys(changes))
-
-
-def require_memory(device: Any, state: Any, members: int, working_bytes: int = 0) -> None:
-    """Raises `InputError` unless a state of these shapes fits on devices like `device`."""
-    if device.platform != "cpu":  # virtual devices share one memory
-        state = jax.tree.map(_own_share, state)
-    parts: collections.Counter[str] = collections.Counter()
-    for path, leaf in named_leaves(state).items():
-        parts[path.partition(".")[0]] += size_in_bytes(leaf)
-    # Saving takes a copy on the host, which on a CPU is the same memory.
-    copies = 2 if device.platform == "cpu" else 1
-    needed, available = copies * sum(parts.values()) + working_bytes, _available_bytes(device)
-    if available is None or needed <= available:
-        return
-    replay, envs = parts.get("replay", 0), parts.get("envs", 0) + parts.get("monitor", 0)
-    sizes = [
-        (replay, "replay", "agent.capacity"),
-        (envs, "environments", "agent.num_envs"),
-        (sum(parts.values()) - replay - envs, "network and optimiser", "network.hidden"),
-        (working_bytes, "working memory", "agent.num_envs or the batch size"),
-    ]
-    listing = ", ".join(f"{name} {_format_bytes(size)}" for size, name, _ in sizes if size)
-    listing += ", and a copy for saving" if copies == 2 else ""
-    fewer = f", or train fewer than {members} members at once (seeds, sweep)" if members > 1 else ""
-    raise InputError(
-        f"this run needs {_format_bytes(needed)} of memory ({listing}), but the {device.platform} "
-        f"has {_format_bytes(available)}; lower {max(sizes)[2]}{fewer}"
-    )
-
-
-def _own_share(leaf: Any) -> Any:
-    shape = leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape
-    return jax.ShapeDtypeStruct(shape, leaf.dtype)
-
-
-def _available_bytes(device: Any) -> int | None:
-    if device.platform != "cpu":
-        limit: int | None = (device.memory_stats() or {}).get("bytes_limit")
-        return limit
-    texts = [_read(path).strip() for path in _CGROUP_LIMITS]
-    return min([psutil.virtual_memory().available, *(int(x) for x in texts if x.isdigit())])
-
-
-def _format_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
 
 
 def _processor() -> str:
@@ -189,11 +138,23 @@ def _cores() -> int:
 
 def _usable_cores() -> int:
     """A container may see many cores, and be given the time of a few."""
-    quota, _, period = _read(_CGROUP_QUOTA).partition(" ")
-    return min(_cores(), max(int(quota) // int(period), 1)) if quota.isdigit() else _cores()
+    quotas = (text.split() for text in cgroup_settings("cpu", "cpu.max"))
+    allowed = (max(int(x[0]) // int(x[1]), 1) for x in quotas if len(x) == 2 and x[0].isdigit())
+    return min([_cores(), *allowed])
 
 
-def _read(path: str) -> str:
+def cgroup_settings(controller: str, name: str) -> list[str]:
+    """The file `name` of this process's control group and of each above it, as all of them bind."""
+    found = []
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            found += [_read(Path(_CGROUPS, controllers, x, name)) for x in (own, *own.parents)]
+    return [text.strip() for text in found if text]
+
+
+def _read(path: str | Path) -> str:
     try:
         return Path(path).read_text()
     except OSError:

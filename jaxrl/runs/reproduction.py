@@ -8,9 +8,10 @@ from typing import Any
 
 from jaxrl.runs import hardware
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.groups import TIMING_KEYS, Group
-from jaxrl.runs.runner import planned
-from jaxrl.runs.store.folder import Row, RunFolder
+from jaxrl.runs.groups import TIMING_KEYS, Group, in_turn
+from jaxrl.runs.runner import describe_launch, planned
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.log import Row
 from jaxrl.runs.watcher import Watcher
 
 
@@ -35,7 +36,7 @@ def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdi
 
     raw = folder.read_config() | ({"platform": platform} if platform else {})
     with planned(raw, folder.defaults_version()) as (config, groups, devices):
-        setup = hardware.describe_setup(devices, config.deterministic)
+        setup = describe_launch(config, groups, devices)
         changes = hardware.differences(folder.read_run()["launches"], setup)
         changes += ["config.toml was edited after the run began"] * folder.config_was_edited()
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
@@ -44,7 +45,9 @@ def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdi
         for row in rows:
             recorded.setdefault(row["member"], deque()).append(row)
         entries = None if result is None else {x.get("member"): x for x in result["members"]}
-        mismatches = (_compare_group(group, recorded, entries, watcher) for group in groups)
+        mismatches = (
+            _compare_group(group, recorded, entries, watcher) for _, group in in_turn(groups)
+        )
         mismatch = next(filter(None, mismatches), None)
     for row in [left[0] for left in recorded.values() if left]:
         mismatch = mismatch or f"{_place(row)}: the log has a row that the rerun does not"

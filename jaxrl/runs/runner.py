@@ -12,6 +12,7 @@ import jax
 from jaxrl.agents import Agent
 from jaxrl.core.fields import check
 from jaxrl.runs import cluster, hardware
+from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import describe_agent
 from jaxrl.runs.config.schema import (
@@ -23,13 +24,18 @@ from jaxrl.runs.config.schema import (
     resolve,
 )
 from jaxrl.runs.config.sources import read_source
-from jaxrl.runs.errors import InputError, as_input_error
+from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.execution import Execution, Result
+from jaxrl.runs.fingerprints import class_names, fingerprint
 from jaxrl.runs.groups import Group, make_groups
-from jaxrl.runs.reports.loggers import Logger, make_logger
+from jaxrl.runs.recovery import missing_from
+from jaxrl.runs.reports.loggers import Logger, checked_loggers, make_logger
 from jaxrl.runs.signals import stop_requests
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.watcher import Watcher
+from jaxrl.simulation.checker import find_problems
+
+MAX_EVAL_EPISODES = 10**8
 
 
 def run(
@@ -39,6 +45,8 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     loggers: Sequence[Logger] = (),
     watcher: Watcher | None = None,
+    resume: bool = False,
+    start_over: bool = False,
 ) -> Result:
     """Does what `jaxrl train` does, and returns the content of result.json.
 
@@ -48,29 +56,42 @@ def run(
         out: A new or empty folder; by default a new one under `runs/`.
         overrides: Dotted keys to set, such as `{"agent.gamma": 0.9}`.
         loggers: They get every row of metrics, besides those that the config names.
+        resume: Whether `out` may hold a run of this config, which then goes on, or has ended.
+        start_over: As in `jaxrl.resume`.
 
     Raises:
         ValueError: The config or the folder is not acceptable.
         RuntimeError: Every member diverged, or a file could not be written.
     """
     watcher = watcher or Watcher()
+    loggers = checked_loggers(loggers)
+    if (resume and out is None) or (start_over and not resume):
+        raise InputError("--resume needs --out DIR, and --start-over needs --resume")
     config = describe_agent(config) if isinstance(config, Agent) else config
     raw = config if isinstance(config, Mapping) else read_source(config)
-    if out is not None and cluster.is_leader():
-        RunFolder(out).require_empty()
+    raw = apply_overrides(raw, overrides or {}, watcher.note)
+    if out is not None:
+        if resume and _agree_that_it_has_begun(RunFolder(out), raw):
+            return _resume(RunFolder.open(out), {}, loggers, watcher, start_over, raw)
+        if cluster.is_leader():
+            RunFolder(out).require_empty()
     with contextlib.ExitStack() as stack:
-        raw = apply_overrides(raw, overrides or {}, watcher.note)
         resolved, groups, devices = stack.enter_context(planned(raw))
+        if (episodes := resolved.eval_episodes) > MAX_EVAL_EPISODES:
+            raise InputError(
+                f"eval_episodes must be at most {MAX_EVAL_EPISODES:,}, got {episodes:,}"
+            )
         loggers = [*loggers, *map(make_logger, resolved.loggers)]
-        stops = stack.enter_context(stop_requests(watcher.stopping))
         folder = RunFolder(out or "DIR")  # other processes only name it, if they are stopped
         if cluster.is_leader():
+            _warn_of_broken_envs(groups, watcher)
             if out is None:
                 folder = RunFolder.unused(
                     "run" if isinstance(config, Mapping) else Path(config).stem
                 )
             stack.enter_context(folder.locked())
-            folder.create(resolved, hardware.describe_setup(devices, resolved.deterministic))
+            folder.create(resolved, describe_launch(resolved, groups, devices))
+        stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
         return Execution(folder, resolved, groups, loggers, watcher, stops).finish()
 
@@ -82,17 +103,45 @@ def resume(
     devices: int | str | None = None,
     loggers: Sequence[Logger] = (),
     watcher: Watcher | None = None,
+    start_over: bool = False,
 ) -> Result:
     """Does what `jaxrl resume` does, and returns the content of result.json.
 
-    `platform` and `devices` replace those of the run's config.
+    Args:
+        platform: In place of the config's.
+        devices: Likewise.
+        start_over: Whether members whose checkpoints are all lost may train from step 0.
     """
-    watcher = watcher or Watcher()
-    folder = RunFolder.open(path)
+    loggers = checked_loggers(loggers)
+    changes = {key: x for key, x in (("platform", platform), ("devices", devices)) if x is not None}
+    return _resume(RunFolder.open(path), changes, loggers, watcher or Watcher(), start_over)
+
+
+def _resume(
+    folder: RunFolder,
+    changes: Mapping[str, Any],
+    loggers: Sequence[Logger],
+    watcher: Watcher,
+    start_over: bool,
+    asked_for: Mapping[str, Any] | None = None,
+) -> Result:
+    """`asked_for` is a config that must be the run's. Its operational keys take effect."""
+    if asked_for is not None:
+        # "auto" has been settled, and another number of devices would give other bits.
+        given = {key: asked_for[key] for key in OPERATIONAL_KEYS if key in asked_for}
+        changes = {key: x for key, x in given.items() if (key, x) != ("devices", "auto")}
+    raw = {**folder.read_config(), **changes}
+    if asked_for is not None:
+        _request_devices(raw)
+        if differing := differences(raw, asked_for, folder.defaults_version()):
+            raise InputError(
+                f"{folder.path} holds a run of another config ({'; '.join(differing[:3])}); choose "
+                "another --out, or continue it as it is with jaxrl resume"
+            )
     with contextlib.ExitStack() as stack:
-        if cluster.is_leader() and not folder.result_file.exists():  # else it may be read-only
-            stack.enter_context(folder.locked())
-        result = folder.read_result()
+        if (result := _final_result(folder)) is None and cluster.is_leader():
+            stack.enter_context(folder.locked())  # not before: a finished run may be read-only
+            result = _final_result(folder)
         if result is not None:
             watcher.note(f"{folder.path} has already finished; there is nothing to resume")
             return result
@@ -101,18 +150,55 @@ def resume(
                 f"{folder.config_file} has changed since the run began; only "
                 f"{', '.join(OPERATIONAL_KEYS)} may. To use it as it is, pass it to jaxrl train"
             )
-        changes = {"platform": platform, "devices": devices}
-        raw = folder.read_config() | {key: x for key, x in changes.items() if x is not None}
-        config, groups, chosen = stack.enter_context(planned(raw, folder.defaults_version()))
+        config, groups, devices = stack.enter_context(planned(raw, folder.defaults_version()))
         loggers = [*loggers, *map(make_logger, config.loggers)]
-        stops = stack.enter_context(stop_requests(watcher.stopping))
-        setup = hardware.describe_setup(chosen, config.deterministic)
-        for change in hardware.differences(folder.read_run()["launches"][-1:], setup):
+        stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
+        launch = describe_launch(config, groups, devices)
+        for change in hardware.differences(folder.read_run()["launches"][-1:], launch):
             watcher.warn(f"{change}; the result may differ from that of an uninterrupted run")
-        if cluster.is_leader():
-            folder.record_resume(setup)
-        watcher.began(folder.path, groups, hardware.describe_devices(chosen))
-        return Execution(folder, config, groups, loggers, watcher, stops).finish()
+        watcher.began(folder.path, groups, hardware.describe_devices(devices))
+        return Execution(folder, config, groups, loggers, watcher, stops).finish(launch, start_over)
+
+
+def _final_result(folder: RunFolder) -> Result | None:
+    """That of a finished run with nothing to rebuild, which only a lone process does."""
+    try:
+        result = folder.read_result()
+    except Damaged:
+        return None
+    if result is None or jax.distributed.is_initialized():
+        return result
+    return None if missing_from(folder, result) else result
+
+
+def _agree_that_it_has_begun(folder: RunFolder, raw: Mapping[str, Any]) -> bool:
+    """The leader says, since the others could find the folder that it is just making."""
+    if jax.distributed.is_initialized():
+        _request_devices(raw)
+    return bool(cluster.from_leader(cluster.is_leader() and folder.has_begun()))
+
+
+def _warn_of_broken_envs(groups: Sequence[Group], watcher: Watcher) -> None:
+    """Checks one environment for each set of a user's classes."""
+    members = [member for group in groups for member in group.members]
+    envs = {frozenset(class_names({"env": x.tables["env"]})): x for x in reversed(members)}
+    for member in (member for names, member in envs.items() if names):
+        for problem in find_problems(member.agent.env, num_envs=8):
+            watcher.warn(f"{member.tables['env']['name']} fails jaxrl check-env: {problem}")
+
+
+def describe_launch(
+    config: Config, groups: Sequence[Group], devices: Sequence[Any]
+) -> dict[str, Any]:
+    """Everything outside the config that a result can depend on."""
+    sources = fingerprint(member.tables for group in groups for member in group.members)
+    return hardware.describe_setup(devices, config.deterministic) | {"sources": sources}
+
+
+def _request_devices(raw: Mapping[str, Any]) -> None:
+    """It must come before an environment is built, which may start JAX's backend."""
+    with as_input_error():
+        hardware.request_virtual_devices(check("devices", Devices, raw.get("devices", 1)))
 
 
 @contextlib.contextmanager
@@ -120,9 +206,7 @@ def planned(
     raw: Mapping[str, Any], defaults: int = DEFAULTS_VERSION
 ) -> Iterator[tuple[Config, list[Group], list[Any]]]:
     """Checks everything that can be checked before compiling, and sets the default device."""
-    with as_input_error():
-        # First, because building an environment may start JAX's backend.
-        hardware.request_virtual_devices(check("devices", Devices, raw.get("devices", 1)))
+    _request_devices(raw)
     config, members = resolve(raw, defaults)
     if len(set(cluster.gather([zlib.crc32(config.to_toml().encode())])[:, 0])) > 1:
         raise InputError("the processes have different configs; give each the same command")

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxrl.runs.groups import Group
-from jaxrl.runs.store.folder import Row
+from jaxrl.runs.store.log import Row
 
 
 class Watcher:
     """Shows nothing but warnings. The command line's subclass draws progress."""
+
+    owns_process = False
+    """Whether the process exists for this run, so that a Ctrl-C which goes unheard may end it."""
 
     def began(self, folder: Path, groups: Sequence[Group], device: str) -> None:
         """The config is accepted, and checkpoints are about to be read."""

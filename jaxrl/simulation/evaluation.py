@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.description import record
-from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.env import Env, MultiPlayerEnv, episode_limits, has_task_reward
 from jaxrl.core.fields import Count, check
 from jaxrl.core.seeds import as_key, instance_keys, stream
 from jaxrl.core.statistics.moments import Moments
@@ -17,7 +17,7 @@ from jaxrl.simulation.statistics import Episodes, Summary
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
 MAX_EPISODE_STEPS = 10_000
-_DEFAULT_NUM_ENVS = 1024
+DEFAULT_NUM_ENVS = 1024
 
 
 @record
@@ -39,6 +39,19 @@ class Recording:
     length: jax.Array  # int32[]: how many of those are real
 
 
+@record
+class Round:
+    """One episode of each instance. With several players, `episodes` has an axis of them too."""
+
+    episodes: Episodes
+    task_returns: Any  # float32[instances]: by `info["task_reward"]`; `None` if there is none
+    unfinished: jax.Array  # bool[instances]
+    final_states: Any
+    rewards: Moments
+    saw_nan: jax.Array  # bool[]: in an action or in the policy's extras
+    recording: Recording  # of the last instance
+
+
 def evaluate(
     key: jax.Array,
     env: Env,
@@ -46,85 +59,27 @@ def evaluate(
     num_episodes: int,
     *,
     num_envs: int | None = None,
-    max_steps: int = MAX_EPISODE_STEPS,
+    max_steps: int | None = None,
 ) -> Evaluation:
     """Plays `num_episodes` episodes, each to its end, so that short ones are not favoured.
 
     Args:
         num_envs: How many play at once; by default all, up to 1,024. Instance `i` plays a quota of
             `(num_episodes + i) // num_envs`. Starts and dynamics do not depend on it.
-        max_steps: Ends an episode that the environment does not.
+        max_steps: Ends an episode that the environment does not. By default 10,000, or the
+            environment's own limit if that is higher.
     """
-    return evaluate_and_record(key, env, policy, num_episodes, 0, num_envs, max_steps)[0]
-
-
-def evaluate_and_record(
-    key: jax.Array,
-    env: Env,
-    policy: Policy,
-    num_episodes: int,
-    frames: int,
-    num_envs: int | None = None,
-    max_steps: int = MAX_EPISODE_STEPS,
-) -> tuple[Evaluation, Recording]:
-    """`evaluate`, and up to `frames` states of its last episode."""
     num_episodes = check("num_episodes", Count, num_episodes)
-    max_steps = check("max_steps", Count, max_steps)
-    num_envs = _DEFAULT_NUM_ENVS if num_envs is None else check("num_envs", Count, num_envs)
+    limit = step_limit(env) if max_steps is None else check("max_steps", Count, max_steps)
+    num_envs = DEFAULT_NUM_ENVS if num_envs is None else check("num_envs", Count, num_envs)
     num_envs = min(num_envs, num_episodes)
-    batch = PlayerBatch(VectorEnv(env, num_envs, auto_reset="off"))
-    env_key, policy_key = stream(as_key(key), "env"), stream(as_key(key), "policy")
 
-    def record_frame(recording: Recording, step: Any, state: VectorState, is_new: Any) -> Recording:
-        if not frames:
-            return recording
-        index = jnp.where(is_new, step, frames)
-        states = jax.tree.map(
-            lambda stored, rows: stored.at[index].set(rows[-1], mode="drop"),
-            recording.states,
-            state.env_state,
-        )
-        return Recording(
-            states, jnp.where(index < frames, step + 1, recording.length).astype(jnp.int32)
-        )
+    def play(episode_ids: jax.Array) -> tuple[Any, ...]:
+        played = play_round(key, env, policy, episode_ids, limit)
+        return played.episodes, played.unfinished, played.final_states, played.rewards
 
-    def play_round(
-        recording: Recording, episode_ids: jax.Array
-    ) -> tuple[Recording, tuple[Any, ...]]:
-        round_key = jax.random.fold_in(policy_key, episode_ids[-1])
-
-        def is_running(loop: tuple[Any, ...]) -> Any:
-            step, state = loop[:2]
-            return (step < max_steps) & ~jnp.all(state.done)
-
-        def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-            step, before, carry, episodes, rewards, recording = loop
-            step_key = jax.random.fold_in(round_key, step)
-            state, carry, transition = act(step_key, batch, policy, before, carry)
-            rewards = rewards.merge(Moments.of(transition.reward, transition.valid))
-            recording = record_frame(recording, step + 1, state, ~before.done[-1])
-            return step + 1, state, carry, episodes.extend(transition), rewards, recording
-
-        state = batch.reset(instance_keys(env_key, jnp.maximum(episode_ids, 0)))
-        state = replace(state, done=episode_ids < 0)
-        rows = batch.num_rows
-        start = (0, state, initial_carry(policy, rows), Episodes.start(rows), Moments.empty())
-        _, state, _, episodes, rewards, recording = jax.lax.while_loop(
-            is_running, step, (*start, record_frame(recording, 0, state, True))
-        )
-        if isinstance(env, MultiPlayerEnv):
-            episodes = jax.tree.map(lambda leaf: leaf.reshape(num_envs, -1), episodes)
-        return recording, (episodes, ~state.done, state.env_state, rewards)
-
-    # Negative ids fill up the first round, and sit it out.
     idle = -num_episodes % num_envs
-    shapes = jax.eval_shape(batch.reset, env_key).env_state if frames else None
-    blank = jax.tree.map(lambda leaf: jnp.zeros((frames, *leaf.shape[1:]), leaf.dtype), shapes)
-    recording, (*results, rewards) = jax.lax.scan(
-        play_round,
-        Recording(blank, jnp.int32(0)),
-        jnp.arange(-idle, num_episodes).reshape(-1, num_envs),
-    )
+    *results, rewards = jax.lax.map(play, jnp.arange(-idle, num_episodes).reshape(-1, num_envs))
     episodes, unfinished, final_states = jax.tree.map(
         lambda leaf: jax.lax.collapse(leaf, 0, 2)[idle:], results
     )
@@ -134,6 +89,89 @@ def evaluate_and_record(
         Moments.of(episodes.returns, played),
         Moments.of(episodes.lengths, played),
     )
-    return Evaluation(
-        episodes.returns, episodes.lengths, unfinished, final_states, summary
-    ), recording
+    return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary)
+
+
+def step_limit(env: Env) -> Any:
+    """The steps after which evaluation cuts an episode, unless it is told otherwise."""
+    return jnp.array([MAX_EPISODE_STEPS, *episode_limits(env)]).max()
+
+
+def play_round(
+    key: jax.Array,
+    env: Env,
+    policy: Policy,
+    episode_ids: jax.Array,
+    max_steps: Any,
+    frames: int = 0,
+) -> Round:
+    """Plays the episodes of those ids at once, and records `frames` states of the last.
+
+    An instance with a negative id sits the round out.
+    """
+    batch = PlayerBatch(VectorEnv(env, len(episode_ids), auto_reset="off"))
+    round_key = jax.random.fold_in(stream(as_key(key), "policy"), episode_ids[-1])
+
+    def is_running(loop: tuple[Any, ...]) -> Any:
+        return (loop[0] < max_steps) & ~jnp.all(loop[1].done)
+
+    def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, before, carry, so_far = loop
+        step_key = jax.random.fold_in(round_key, count)
+        state, carry, transition = act(step_key, batch, policy, before, carry)
+        valid, task_returns = transition.valid, so_far.task_returns
+        if task_returns is not None:
+            task_returns += jnp.where(valid, transition.info["task_reward"], 0)
+        so_far = replace(
+            so_far,
+            episodes=so_far.episodes.extend(transition),
+            task_returns=task_returns,
+            rewards=so_far.rewards.merge(Moments.of(transition.reward, valid)),
+            saw_nan=so_far.saw_nan | _has_nan((transition.action, transition.extras), valid),
+            recording=_with_frame(so_far.recording, count + 1, state, ~before.done[-1]),
+        )
+        return count + 1, state, carry, so_far
+
+    state = batch.reset(instance_keys(stream(as_key(key), "env"), jnp.maximum(episode_ids, 0)))
+    state, rows = replace(state, done=episode_ids < 0), batch.num_rows
+    blank = jax.tree.map(
+        lambda leaf: jnp.zeros((frames, *leaf.shape[1:]), leaf.dtype),
+        state.env_state if frames else None,
+    )
+    first = Round(
+        episodes=Episodes.start(rows),
+        task_returns=jnp.zeros(rows, jnp.float32) if has_task_reward(env) else None,
+        unfinished=~state.done,
+        final_states=None,
+        rewards=Moments.empty(),
+        saw_nan=jnp.zeros((), bool),
+        recording=_with_frame(Recording(blank, jnp.int32(0)), 0, state, True),
+    )
+    _, state, _, played = jax.lax.while_loop(
+        is_running, step, (0, state, initial_carry(policy, rows), first)
+    )
+    episodes = played.episodes
+    if isinstance(env, MultiPlayerEnv):
+        episodes = jax.tree.map(lambda leaf: leaf.reshape(len(episode_ids), -1), episodes)
+    return replace(played, episodes=episodes, unfinished=~state.done, final_states=state.env_state)
+
+
+def _has_nan(rows: Any, valid: jax.Array) -> jax.Array:
+    floats = [leaf for leaf in jax.tree.leaves(rows) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    found = [jnp.any(jnp.isnan(leaf).T & valid) for leaf in floats]
+    return jnp.any(jnp.array(found, bool))
+
+
+def _with_frame(recording: Recording, step: Any, state: VectorState, is_new: Any) -> Recording:
+    if recording.states is None:
+        return recording
+    frames = len(jax.tree.leaves(recording.states)[0])
+    index = jnp.where(is_new, step, frames)
+    states = jax.tree.map(
+        lambda stored, rows: stored.at[index].set(rows[-1], mode="drop"),
+        recording.states,
+        state.env_state,
+    )
+    return Recording(
+        states, jnp.where(index < frames, step + 1, recording.length).astype(jnp.int32)
+    )

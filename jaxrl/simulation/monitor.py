@@ -1,5 +1,8 @@
 """The metrics that every agent logs about its environments."""
 
+from dataclasses import replace
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -12,10 +15,12 @@ from jaxrl.simulation.statistics import Episodes, episode_columns, is_valid
 
 SCORE_WINDOW = 200
 
+_READ = ("score", "totals", "task_reward")
+
 
 def monitored(step: Transition) -> Transition:
     """The parts of a step that a `Monitor` reads."""
-    info = {name: x for name, x in (step.info or {}).items() if name in ("score", "totals")}
+    info = {name: x for name, x in (step.info or {}).items() if name in _READ}
     outcome = step.reward, step.terminated, step.truncated
     return Transition(None, step.action, *outcome, None, valid=step.valid, info=info)
 
@@ -27,10 +32,14 @@ class Monitor:
     episodes: Episodes = per_env()
     scores: jax.Array  # float32[window]: the mean running score of the latest steps, newest first
     filled: jax.Array  # int32[]: how many of those are real
+    # float32[rows]: the running returns by `info["task_reward"]`, if they are followed
+    task_returns: Any = per_env(default=None)
 
     @staticmethod
-    def start(rows: int, window: int = SCORE_WINDOW) -> "Monitor":
-        return Monitor(Episodes.start(rows), jnp.zeros(window, jnp.float32), jnp.int32(0))
+    def start(rows: int, window: int = SCORE_WINDOW, *, task_returns: bool = False) -> "Monitor":
+        """`task_returns` adds the metric `episode_task_return`, from `info["task_reward"]`."""
+        returns = jnp.zeros(rows, jnp.float32) if task_returns else None
+        return Monitor(Episodes.start(rows), jnp.zeros(window, jnp.float32), jnp.int32(0), returns)
 
     def update(self, steps: Transition, action_space: spaces.Space) -> tuple["Monitor", Metrics]:
         """Takes the next steps, of shape `[time, rows]`.
@@ -46,6 +55,13 @@ class Monitor:
             columns["action_frequencies"] = spaces.encode(action_space, steps.action), valid
         for name, total in info.get("totals", {}).items():
             columns.setdefault(f"episode_{name}", (total, valid & steps.done))
+        task_returns = self.task_returns
+        if task_returns is not None:
+            before = replace(self.episodes, returns=task_returns)
+            after, found = episode_columns(replace(steps, reward=info["task_reward"]), before)
+            task_returns, (returns, ended) = after.returns, found["episode_return"]
+            # NaN stands for an episode that began before these returns were followed.
+            columns["episode_task_return"] = returns, ended & ~jnp.isnan(returns)
         metrics = moments_of_each(columns)
 
         scores, filled = self.scores, self.filled
@@ -55,4 +71,4 @@ class Monitor:
             scores = jnp.concatenate([(sums / jnp.maximum(counts, 1))[::-1], scores])[: len(scores)]
             filled = jnp.minimum(filled + len(sums), len(scores))
             metrics["score"] = jnp.where(filled == len(scores), scores.mean(), jnp.nan)
-        return Monitor(episodes, scores, filled), metrics
+        return Monitor(episodes, scores, filled, task_returns), metrics

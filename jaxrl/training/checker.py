@@ -68,11 +68,12 @@ def check_shapes(agent: Agent) -> Iterator[str]:
             yield f"{path}: step changes it from {change}; give it its final type in init"
     for name, metric in result[1].items():
         if not isinstance(metric, Moments | jax.ShapeDtypeStruct):
-            yield f"metrics[{name!r}]: it must be an array, or Moments.of(values) for a mean"
+            yield f"metrics[{name!r}]: it must be an array, or Moments.of(values, where)"
 
     def act(agent: Agent, state: Any, key: jax.Array) -> Any:
         env = agent.env
-        mask = jnp.ones(env.action_space.n, bool) if hasattr(env.action_space, "n") else None
+        space = env.action_space
+        mask = jnp.ones((*space.shape, space.n), bool) if hasattr(space, "n") else None
         view = env.observation_space.zeros(), mask
         _, action, _ = agent.policy(state)(key, agent.initial_carry, *view)
         return env.action_space.cast(action, "action")

@@ -15,6 +15,14 @@ from jaxrl.training import loop, sharding
 _MEMBERS = "jaxrl_members"
 
 
+def check_devices(agents: Sequence[Agent], count: int) -> None:
+    """Raises `ValueError` unless these members can be shared out over `count` devices."""
+    sizes = {f"agent.{name}": size for name, size in agents[0].split_sizes.items()}
+    members = {"seeds × sweep points of one shape": len(agents)}
+    if count > 1:
+        sharding.check_split(members if len(agents) > 1 else sizes, count)
+
+
 class Population:
     """Maps the training loop over agents that differ only in their leaves, and over their seeds.
 
@@ -42,10 +50,8 @@ class Population:
         self._agent = jax.tree.map(lambda *x: np.stack(x) if differ(*x) else x[0], *agents)
         mapped = jax.tree.map(differ, *agents)
 
+        check_devices(agents, len(devices))
         mesh = sharding.env_mesh(devices) if self.size == 1 and len(devices) > 1 else None
-        if mesh is not None:
-            sizes = {f"agent.{name}": size for name, size in agents[0].split_sizes.items()}
-            sharding.check_split(sizes, mesh.size)
 
         def start(agent: Agent, seeds: jax.Array) -> loop.Progress:
             roots = Seeds(jax.random.key(seeds[0]), jax.random.key(seeds[1]))
@@ -117,7 +123,6 @@ class Population:
             specs = sharding.progress_specs(self._agent, self.shapes)
             advance = sharding.across_devices(advance, mesh)
         else:
-            sharding.check_split({"seeds × sweep points of one shape": self.size}, len(devices))
             mesh = Mesh(np.asarray(devices), (_MEMBERS,))
             each, whole = PartitionSpec(_MEMBERS), PartitionSpec()
             specs = jax.tree.map(lambda _: each, self.shapes)

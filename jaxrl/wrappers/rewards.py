@@ -1,7 +1,6 @@
-"""Wrappers that change the reward. Logged returns are those of the changed reward."""
+"""Wrappers that change the reward. They keep the task's own as `info["task_reward"]`."""
 
 import dataclasses
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -27,7 +26,7 @@ class ClipReward(Wrapper):
     def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
         state, outcome = self.env.step(key, state, action)
         reward = jnp.clip(jnp.asarray(outcome.reward), self.low, self.high)
-        return state, replace(outcome, reward=reward.astype(jnp.float32))
+        return state, outcome.with_reward(reward)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,4 +37,4 @@ class ScaleReward(Wrapper):
 
     def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
         state, outcome = self.env.step(key, state, action)
-        return state, replace(outcome, reward=jnp.asarray(outcome.reward * self.scale, jnp.float32))
+        return state, outcome.with_reward(outcome.reward * self.scale)

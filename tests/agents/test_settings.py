@@ -13,7 +13,7 @@ import jaxrl
 from jaxrl import spaces
 from jaxrl.agents import Batch, Step, Weights
 from jaxrl.networks import MLP
-from tests.agents.problems import small
+from tests.agents.problems import Dartboard, small
 from tests.toys import Corridor
 
 KEY = jax.random.key(0)
@@ -78,7 +78,7 @@ OTHER_VALUES = {
     | ACTOR_CRITIC
     | {"clip_range": 0.001, "value_clip_range": 0.001, "normalize_advantages": False}
     | {"target_kl": 1e-6, "reward_scale": 3.0, "shared_network": True}
-    | {"policy_hidden": (2,), "value_hidden": (2,)},
+    | {"scale_actions": False, "policy_hidden": (2,), "value_hidden": (2,)},
     "unreal": SHARED
     | ACTOR_CRITIC
     | {"rollout_steps": 2, "memory_size": 3, "capacity": 64, "ready_at": 128, "batch_size": 4}
@@ -128,7 +128,8 @@ def test_another_number_changes_what_is_learned(name, setting):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "setting"), settings(is_static=True))
 def test_another_static_value_changes_how_the_weights_are_computed(name, setting):
-    assert program(name, **{setting: OTHER_VALUES[name][setting]}) != program(name)
+    base = {"env": Dartboard()} if setting == "scale_actions" else {}
+    assert program(name, **base, **{setting: OTHER_VALUES[name][setting]}) != program(name, **base)
 
 
 @pytest.mark.slow

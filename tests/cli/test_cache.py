@@ -36,8 +36,8 @@ def test_another_seed_and_learning_rate_compile_nothing_new(home, tmp_path):
 
 def compile_with(arguments, **variables):
     script = (
-        "import jax; from jaxrl.cli.commands import _set_up_jax\n"
-        f"_set_up_jax({arguments}); print(jax.jit(lambda x: x + 1)(1))"
+        "import jax; from jaxrl.cli.arguments import set_up_jax\n"
+        f"set_up_jax({arguments}); print(jax.jit(lambda x: x + 1)(1))"
     )
     options = {"cwd": ROOT, "env": os.environ | variables, "capture_output": True, "text": True}
     ending = subprocess.run([sys.executable, "-c", script], check=True, **options)
@@ -74,3 +74,11 @@ def test_a_folder_that_cannot_be_made_costs_one_warning(home):
     [line] = compile_with(True).splitlines()
     assert "compiling without a cache" in line
     assert str(home) in line
+
+
+def test_a_truncated_entry_is_replaced_without_a_word(home):
+    compile_with(True)
+    [entry] = home.rglob("jit__lambda*-cache")
+    os.truncate(entry, 20)
+    assert compile_with(True) == ""
+    assert entry.stat().st_size > 20

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import jaxrl
+import jaxrl.interop
 from jaxrl import spaces
+from tests.agents.test_spaces import Aim
 
 gymnasium = pytest.importorskip("gymnasium")
 
@@ -143,3 +145,24 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "jaxrl.interop")
     with pytest.raises(ImportError, match=r'pip install "\.\[gymnasium\]"'):
         importlib.import_module("jaxrl.interop")
+
+
+def test_a_vector_env_takes_a_step_limit_and_partial_seeds_as_gymnasiums_own_does():
+    for mode in ("sync", "vector_entry_point"):
+        envs = gymnasium.make_vec("jaxrl/pendulum-v0", 2, mode, max_episode_steps=3)
+        first, second = (envs.reset(seed=[1, None])[0] for _ in range(2))
+        assert (first == second).all(axis=1).tolist() == [True, False]
+        assert [envs.step(np.zeros((2, 1)))[3].all() for _ in range(3)] == [False, False, True]
+
+
+def test_the_mask_of_several_parts_is_one_that_the_action_space_can_sample_under():
+    aim = Aim(jaxrl.spaces.Discrete(3, (2,)))
+    env, envs = jaxrl.interop.GymnasiumEnv(aim), jaxrl.interop.GymnasiumVectorEnv(aim, 2)
+    for mask in (env.reset(seed=0)[1]["action_mask"], envs.reset(seed=0)[1]["action_mask"][1]):
+        assert {int(env.action_space.sample(mask=mask)[0]) for _ in range(60)} == {0, 1}
+
+
+def test_environments_do_not_share_their_metadata():
+    first, second = (jaxrl.interop.GymnasiumEnv("catch") for _ in range(2))
+    first.metadata["render_modes"].append("human")
+    assert second.metadata == type(second).metadata != first.metadata

@@ -13,6 +13,7 @@ CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
 # Each with what the changelog must give as the way to the old behaviour.
 NEW_DEFAULTS = {
     ("DQN", "learning_rate_decay"): ("0.95", "`learning_rate_decay = 0`"),
+    ("evaluate", "max_steps"): ("None", "`max_steps=10_000`"),
     ("PQN", "learning_rate_decay"): ("0.95", "`learning_rate_decay = 0`"),
 }
 

@@ -1,8 +1,11 @@
+import re
 import tomllib
 
+import numpy as np
 import optax
 import pytest
 
+import jaxrl
 from jaxrl.envs import Snake, registry
 from jaxrl.runs.config import sources
 from jaxrl.runs.config.schema import apply_overrides, resolve
@@ -172,3 +175,25 @@ def test_one_width_is_a_list_of_one():
     key, values = sources.parse_sweep("network.hidden=8,[8,4]")
     _, members = resolved({f"sweep.{key}": values})
     assert [member.agent.network.hidden for member in members] == [(8,), (8, 4)]
+
+
+@pytest.mark.parametrize(
+    ("text", "quoted"),
+    [("seed =\xa01\n", "in: seed =<U+00A0>1"), ("```toml\nseed = 1\n```", "remove the code fence")],
+)
+def test_a_line_that_is_not_toml_is_quoted_with_what_cannot_be_seen(text, quoted):
+    with pytest.raises(ValueError, match=re.escape(quoted)):
+        sources.parse_toml(text, "c.toml")
+
+
+def test_an_array_or_a_range_is_a_sweep():
+    sweep = {"sweep.agent.gamma": np.linspace(0.5, 1, 2), "sweep.env.length": range(3, 5)}
+    config, _ = resolve(apply_overrides(TINY, sweep))
+    assert config.sweep == {"agent.gamma": [0.5, 1], "env.length": [3, 4]}
+
+
+@pytest.mark.parametrize("loggers", [[print], [jaxrl.Logger], jaxrl.Logger(), "tensorboard"])
+def test_what_is_no_logger_is_refused_before_a_folder_is_made(loggers, tmp_path):
+    with pytest.raises(ValueError, match=r"loggers must .* jaxrl\.Logger"):
+        jaxrl.run(TINY, tmp_path / "run", loggers=loggers)
+    assert not (tmp_path / "run").exists()

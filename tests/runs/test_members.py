@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs import groups, hardware
+from jaxrl.runs import groups, memory
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.reports.scoring import bootstrap, interquartile_mean, summarize_seeds
+from jaxrl.runs.reports.summary import bootstrap, interquartile_mean, summarize_seeds
 from jaxrl.runs.store.checkpoints import Checkpoints
 from tests.runs.support import (
     SAVE_EVERY_ROW,
@@ -127,7 +127,7 @@ def test_the_others_finish_when_a_member_diverges(tmp_path):
 
 
 def test_a_run_that_cannot_fit_is_refused_before_it_compiles(tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "_available_bytes", lambda device: 10**9)
+    monkeypatch.setattr(memory, "_free_bytes", lambda: 10**9)
     config = write_config(tmp_path / "c.toml", {"agent.capacity": 10**8, "seeds": 3})
     with compilations() as events:
         ending = cli("train", config, "--out", tmp_path / "run")

@@ -34,7 +34,7 @@ def test_a_shared_policy_is_a_pure_function_of_the_final_weights(eight_seeds, tm
         (lambda path: path.with_suffix(".npz").write_bytes(b"PK\3\4"), "cannot load"),
         (lambda path: edit(path, "length = 4", "length = 5"), r"stored as float32\[5, 2\]"),
         (lambda path: edit(path, "format_version = ", "format_version = 9"), "upgrade jaxrl"),
-        (lambda path: path.unlink(), "has no policy yet"),
+        (lambda path: path.unlink(), "has no policy"),
         (lambda path: path.rename(path.with_stem("member-2")), "member must be one of 2, got 0"),
     ],
 )

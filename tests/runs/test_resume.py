@@ -52,7 +52,7 @@ def test_a_ctrl_c_that_a_launcher_echoes_counts_once(monkeypatch):
     with signals.stop_requests(lambda: told.append(True)) as stops:
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
-    assert (stops, told) == ([signal.SIGINT], [True])
+    assert (stops.signal_number, told) == (signal.SIGINT, [True])
     assert signal.getsignal(signal.SIGINT) is handler
 
 
@@ -168,8 +168,6 @@ def test_checkpoints_keep_dtypes_and_show_damage(tmp_path):
     store.save(8, Snapshot(arrays | {"count": np.array(1)}))
     shutil.copy(store.path(8) / "count" / "0", store.path(7) / "count" / "0")
     (store.path(8) / "_METADATA").write_text("{")
-    warnings = []
-    assert store.newest_whole(warnings.append) == (0, None)
-    assert warnings[0].endswith("falling back to the one before")
-    assert warnings[1].endswith("(its checksum differs); falling back to the start")
-    assert store.steps() == []
+    damaged = {8: "_METADATA is cut short or garbled", 7: "its checksum differs"}
+    assert store.newest_whole() == (0, None, damaged)
+    assert store.steps() == [7, 8]

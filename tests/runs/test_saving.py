@@ -1,13 +1,15 @@
 """What a save and a load cost, and what they let change."""
 
 import json
+import signal
 import threading
 
+import jax
 import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs.errors import RunError
+from jaxrl.runs.errors import Interrupted, RunError
 from jaxrl.runs.store import snapshots
 from jaxrl.runs.store.checkpoints import Checkpoints
 from jaxrl.runs.store.snapshots import Snapshot
@@ -72,3 +74,12 @@ def test_the_picture_is_an_episode_of_the_evaluation(tmp_path):
     with Image.open(tmp_path / "game.gif") as gif:
         durations = [gif.seek(n) or gif.info["duration"] for n in range(gif.n_frames)]
     assert sum(durations) == 80 * length + 1000
+
+
+def test_a_run_with_rbg_keys_resumes_to_the_same_bits(tmp_path):
+    with jax.default_prng_impl("rbg"):
+        jaxrl.run(TINY, tmp_path / "whole")
+        with pytest.raises(Interrupted):
+            jaxrl.run(TINY, tmp_path / "cut", loggers=[At(80, lambda: signal.raise_signal(2))])
+        jaxrl.resume(tmp_path / "cut")
+    assert_same_run(tmp_path / "cut", tmp_path / "whole")

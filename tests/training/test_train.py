@@ -9,6 +9,7 @@ import pytest
 import jaxrl
 from jaxrl.training.population import Population
 from tests.agents.problems import Treadmill, small
+from tests.toys import Corridor
 
 AGENT = small("dqn", Treadmill())
 KEY = jax.random.key(3)
@@ -75,3 +76,14 @@ def test_chunks_give_the_result_of_train_and_memory_does_not_grow_with_the_run()
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         jaxrl.train(*arguments)
+
+
+def test_a_plain_array_as_a_metric_is_averaged_over_its_row():
+    class Counts(jaxrl.PQN):
+        def learn(self, key, state, rollout):
+            steps = state.clock.steps.clipped()
+            return state, {"seen": jnp.stack([steps, 2 * steps]), "epsilon": steps / 1}
+
+    agent = Counts(Corridor(), jaxrl.networks.MLP(()), num_envs=1, rollout_steps=1, batch_size=1)
+    _, rows = jaxrl.train(jax.random.key(0), agent, 6, 2)
+    assert (rows["seen"].tolist(), rows["epsilon"].tolist()) == ([[2, 4], [5, 10]], [3, 6])

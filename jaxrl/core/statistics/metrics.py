@@ -14,11 +14,12 @@ from jaxrl.core.packed import Packed
 from jaxrl.core.statistics.moments import Moments
 
 Metrics = dict[str, Moments | jax.Array]
-"""What a step reports. A log row holds the mean of merged `Moments`, and the last of an array."""
+"""What a step reports. A log row holds the mean of each, where an array counts as one value."""
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 _RETURN = "episode_return"
+_LATEST = ("epsilon", "score")  # a schedule and a moving mean, of which a row holds the last value
 
 
 def moments_of_each(columns: dict[str, tuple[Any, Any]]) -> Metrics:
@@ -97,10 +98,15 @@ class Tally(Packed):
     @staticmethod
     def of(metrics: Metrics) -> "Tally":
         """The tally of one step."""
-        means = {name: x for name, x in sorted(metrics.items()) if isinstance(x, Moments)}
+        latest = {n: x for n, x in metrics.items() if n in _LATEST and not isinstance(x, Moments)}
+        means = {
+            name: x if isinstance(x, Moments) else Moments.of(x, jnp.array(True))
+            for name, x in sorted(metrics.items())
+            if name not in latest
+        }
         return Tally(
             _join(list(means.values())),
-            {name: x for name, x in metrics.items() if not isinstance(x, Moments)},
+            latest,
             tuple((name, x.center[0].shape) for name, x in means.items()),
         )
 
@@ -112,7 +118,7 @@ class Tally(Packed):
     def losses(self) -> list[jax.Array]:
         """The metrics named `loss` or `..._loss`. A mean over no values counts as 0."""
         means = {name: x.center[0] for name, x in _split(self.means, self.shapes).items()}
-        return [x for name, x in (means | self.latest).items() if name.split("_")[-1] == "loss"]
+        return [x for name, x in means.items() if name.split("_")[-1] == "loss"]
 
     def unpacked(self) -> dict[str, Any]:
         return {"means": _split(self.means, self.shapes), "latest": self.latest}

@@ -14,6 +14,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.fields import build, option_types
 from jaxrl.core.names import import_subclass, match_name, suggest
 from jaxrl.envs import registry
+from jaxrl.envs.adapters.base import Adapter
 from jaxrl.networks import CNN, MLP
 from jaxrl.networks.modules import as_linen
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, earlier_defaults
@@ -112,6 +113,8 @@ def _is_default(field: "dataclasses.Field[Any]", value: Any) -> bool:
 
 
 def _name_of(cls: type, classes: Mapping[str, type]) -> str:
+    if issubclass(cls, Adapter):
+        return cls.name
     names = (name for name, known in classes.items() if known is cls)
     return next(names, f"{cls.__module__}:{cls.__qualname__}")
 

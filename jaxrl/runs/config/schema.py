@@ -40,6 +40,7 @@ class Config:
     total_steps: Steps = 1_000_000
     log_every: Steps | None = None
     eval_episodes: Count = 1000
+    eval_max_steps: Count | None = None
     deterministic: bool = False
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
     devices: Devices = 1
@@ -241,12 +242,19 @@ def _require_table(name: str, value: Any) -> Table:
     return value
 
 
+def _as_list(values: Any) -> Any:
+    if isinstance(values, np.ndarray | np.generic | jax.Array):
+        return values.tolist()
+    return [_as_list(x) for x in values] if isinstance(values, list | tuple | range) else values
+
+
 def _flatten_sweep(sweep: Table) -> dict[str, list[Any]]:
     """TOML reads `"agent.gamma"` as one key and `agent.gamma` as a table. Both mean the same."""
     flat: Table = {}
     for key, value in sweep.items():
         nested = key in TABLES and isinstance(value, dict)
         flat |= {f"{key}.{inner}": x for inner, x in value.items()} if nested else {key: value}
+    flat = {key: _as_list(values) for key, values in flat.items()}
     for key, values in flat.items():
         table, dot, _ = key.partition(".")
         if not dot or table not in TABLES:

@@ -59,7 +59,16 @@ def parse_toml(text: str, origin: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        raise InputError(f"{origin} is not valid TOML: {error}") from error
+        raise InputError(f"{origin} is not valid TOML: {error}{_quote(text, error)}") from error
+
+
+def _quote(text: str, error: ValueError) -> str:
+    """The line that `error` points at, with what cannot be seen in it spelt out."""
+    position, lines = re.search(r"at line (\d+)", str(error)), text.split("\n")
+    line = lines[int(position[1]) - 1] if position else text.rstrip("\n").rpartition("\n")[2]
+    shown = (c if c.isprintable() else f"<U+{ord(c):04X}>" for c in line.removesuffix("\r")[:200])
+    advice = "; remove the code fence" if line.lstrip().startswith(("```", "~~~")) else ""
+    return f", in: {''.join(shown)}{advice}"
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

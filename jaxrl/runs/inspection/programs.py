@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from jaxrl.runs import hardware
-from jaxrl.runs.config.schema import Config, Member, by_shape, resolve
-from jaxrl.runs.errors import InputError, RunError, as_input_error
+from jaxrl.runs.config.schema import Member, by_shape, resolve
+from jaxrl.runs.errors import InputError, RunError
+from jaxrl.runs.groups import make_population
 from jaxrl.runs.inspection.census import copies_of, take_census
 from jaxrl.runs.inspection.hlo import Array
 from jaxrl.runs.inspection.report import Report
@@ -24,7 +24,7 @@ def inspect_config(raw: Mapping[str, Any], target: str) -> Iterator[Report]:
     assert isinstance(config.devices, int)
     devices = described_devices(target, config.devices)
     # All are built first, so that bad input does not wait for a compilation.
-    groups = [(group, _population(config, group, devices)) for group in by_shape(members)]
+    groups = [(group, make_population(config, group, devices)) for group in by_shape(members)]
     for group, population in groups:
         yield measure(
             _title(group),
@@ -57,14 +57,6 @@ def measure(title: str, lowered: Any, state: Any, devices: int, steps: int) -> R
         temporary_bytes=memory.temp_size_in_bytes,
         needed_bytes=held + memory.temp_size_in_bytes,
     )
-
-
-def _population(config: Config, members: Sequence[Member], devices: Sequence[Any]) -> Population:
-    agents = [member.agent for member in members]
-    seeds = [(member.env_seed, member.agent_seed) for member in members]
-    options = hardware.compiler_options(config.deterministic)
-    with as_input_error():
-        return Population(agents, seeds, config.total_steps, options, devices)
 
 
 def _lower(population: Population, device: Any) -> Any:

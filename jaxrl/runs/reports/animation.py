@@ -1,8 +1,8 @@
 """Games as pictures."""
 
 import functools
-import io
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ from PIL import Image
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.env import Env
 from jaxrl.core.seeds import stream
+from jaxrl.core.trees import size_in_bytes
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.store.folder import write_atomically
+from jaxrl.runs.reports.gif import write_gif
+from jaxrl.runs.store.files import require_local
+from jaxrl.simulation.checker.calls import abstract_key
 from jaxrl.simulation.evaluation import Recording
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import act, initial_carry
@@ -24,29 +27,62 @@ from jaxrl.simulation.vector import VectorEnv
 MAX_STEPS = 500
 _FPS = 12.5
 _GAP = 4
-_MIN_WIDTH = 320
-_FINAL_PAUSE_MS = 1000
+_MAX_SIDE = 1280  # of a GIF, in pixels
+_MAX_STATE_BYTES = 50 * 10**6  # of a run's recording, and of a clip's frames
+_MAX_GAMES_BYTES = 10**9
+_COPIES_OF_A_FRAME = 8  # the drawing's temporaries, and Pillow's
+
+
+def recorded_frames(env: Env) -> int:
+    """How many states of an episode a run keeps for its GIF."""
+    return max(2, min(MAX_STEPS + 1, _MAX_STATE_BYTES // _state_bytes(env)))
+
+
+def drawing_bytes(env: Env) -> int:
+    """The memory that drawing a GIF takes, or 0 if `render` fails, which drawing will report."""
+    try:
+        frame = jax.eval_shape(lambda key: env.render(env.reset(key)), abstract_key())
+    except Exception:
+        return 0
+    return _COPIES_OF_A_FRAME * size_in_bytes(frame)
+
+
+def _state_bytes(env: Env) -> int:
+    return max(1, size_in_bytes(jax.eval_shape(lambda key: env.reset(key), abstract_key())))
 
 
 def play_games(
     policy: AgentPolicy, seed: int, games: int = 1, max_steps: int = MAX_STEPS
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Plays until every game has ended. One that ends early stays as it ended.
+    """A clip of games, which ends with them or when its frames fill their share of memory.
 
     Returns:
         The frames, uint8[time, games, height, width, 3], and the return so far, [time, games]: in a
         game of several players, the first one's.
     """
-    states, done, rewards = _play(policy, np.uint32(seed), games, max_steps)
+    states, returns = _played(policy, seed, games, max_steps)
+    frames: list[np.ndarray] = []
+    while len(frames) < len(returns) and sum(x.nbytes for x in frames) < _MAX_STATE_BYTES:
+        frames.append(np.stack(list(_draw_games(policy.env, states, len(frames), games))))
+    return np.stack(frames), returns[: len(frames)]
+
+
+def _played(policy: AgentPolicy, seed: int, games: int, max_steps: int) -> tuple[Any, np.ndarray]:
+    """States and returns, `[time, games]`. A game that ends early stays as it ended."""
+    if (size := _state_bytes(policy.env) * games * max_steps) > _MAX_GAMES_BYTES:
+        raise InputError(
+            f"those games would take {size / 1e9:.1f} GB; lower --games or --max-steps"
+        )
+    states, done, rewards = jax.device_get(_play(policy, np.uint32(seed), games, max_steps))
     count = min(int(np.sum(~np.all(done, axis=1))) + 1, max_steps + 1)
-    rewards = np.asarray(rewards).reshape(max_steps + 1, games, -1)[:count, :, 0]
-    return _frames(policy.env, states, count), np.cumsum(rewards, axis=0) - rewards
+    rewards = rewards.reshape(max_steps + 1, games, -1)[:count, :, 0]
+    return states, np.cumsum(rewards, axis=0) - rewards
 
 
-def _frames(env: Env, states: Any, count: int) -> np.ndarray:
-    """Draws the first `count` of `states`, `[time, games]`, and spends nothing on the rest."""
-    states = jax.device_get(states)
-    return np.stack([_draw(env, jax.tree.map(lambda x, t=t: x[t], states)) for t in range(count)])
+def _draw_games(env: Env, states: Any, time: int, games: int) -> Iterator[np.ndarray]:
+    for game in range(games):
+        state = jax.tree.map(lambda leaf, game=game: leaf[time, game], states)
+        yield np.asarray(_draw(env, state))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -58,15 +94,16 @@ def _play(policy: AgentPolicy, seed: jax.Array, games: int, max_steps: int) -> A
         state, carry, transition = act(
             jax.random.fold_in(stream(key, "policy"), index), batch, policy, *loop
         )
-        return (state, carry), (loop[0].env_state, loop[0].done, transition.reward)
+        reward = (transition.info or {}).get("task_reward", transition.reward) * transition.valid
+        return (state, carry), (loop[0].env_state, loop[0].done, reward)
 
     start = batch.reset(stream(key, "games")), initial_carry(policy, batch.num_rows)
     return jax.lax.scan(step, start, jnp.arange(max_steps + 1))[1]
 
 
 @jax.jit
-def _draw(env: Any, states: Any) -> Any:
-    return jax.vmap(env.render)(states)
+def _draw(env: Any, state: Any) -> Any:
+    return env.render(state)
 
 
 def save_games(
@@ -78,31 +115,28 @@ def save_games(
     fps: float = _FPS,
     max_steps: int = MAX_STEPS,
 ) -> np.ndarray:
-    """Writes a GIF of one game or a grid of them, and returns their returns."""
+    """Writes a GIF of one game or a grid of them, and returns the task's own returns."""
     if path.suffix.lower() != ".gif":
         raise InputError(f"out must end in .gif, got {path}")
-    frames, returns = play_games(policy, seed, games, max_steps)
-    _write_gif(frames, path, fps)
+    require_local(path)
+    states, returns = _played(policy, seed, games, max_steps)
+    _save(policy.env, states, len(returns), games, path, fps)
     final_returns: np.ndarray = returns[-1]
     return final_returns
 
 
 def save_recording(env: Env, recording: Recording, path: Path) -> None:
     states = jax.tree.map(lambda leaf: leaf[:, None], jax.device_get(recording.states))
-    _write_gif(_frames(env, states, int(recording.length)), path, _FPS)
+    _save(env, states, int(recording.length), 1, path, _FPS)
 
 
-def _write_gif(frames: np.ndarray, path: Path, fps: float) -> None:
-    images = [Image.fromarray(tile(frame)) for frame in frames]
-    images = [image.quantize(method=Image.Quantize.FASTOCTREE) for image in images]
-    zoom = math.ceil(_MIN_WIDTH / images[0].width)
-    images = [x.resize((x.width * zoom, x.height * zoom), Image.Resampling.NEAREST) for x in images]
-    durations = [round(1000 / fps)] * (len(images) - 1) + [_FINAL_PAUSE_MS]
-    content = io.BytesIO()
-    images[0].save(
-        content, "GIF", save_all=True, append_images=images[1:], duration=durations, loop=0
-    )
-    write_atomically(path, content.getvalue())
+def _save(env: Env, states: Any, count: int, games: int, path: Path, fps: float) -> None:
+    def shrink(frame: np.ndarray) -> np.ndarray:
+        factor = math.ceil(max(frame.shape[:2]) * math.ceil(math.sqrt(games)) / _MAX_SIDE)
+        return np.asarray(Image.fromarray(frame).reduce(factor)) if factor > 1 else frame
+
+    grids = (map(shrink, _draw_games(env, states, time, games)) for time in range(count))
+    write_gif((tile(np.stack(list(grid))) for grid in grids), count, path, fps)
 
 
 def tile(frames: np.ndarray) -> np.ndarray:

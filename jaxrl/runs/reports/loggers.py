@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,21 @@ class TensorBoard(Logger):
                 header = [Event(wall_time=event.wall_time, file_version="brain.Event:2")] * is_new
                 for record in [*header, event]:
                     RecordWriter(file).write(record.SerializeToString())
+
+
+def checked_loggers(loggers: Any) -> list[Logger]:
+    """Any object with `Logger`'s three methods will do."""
+    if isinstance(loggers, str) or not isinstance(loggers, Iterable):
+        raise InputError(f"loggers must be a list of jaxrl.Logger, got {loggers!r}")
+    listed = list(loggers)
+    for logger in listed:
+        has_methods = all(hasattr(logger, name) for name in ("start", "log", "close"))
+        if isinstance(logger, type) or not has_methods:
+            raise InputError(
+                f"loggers must hold instances of jaxrl.Logger, got {logger!r}; subclass it, and "
+                "take each row in log(self, row)"
+            )
+    return listed
 
 
 def make_logger(name: str) -> Logger:

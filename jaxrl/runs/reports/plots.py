@@ -14,11 +14,15 @@ from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.names import suggest
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.scoring import bootstrap
-from jaxrl.runs.store.folder import Row, RunFolder, write_atomically
+from jaxrl.runs.reports.summary import bootstrap
+from jaxrl.runs.store.files import require_local, write_atomically
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.log import Row
+from jaxrl.runs.store.policies import failures
 
 Axis = Literal["steps", "seconds"]
 
+_RETURN, _TASK_RETURN = "episode_return", "episode_task_return"
 _FORMATS = (".png", ".svg", ".pdf")
 # Names are text: a dollar sign in one must not start a formula.
 _STYLE: dict[Any, Any] = {
@@ -41,9 +45,10 @@ class Curve:
 
 
 def plot_runs(
-    paths: Sequence[Path], out: Path, metric: str = "episode_return", axis: Axis = "steps"
+    paths: Sequence[Path], out: Path, metric: str | None = None, axis: Axis = "steps"
 ) -> None:
-    """Draws every sweep point of every run on one figure."""
+    """Draws every sweep point of every run on one figure: by default, the task's own return."""
+    require_local(out)
     if out.suffix.lower() not in _FORMATS:
         raise InputError(f"out must end in {', '.join(_FORMATS)}, got {out}")
     names = [path.resolve().name for path in paths]
@@ -66,7 +71,7 @@ def plot_runs(
         if any(curve.seeds > 1 for curve in curves):
             axes.set_title("mean over seeds, with 95% bootstrap interval", loc="right", fontsize=9)
         axes.set_xlabel("environment steps" if axis == "steps" else "seconds of training")
-        axes.set_ylabel(metric.replace("_", " "))
+        axes.set_ylabel((metric or _RETURN).replace("_", " "))
         if axis == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlim(left=0)
@@ -76,18 +81,20 @@ def plot_runs(
     write_atomically(out, content.getvalue())
 
 
-def read_curves(path: Path, name: str, metric: str, axis: Axis) -> Iterator[Curve]:
+def read_curves(path: Path, name: str, metric: str | None, axis: Axis) -> Iterator[Curve]:
     folder = RunFolder.open(path)
     rows, config = folder.read_rows(), folder.read_config()
     if not rows:
         raise InputError(f"{path} has logged nothing yet")
     scalars = {key for row in rows for key, value in row.items() if not isinstance(value, list)}
+    metric = metric or (_TASK_RETURN if _TASK_RETURN in scalars else _RETURN)
     if metric not in scalars:
         raise InputError(f"metric {metric!r} is not in {path}; {suggest(metric, scalars)}")
 
     # Members are numbered by sweep point and then by seed. Reading that from the config imports no
     # environment, so a run can be plotted anywhere.
     sweep = config.get("sweep", {})
+    failed = [member // config.get("seeds", 1) for member in failures(path)]
     points: dict[int, dict[int, list[Row]]] = {}
     for row in rows:
         if row.get(metric) is not None:
@@ -100,6 +107,8 @@ def read_curves(path: Path, name: str, metric: str, axis: Axis) -> Iterator[Curv
         if not by_step:
             continue
         settings = [f"{key}={value}" for key, value in zip(sweep, values, strict=True)]
+        if lost := failed.count(index):
+            settings.append(f"{lost} failed")
         scores = [np.array([row[metric] for row in group], float) for group in by_step]
         yield Curve(
             label=", ".join([name, *settings]),

@@ -1,6 +1,8 @@
-"""Scores trained policies, and sums the scores up over seeds."""
+"""Scores trained policies, in batches of bounded memory."""
 
-from collections.abc import Callable, Sequence
+import collections
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,101 +12,130 @@ import numpy as np
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import stream
 from jaxrl.runs.store.arrays import as_json
-from jaxrl.runs.store.policies import load_policy, read_tables, saved_members
-from jaxrl.simulation.evaluation import Recording, evaluate_and_record
+from jaxrl.runs.store.policies import failures, read_policy, read_tables, saved_members
+from jaxrl.simulation.evaluation import DEFAULT_NUM_ENVS, Recording, play_round, step_limit
 
-Scorer = Callable[[AgentPolicy, int], tuple[dict[str, Any], Recording]]
-
-_RESAMPLES = 2000
+_MAX_BYTES = 200 * 10**6
 
 
-def compile_evaluation(
-    policy: AgentPolicy,
-    episodes: int,
-    compiler_options: dict[str, Any] | None = None,
-    frames: int = 0,
-) -> Scorer:
-    """The evaluation that ends a run, from a policy like `policy` and a seed to its figures.
+class Evaluator:
+    """The evaluation that ends a run, compiled for policies like `policy`.
 
-    Its episodes are none of those that training saw. It films `frames` states of one, so that a
+    Its episodes are none of those that training saw. It records `frames` states of one, so that a
     run's picture needs no program of its own.
+
+    Attributes:
+        working_bytes: What it allocates, however many episodes there are.
     """
-    play = jax.jit(_evaluate, static_argnums=(2, 3), compiler_options=compiler_options)
-    compiled = play.lower(policy, np.uint32(0), episodes, frames).compile()
 
-    def score(policy: AgentPolicy, seed: int) -> tuple[dict[str, Any], Recording]:
-        *totals, recording = compiled(policy, np.uint32(seed))
-        return _describe(*jax.device_get(totals)), recording
+    def __init__(
+        self,
+        policy: AgentPolicy,
+        episodes: int,
+        max_steps: int | None = None,
+        compiler_options: dict[str, Any] | None = None,
+        frames: int = 0,
+    ) -> None:
+        self._episodes, self._batch = episodes, min(episodes, DEFAULT_NUM_ENVS)
+        play = jax.jit(_play, static_argnums=(3, 4), compiler_options=compiler_options)
+        before = math.inf
+        while True:
+            ids = np.zeros(self._batch, np.int32)
+            self._play = play.lower(policy, np.uint32(0), ids, max_steps, frames).compile()
+            memory = self._play.memory_analysis()
+            size = memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
+            # What does not shrink with the batch is the network's, or the recording's.
+            if size <= _MAX_BYTES or self._batch == 1 or size > 0.75 * before:
+                break
+            before, self._batch = size, max(1, int(self._batch * min(0.5, 0.8 * _MAX_BYTES / size)))
+        self.working_bytes = int(size)
 
-    return score
+    def __call__(
+        self, policy: AgentPolicy, seed: int, between_batches: Callable[[], None] = lambda: None
+    ) -> tuple[dict[str, Any], Recording]:
+        """The `eval_` entries of result.json, with an `error` if they are not to be trusted."""
+        moments: dict[str, _Moments] = collections.defaultdict(_Moments)
+        unfinished, saw_nan, policy = 0, False, jax.device_put(policy)
+        for first in range(-(-self._episodes % self._batch), self._episodes, self._batch):
+            if moments:
+                between_batches()
+            ids = np.arange(first, first + self._batch, dtype=np.int32)
+            *found, recording = self._play(policy, np.uint32(seed), ids)
+            totals, is_cut, is_nan = jax.device_get(found)
+            played = totals["length"] > 0  # not idle instances, nor seats that stayed empty
+            for name, values in totals.items():
+                moments[name].add(values[played])
+            unfinished, saw_nan = unfinished + int(is_cut.sum()), saw_nan or is_nan
+
+        scores: dict[str, Any] = {}
+        for name in (name for name in ("return", "task_return") if name in moments):
+            for key, figure in (("mean", moments[name].mean), ("std", moments[name].std)):
+                scores[f"eval_{name}_{key}"] = None if saw_nan else as_json(np.float32(figure))
+        failure = "its policy gave NaN" if saw_nan else "a return is NaN or infinite"
+        return scores | {
+            "eval_length_mean": as_json(np.float32(moments["length"].mean)),
+            "eval_episodes": self._episodes,
+            "eval_unfinished": unfinished,
+            **({"error": f"in evaluation, {failure}"} if None in scores.values() else {}),
+        }, recording
 
 
-def _evaluate(policy: AgentPolicy, seed: jax.Array, episodes: int, frames: int) -> tuple[Any, ...]:
-    key = stream(jax.random.key(seed), "evaluation")
-    played, recording = evaluate_and_record(key, policy.env, policy, episodes, frames)
-    return (
-        played.returns,
-        played.lengths,
-        played.unfinished,
-        recording,
-    )  # the rest need not be compiled
+def _play(
+    policy: AgentPolicy, seed: jax.Array, ids: jax.Array, max_steps: int | None, frames: int
+) -> tuple[Any, ...]:
+    key, env = stream(jax.random.key(seed), "evaluation"), policy.env
+    played = play_round(key, env, policy, ids, max_steps or step_limit(env), frames)
+    totals = {"return": played.episodes.returns, "length": played.episodes.lengths}
+    totals |= {} if played.task_returns is None else {"task_return": played.task_returns}
+    return totals, played.unfinished, played.saw_nan, played.recording
 
 
-def _describe(returns: np.ndarray, lengths: np.ndarray, unfinished: np.ndarray) -> dict[str, Any]:
-    played = lengths > 0  # not the seats that stayed empty in a game of several players
-    return {
-        "eval_return_mean": as_json(returns[played].mean(dtype=np.float64).astype(np.float32)),
-        "eval_return_std": as_json(returns[played].std(dtype=np.float64).astype(np.float32)),
-        "eval_length_mean": as_json(lengths[played].mean().astype(np.float32)),
-        "eval_episodes": len(returns),
-        "eval_unfinished": int(unfinished.sum()),
-    }
+class _Moments:
+    """In float64 on the host, where a batch more compiles nothing."""
+
+    def __init__(self) -> None:
+        self._count, self.mean, self._squares = 0, 0.0, 0.0
+
+    @np.errstate(invalid="ignore")  # an infinite return is reported as such
+    def add(self, values: np.ndarray) -> None:
+        shift, share = (
+            values.mean(dtype=np.float64) - self.mean,
+            len(values) / (self._count + len(values)),
+        )
+        self._squares += values.var(dtype=np.float64) * len(values) + shift**2 * self._count * share
+        self._count, self.mean = self._count + len(values), self.mean + shift * share
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self._squares / self._count)
 
 
 def evaluate_saved(
-    folder: Path, episodes: int, seed: int | None, member: int | None
+    folder: Path, episodes: int, seed: int | None, member: int | None, max_steps: int | None = None
 ) -> list[dict[str, Any]]:
     """Entries like those of result.json, for one saved policy or for all."""
-    entries = []
-    for index in saved_members(folder) if member is None else [member]:
-        _, origin = read_tables(folder, index)
-        eval_seed = origin.get("env_seed", 0) if seed is None else seed
-        policy = load_policy(folder, index)
-        entry = {"member": index, "seed": origin.get("seed"), "overrides": origin.get("overrides")}
-        entries.append(entry | compile_evaluation(policy, episodes)(policy, eval_seed)[0])
+    entries, failed, saved = [], failures(folder), saved_members(folder)
+    evaluators: dict[Any, Evaluator] = {}
+    for index in sorted({*saved, *failed}) if member is None else [member]:
+        if index in failed and index not in saved:
+            entries.append(failed[index])
+            continue
+        path, tables = read_tables(folder, index)
+        policy, limit = read_policy(path, tables), max_steps or tables.get("eval_max_steps")
+        shape = jax.tree.structure(policy), *(np.shape(x) for x in jax.tree.leaves(policy))
+        if shape not in evaluators:
+            if evaluators:  # a sweep's programs would pile up
+                jax.clear_caches()
+            evaluators = {shape: Evaluator(policy, episodes, limit)}
+        scores, _ = evaluators[shape](policy, tables.get("env_seed", 0) if seed is None else seed)
+        entry = {"member": index, "seed": tables.get("seed"), "overrides": tables.get("overrides")}
+        error = tables.get("error") or failed.get(index, {}).get("error")
+        entries.append(name_failure(entry | scores) | ({"error": error} if error else {}))
     return entries
 
 
-def summarize_seeds(members: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """For each sweep point, the mean and interquartile mean of its members' evaluation returns.
-
-    With several seeds, each comes with a 95% percentile bootstrap interval over those seeds.
-    """
-    points: dict[str, list[dict[str, Any]]] = {}
-    for member in members:
-        points.setdefault(repr(member["overrides"]), []).append(member)
-    summary = []
-    for point in points.values():
-        scores = np.array(
-            [x["eval_return_mean"] for x in point if x["eval_return_mean"] is not None]
-        )
-        entry: dict[str, Any] = {"overrides": point[0]["overrides"], "seeds": len(scores)}
-        for name, statistic in (("mean", np.mean), ("iqm", interquartile_mean)):
-            entry[name] = float(statistic(scores, axis=0)) if len(scores) else None
-            several = len(scores) > 1
-            entry[f"{name}_interval"] = bootstrap(scores, statistic).tolist() if several else None
-        summary.append(entry)
-    return summary
-
-
-def interquartile_mean(values: np.ndarray, axis: int = 0) -> Any:
-    """The mean without the lowest and the highest quarter, each rounded down to whole values."""
-    count = values.shape[axis]
-    middle = np.arange(count // 4, count - count // 4)
-    return np.sort(values, axis).take(middle, axis).mean(axis)
-
-
-def bootstrap(values: np.ndarray, statistic: Any = np.mean) -> np.ndarray:
-    """The ends of the 95% interval of `statistic` over the seeds in `values`. It is repeatable."""
-    picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
-    return np.percentile(statistic(values[picks], axis=0), [2.5, 97.5])
+def name_failure(entry: dict[str, Any]) -> dict[str, Any]:
+    """An `Evaluator`'s scores with a member's entries, where any `error` now says whose it is."""
+    if "error" not in entry:
+        return entry
+    return entry | {"error": f"member {entry['member']} (seed {entry['seed']}): {entry['error']}"}

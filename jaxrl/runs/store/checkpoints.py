@@ -9,7 +9,7 @@ import re
 import shutil
 import textwrap
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,12 @@ import jax
 import numpy as np
 
 from jaxrl.runs.errors import RunError, writing
+from jaxrl.runs.store.damage import find_damage
+from jaxrl.runs.store.files import names_in
 from jaxrl.runs.store.snapshots import Snapshot
 
 _CHECKSUM = "checksum"
+_PRUNED = "pruned.tmp"
 _IMPORTING = threading.Lock()
 
 
@@ -43,8 +46,9 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """Oldest first."""
-        names = [path.name for path in self.directory.glob("*")]
-        matches = (re.fullmatch(rf"([0-9]+){self._suffix}", name) for name in names)
+        matches = (
+            re.fullmatch(rf"([0-9]+){self._suffix}", name) for name in names_in(self.directory)
+        )
         return sorted(int(match[1]) for match in matches if match)
 
     def newest_up_to(self, step: int) -> int:
@@ -68,24 +72,40 @@ class Checkpoints:
             if step not in pinned:
                 with writing(self.directory):
                     # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
-                    shutil.rmtree(self.path(step).rename(self.directory / "pruned.tmp"))
+                    shutil.rmtree(self.path(step).rename(self.directory / _PRUNED))
 
-    def newest_whole(self, warn: Callable[[str], None]) -> tuple[int, Snapshot | None]:
-        """The newest whole checkpoint and its step, or 0. Newer ones are reported and set aside."""
+    def newest_whole(self) -> tuple[int, Snapshot | None, dict[int, str]]:
+        """The newest whole checkpoint, its step or 0, and what is wrong with each newer one.
+
+        It changes nothing, and raises `RunError` for one that fails without proof of damage.
+        """
+        damaged: dict[int, str] = {}
         for step in reversed(self.steps()):
             try:
-                return step, self.load(step)
+                return step, self.load(step), damaged
             except (ImportError, MemoryError):
                 raise
             except Exception as error:  # damage can surface as nearly anything
-                path = self.path(step)
-                aside = path.with_name(f"{path.name}.damaged")
-                with writing(self.directory):
-                    shutil.rmtree(aside, ignore_errors=True)
-                    path.rename(aside)
-                fallback = "the one before" if self.steps() else "the start"
-                warn(f"checkpoint {path} is damaged ({_cause(error)}); falling back to {fallback}")
-        return 0, None
+                damaged[step] = self._proven_damage(step, error)
+        return 0, None, damaged
+
+    def _proven_damage(self, step: int, error: Exception) -> str:
+        path = self.path(step)
+        try:
+            if damage := find_damage(path):
+                return damage
+            if isinstance(error, _ChecksumError):
+                self.load(step)  # a bad read would hardly give the same wrong bytes twice
+        except OSError as unreadable:
+            error = unreadable
+        except Exception as again:
+            if isinstance(again, _ChecksumError) and again.args == error.args:
+                return "its checksum differs"
+        raise RunError(
+            f"cannot read {path} ({_cause(error)}); nothing was changed. Resume again once it can "
+            "be read, with the Orbax that run.json names; or, if it is lost for good, rename it "
+            f"to {path.name}.damaged"
+        ) from error
 
     def load(self, step: int) -> Snapshot:
         with _checkpointer() as checkpointer:
@@ -93,12 +113,17 @@ class Checkpoints:
         arrays = {name: np.asarray(array) for name, array in stored.items()}
         checksum, snapshot = arrays.pop(_CHECKSUM), Snapshot(arrays)
         if checksum.tobytes().hex() != snapshot.checksum:
-            raise ValueError("its checksum differs")
+            raise _ChecksumError("its checksum differs", snapshot.checksum)
         return snapshot
 
     def _remove_partial(self) -> None:
-        for path in self.directory.glob("*tmp*"):
-            shutil.rmtree(path, ignore_errors=True)
+        for pattern in ("*.orbax-checkpoint-tmp*", _PRUNED):
+            for path in self.directory.glob(pattern):
+                shutil.rmtree(path, ignore_errors=True)
+
+
+class _ChecksumError(ValueError):
+    """Its second argument is the checksum of what was read."""
 
 
 def import_orbax() -> Any:

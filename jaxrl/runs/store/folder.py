@@ -2,11 +2,12 @@
 
 import contextlib
 import datetime
+import errno
 import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,22 @@ import filelock
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.schema import OPERATIONAL_KEYS, Config
 from jaxrl.runs.config.sources import read_toml
-from jaxrl.runs.errors import InputError, RunError, writing
+from jaxrl.runs.errors import Damaged, InputError, RunError, writing
+from jaxrl.runs.store.files import (
+    names_in,
+    read_if_present,
+    require_local,
+    write_atomically,
+    write_json,
+)
+from jaxrl.runs.store.log import LogFile, Row
 
 FORMAT_VERSION = 2
 
-Row = dict[str, Any]
-
 _LOCK = ".lock"
+_NO_LOCK = "JAXRL_NO_LOCK"
+_LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
+_LEFTOVERS = {_LOCK, ".run.json.partial", ".config.toml.partial"}
 
 
 class RunFolder:
@@ -29,16 +39,18 @@ class RunFolder:
         self.path = Path(path)
         self.config_file = self.path / "config.toml"
         self.run_file = self.path / "run.json"
-        self.metrics_file = self.path / "metrics.jsonl"
+        self.log = LogFile(self.path / "metrics.jsonl")
         self.result_file = self.path / "result.json"
         self.checkpoints = self.path / "checkpoints"
         self.policies = self.path / "policy"
+        self.group_results = self.path / "group-results"
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
         """An existing run, in a format that this version reads."""
         folder = cls(path)
-        if not folder.config_file.is_file():
+        if not folder.has_begun():
+            require_local(folder.path)
             raise InputError(f"{folder.path} is not a run folder: it has no config.toml")
         folder.read_run()
         return folder
@@ -57,13 +69,23 @@ class RunFolder:
                     raise NotADirectoryError("it is not a folder")
         return cls(path)
 
+    def has_begun(self) -> bool:
+        return self.config_file.name in names_in(self.path)
+
     def require_empty(self) -> None:
+        require_local(self.path)
         with writing(self.path):
-            taken = self.path.exists() and (
-                not self.path.is_dir() or any(entry.name != _LOCK for entry in self.path.iterdir())
-            )
+            entries = set(names_in(self.path)) - _LEFTOVERS
+            # That alone is what a kill leaves before config.toml is written.
+            if entries == {"run.json"} and b"config_digest" in self.run_file.read_bytes():
+                entries.clear()
+            taken = entries or (self.path.exists() and not self.path.is_dir())
         if taken:
-            advice = ", or continue it with jaxrl resume" if self.config_file.exists() else ""
+            advice = (
+                ", or continue it with --resume or jaxrl resume"
+                if self.config_file.exists()
+                else ""
+            )
             raise InputError(f"{self.path} already exists; choose another --out{advice}")
 
     @contextlib.contextmanager
@@ -74,25 +96,34 @@ class RunFolder:
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            if not os.environ.get(_NO_LOCK):
+                self._acquire(lock)
+            yield
+        finally:
+            lock.release()
+
+    def _acquire(self, lock: filelock.BaseFileLock) -> None:
+        with writing(self.path):
             try:
                 lock.acquire()
             except filelock.Timeout:
                 raise InputError(f"{self.path} is in use by another jaxrl process") from None
-        try:
-            yield
-        finally:
-            lock.release()
+            except OSError as error:
+                if error.errno not in _LOCKS_UNSUPPORTED:
+                    raise
+                raise RunError(
+                    f"cannot lock {self.path}: its file system does not support locking "
+                    f"({error.strerror}); choose another folder, or set {_NO_LOCK}=1 and see that "
+                    "only one process uses this one"
+                ) from error
 
     def create(self, config: Config, setup: dict[str, Any]) -> None:
         self.require_empty()
         run = {"format_version": FORMAT_VERSION, "config_digest": _digest(config.as_dict())}
         self._write_run(run | {"defaults_version": DEFAULTS_VERSION, "launches": []}, setup)
-        try:
-            # Last, because it is what makes this a run folder.
-            write_atomically(self.config_file, config.to_toml().encode())
-        except RunError:
-            self.run_file.unlink()  # or the folder could be neither resumed nor used again
-            raise
+        # Last, because it is what makes this a run folder.
+        write_atomically(self.config_file, config.to_toml().encode())
 
     def record_resume(self, setup: dict[str, Any]) -> None:
         """Also marks the folder as of this format, which its next checkpoint will have."""
@@ -100,7 +131,7 @@ class RunFolder:
 
     def _write_run(self, run: dict[str, Any], setup: dict[str, Any]) -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        _write_json(self.run_file, run | {"launches": [*run["launches"], {"time": now, **setup}]})
+        write_json(self.run_file, run | {"launches": [*run["launches"], {"time": now, **setup}]})
 
     def read_config(self) -> dict[str, Any]:
         return read_toml(self.config_file)
@@ -115,47 +146,36 @@ class RunFolder:
         return version
 
     def read_run(self) -> dict[str, Any]:
-        return _read_json(self.run_file, "format_version", "launches")
+        remedy = "restore it from a copy; policy/ opens alone, and config.toml trains the run anew"
+        run = _read_json(self.run_file, ("format_version", "launches"), remedy)
+        if run is None:
+            raise InputError(f"{self.run_file} is missing; {remedy}")
+        return run
+
+    def saved_groups(self) -> set[int]:
+        """Those that are known to have had a checkpoint."""
+        return set(self.read_run().get("saved_groups", ()))
+
+    def record_saved(self, groups: set[int]) -> None:
+        write_json(self.run_file, self.read_run() | {"saved_groups": sorted(groups)})
 
     def read_result(self) -> dict[str, Any] | None:
         """`None` until the run has finished."""
-        return _read_json(self.result_file, "members") if self.result_file.exists() else None
+        keys = "env_steps", "compile_seconds", "train_seconds", "members"
+        return _read_json(self.result_file, keys, "jaxrl resume rebuilds it")
 
     def write_result(self, result: dict[str, Any]) -> None:
-        _write_json(self.result_file, result)
+        self.log.sync()
+        write_json(self.result_file, result)
 
     def read_rows(self) -> list[Row]:
         """The rows of metrics.jsonl, without a torn last line."""
-        try:
-            lines = (
-                self.metrics_file.read_bytes().splitlines() if self.metrics_file.exists() else []
+        content = self.log.read()
+        for number in content.bad_lines:
+            raise Damaged(
+                f"{self.log.path}: line {number} is not a row of metrics; jaxrl resume rebuilds it"
             )
-        except OSError as error:
-            raise InputError(f"cannot read {self.metrics_file}: {error.strerror}") from error
-        rows = []
-        for number, line in enumerate(lines, 1):
-            try:
-                row = json.loads(line)
-                is_row = isinstance(row["step"], int) and isinstance(row["member"], int)
-            except (ValueError, KeyError, TypeError):
-                is_row = False
-            if is_row:
-                rows.append(row)
-            elif line.strip() and number < len(lines):
-                raise InputError(f"{self.metrics_file}: line {number} is not a row of metrics")
-        return rows
-
-    def replace_rows(self, rows: Iterable[Row]) -> None:
-        write_atomically(self.metrics_file, "".join(map(_line, rows)).encode())
-
-    def append_rows(self, rows: Iterable[Row]) -> None:
-        with writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
-            file.writelines(map(_line, rows))
-
-    def sync_rows(self) -> None:
-        """Puts the log on the disk, so that no checkpoint is ever ahead of it."""
-        with writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
-            os.fsync(file.fileno())
+        return content.rows
 
 
 def require_format(version: Any, path: Path) -> None:
@@ -168,25 +188,6 @@ def require_format(version: Any, path: Path) -> None:
         )
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
-    temporary = path.with_name(f".{path.name}.partial")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-
-
-def _line(row: Row) -> str:
-    return json.dumps(row, allow_nan=False) + "\n"
-
-
 def _digest(config: dict[str, Any]) -> str:
     decisive = {key: value for key, value in config.items() if key not in OPERATIONAL_KEYS}
     if isinstance(decisive.get("sweep"), dict):  # the order of its keys numbers the members
@@ -194,19 +195,16 @@ def _digest(config: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _write_json(path: Path, value: Any) -> None:
-    write_atomically(path, (json.dumps(value, indent=2, default=str) + "\n").encode())
-
-
-def _read_json(path: Path, *required: str) -> dict[str, Any]:
+def _read_json(path: Path, required: Sequence[str], remedy: str) -> dict[str, Any] | None:
+    content = read_if_present(path)
+    if content is None:
+        return None
     try:
-        value = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+        value = json.loads(content)
     except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+        raise Damaged(f"{path} is not valid JSON ({error}); {remedy}") from error
     if isinstance(value, dict) and "format_version" in value:
         require_format(value["format_version"], path.parent)
     if not isinstance(value, dict) or not value.keys() >= set(required):
-        raise InputError(f"{path} must hold an object with {' and '.join(required)}")
+        raise Damaged(f"{path} must hold an object with {', '.join(required)}; {remedy}")
     return value

@@ -7,6 +7,8 @@ import math
 import re
 from collections.abc import Callable
 
+import numpy as np
+
 from jaxrl.core.statistics.metrics import Tally
 from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.trees import named_leaves, replace_leaves
@@ -34,7 +36,8 @@ def _name_the_means(arrays: Arrays, shapes: Progress) -> Arrays:
     means = tuple(
         (name, shape)
         for name, shape in shapes.tally.shapes
-        if name in _FORMAT_1_MEANS or name.startswith("episode_")
+        if name in _FORMAT_1_MEANS
+        or (name.startswith("episode_") and name != "episode_task_return")
     )
     rest = {name: array for name, array in arrays.items() if not name.startswith(_MEANS)}
     parts = {name: arrays[_MEANS + name] for name in named_leaves(Moments.empty())}
@@ -46,6 +49,9 @@ def _name_the_means(arrays: Arrays, shapes: Progress) -> Arrays:
 
 def _from_format_1(arrays: Arrays, shapes: Progress) -> Arrays:
     renamed = {re.sub("^sound_", "finite_", name): array for name, array in arrays.items()}
+    if shapes.state.monitor.task_returns is not None:  # not known for the running episodes
+        unknown = np.full_like(arrays["state.monitor.episodes.returns"], np.nan)
+        renamed["state.monitor.task_returns"] = unknown
     return _name_the_means(renamed, shapes)
 
 

@@ -1,6 +1,9 @@
 """Trained policies on disk: for each member, its tables and its weights."""
 
+import contextlib
 import io
+import tomllib
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -14,19 +17,53 @@ from jaxrl.core.seeds import Seeds
 from jaxrl.runs.config.parts import build_agent
 from jaxrl.runs.config.schema import Member
 from jaxrl.runs.config.sources import read_toml
-from jaxrl.runs.errors import InputError
+from jaxrl.runs.errors import Damaged, InputError
 from jaxrl.runs.store.arrays import from_arrays, to_arrays
-from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder, require_format, write_atomically
+from jaxrl.runs.store.files import read_if_present, write_atomically
+from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder, require_format
+
+_REMEDY = "jaxrl resume rebuilds a run's policies from its checkpoints"
 
 
-def save_policy(directory: Path, member: Member, policy: AgentPolicy) -> None:
+def save_policy(
+    directory: Path, member: Member, policy: AgentPolicy, eval_max_steps: int | None = None
+) -> None:
     weights = io.BytesIO()
     np.savez(weights, allow_pickle=False, **to_arrays(policy.weights))
     write_atomically(directory / f"member-{member.index}.npz", weights.getvalue())
-    origin = {"seed": member.seed, "env_seed": member.env_seed, "overrides": member.overrides}
+    origin: dict[str, Any] = {
+        "seed": member.seed,
+        "env_seed": member.env_seed,
+        "overrides": member.overrides,
+    }
+    origin |= {"eval_max_steps": eval_max_steps} if eval_max_steps else {}
     used = {name: table for name, table in member.tables.items() if table}
     tables = tomli_w.dumps({"format_version": FORMAT_VERSION, **origin, **used})
     write_atomically(directory / f"member-{member.index}.toml", tables.encode())
+
+
+def mark_policy(directory: Path, member: int, error: str) -> None:
+    """Notes in a member's policy, if it has one, why it is not to be taken for a result."""
+    path = directory / f"member-{member}.toml"
+    if path in policy_files(directory, member):
+        write_atomically(path, tomli_w.dumps({"error": error} | read_toml(path)).encode())
+
+
+def policy_files(directory: Path, member: int) -> list[Path]:
+    paths = (directory / f"member-{member}.{suffix}" for suffix in ("toml", "npz"))
+    return [path for path in paths if path.exists()]
+
+
+def has_whole_policy(directory: Path, member: int) -> bool:
+    """Whether both files are there, and neither is cut short."""
+    tables, weights = (read_if_present(directory / f"member-{member}.{x}") for x in ("toml", "npz"))
+    try:
+        is_written = (
+            tables and tables.endswith(b"\n") and "network" in tomllib.loads(tables.decode())
+        )
+        return bool(is_written) and zipfile.ZipFile(io.BytesIO(weights or b"")).testzip() is None
+    except (ValueError, zipfile.BadZipFile):
+        return False
 
 
 def load_policy(folder: str | Path, member: int = 0) -> AgentPolicy:
@@ -34,7 +71,8 @@ def load_policy(folder: str | Path, member: int = 0) -> AgentPolicy:
 
     It is `policy(key, carry, observation, mask) -> (carry, action, extras)` for one instance, and
     has the attributes `env` and `initial_carry`. An unfinished run gives the policy of its last
-    checkpoint. If the run names its environment as `module:Class`, that module is imported.
+    checkpoint. Any module that its tables name as `module:Class` is imported, which runs its code.
+    It warns if the member diverged.
 
     Args:
         folder: A run folder, or a copy of its `policy` folder.
@@ -44,6 +82,21 @@ def load_policy(folder: str | Path, member: int = 0) -> AgentPolicy:
         ValueError: The folder holds no such policy, or one that this version cannot read.
     """
     path, tables = read_tables(folder, member)
+    if error := tables.get("error") or failures(folder).get(member, {}).get("error"):
+        warnings.warn(f"{error}; this is its last saved policy", stacklevel=2)
+    return read_policy(path, tables)
+
+
+def failures(folder: str | Path) -> dict[int, dict[str, Any]]:
+    """The entries of result.json, if there is one, of the members that failed."""
+    with contextlib.suppress(Damaged):  # a policy opens without it
+        result = RunFolder(folder).read_result() or {"members": []}
+        return {entry["member"]: entry for entry in result["members"] if "error" in entry}
+    return {}
+
+
+def read_policy(path: Path, tables: dict[str, Any]) -> AgentPolicy:
+    """From what `read_tables` gives."""
     # A policy's tables were whole when it was saved, so a key that they lack came later.
     agent, _ = build_agent({"env": {}, "agent": {}} | tables, defaults=1)
     shapes = jax.eval_shape(lambda: agent.weights(agent.init(Seeds.of(jax.random.key(0)))))
@@ -51,7 +104,7 @@ def load_policy(folder: str | Path, member: int = 0) -> AgentPolicy:
         with np.load(path.with_suffix(".npz"), allow_pickle=False) as stored:
             return AgentPolicy(agent, from_arrays(shapes, dict(stored)))
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot load {path.with_suffix('.npz')}: {error}") from error
+        raise InputError(f"cannot load {path.with_suffix('.npz')}: {error}; {_REMEDY}") from error
 
 
 def saved_members(folder: str | Path) -> dict[int, Path]:
@@ -62,7 +115,9 @@ def saved_members(folder: str | Path) -> dict[int, Path]:
     numbered = {path.stem.removeprefix("member-"): path for path in directory.glob("member-*.toml")}
     saved = {int(number): path for number, path in numbered.items() if number.isdecimal()}
     if not saved:
-        raise InputError(f"{folder} has no policy yet; one is saved with each checkpoint")
+        raise InputError(
+            f"{folder} has no policy; one is saved with each checkpoint, and {_REMEDY}"
+        )
     return dict(sorted(saved.items()))
 
 

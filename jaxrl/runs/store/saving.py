@@ -6,7 +6,7 @@ from typing import Self
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.runs import cluster
-from jaxrl.runs.config.schema import Member
+from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.groups import Group
 from jaxrl.runs.store.checkpoints import Checkpoints
 from jaxrl.runs.store.folder import RunFolder
@@ -20,8 +20,10 @@ class Saver:
     Leaving its context waits for that save. Every process calls it alike, and the leader writes.
     """
 
-    def __init__(self, folder: RunFolder, keep: int) -> None:
-        self._folder, self._keep = folder, keep
+    def __init__(self, folder: RunFolder, config: Config) -> None:
+        self._folder, self._config = folder, config
+        self._is_copying = False
+        self._recorded: set[int] = set()
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
@@ -34,14 +36,22 @@ class Saver:
     def save(self, group: Group, store: Checkpoints) -> Snapshot:
         """Copies the group's state to the host, and returns before it is on the disk."""
         self.wait()
-        snapshot, policies = group.snapshot(), _sound_policies(group)
+        self._is_copying = True
+        try:
+            snapshot, policies = group.snapshot(), _finite_policies(group)
+        finally:
+            self._is_copying = False
         step, finite_until = group.step, set(group.finite_until.tolist())
 
         def write() -> None:
-            self._folder.sync_rows()
             store.save(step, snapshot)
+            if store.group not in self._recorded:
+                self._recorded = self._folder.saved_groups() | {store.group}
+                self._folder.record_saved(self._recorded)
             # A member that diverged keeps the last checkpoint in which it was finite.
-            store.prune(self._keep, {store.newest_up_to(last) for last in finite_until})
+            store.prune(
+                self._config.keep_checkpoints, {store.newest_up_to(last) for last in finite_until}
+            )
             self._write_policies(policies)
 
         if cluster.is_leader():
@@ -49,15 +59,22 @@ class Saver:
         return snapshot
 
     def save_policies(self, group: Group) -> None:
-        policies = _sound_policies(group)
+        policies = _finite_policies(group)
         if cluster.is_leader():
             self._write_policies(policies)
 
+    def is_busy(self) -> bool:
+        """Any thread may ask."""
+        pending = self._pending
+        return self._is_copying or not (pending is None or pending.done())
+
     def wait(self) -> None:
         """Returns when the last save is on the disk, or raises its error."""
-        pending, self._pending = self._pending, None
-        if pending is not None:
-            pending.result()
+        try:
+            if self._pending is not None:
+                self._pending.result()
+        finally:
+            self._pending = None
 
     def check(self) -> None:
         """Raises the error of a save that has failed, without waiting for one."""
@@ -66,9 +83,9 @@ class Saver:
 
     def _write_policies(self, policies: Sequence[tuple[Member, AgentPolicy]]) -> None:
         for member, policy in policies:
-            save_policy(self._folder.policies, member, policy)
+            save_policy(self._folder.policies, member, policy, self._config.eval_max_steps)
 
 
-def _sound_policies(group: Group) -> list[tuple[Member, AgentPolicy]]:
+def _finite_policies(group: Group) -> list[tuple[Member, AgentPolicy]]:
     pairs = zip(group.members, group.policies(), strict=True)
     return [(member, policy) for member, policy in pairs if member.index not in group.failures]

@@ -8,6 +8,9 @@ import numpy as np
 
 from jaxrl.runs.store.arrays import Arrays, digest
 from jaxrl.runs.store.folder import FORMAT_VERSION
+from jaxrl.runs.store.log import LogCopy, Row
+
+LOG = "log"
 
 _STATE = "state."
 _VERSION = "format_version"
@@ -29,8 +32,13 @@ class Snapshot:
         return int(self.arrays.get(_VERSION, 1))
 
     @property
+    def rows(self) -> list[Row] | None:
+        """The group's log up to this step. Format 1 has none."""
+        return LogCopy.rows_of(self.arrays[LOG]) if LOG in self.arrays else None
+
+    @property
     def content(self) -> Arrays:
-        return {name: array for name, array in self.arrays.items() if name != _VERSION}
+        return {name: array for name, array in self.arrays.items() if name not in (_VERSION, LOG)}
 
     @functools.cached_property
     def state_digests(self) -> list[str]:

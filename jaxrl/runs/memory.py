@@ -1,0 +1,91 @@
+"""What a run will need of memory, and whether this process may have that."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import psutil
+
+from jaxrl.core.trees import named_leaves, size_in_bytes
+from jaxrl.runs import hardware
+from jaxrl.runs.errors import InputError
+
+# A checkpoint is copied on its way to and from the disk, which on a CPU is the same memory.
+_COPIES_ON_A_CPU = 3
+_COMPILER_BYTES = 400 * 10**6
+_GPU_POOL = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+
+
+@dataclasses.dataclass(frozen=True)
+class Allowance:
+    """The memory that a run may take on each of its devices, as of its start."""
+
+    platform: str
+    size: int | None
+    holder: str  # what sets that size
+
+    @staticmethod
+    def on(device: Any) -> "Allowance":
+        if device.platform != "cpu":
+            size = (device.memory_stats() or {}).get("bytes_limit")
+            pool = f"JAX's share of the gpu (by default 75%, set by {_GPU_POOL})"
+            return Allowance(device.platform, size, pool if device.platform == "gpu" else "the tpu")
+        free = Allowance("cpu", _free_bytes(), "the cpu")
+        names = ("memory.max", "memory.limit_in_bytes")
+        texts = [text for name in names for text in hardware.cgroup_settings("memory", name)]
+        used = psutil.Process().memory_info().rss
+        limits = [max(int(text) - used, 0) for text in texts if text.isdigit()]
+        if limits and min(limits) < _free_bytes():
+            return Allowance("cpu", min(limits), "this process, under its control group's limit,")
+        return free
+
+    def require(self, state: Any, members: int = 1, copies: float = 1, **working: int) -> int:
+        """The bytes that a run needs. Raises `InputError` if they are more than it may take.
+
+        Args:
+            state: Shapes. An accelerator holds only its share of those that have a sharding.
+            copies: How many such states there are to a device.
+            **working: The bytes of `training`, `evaluation` and `pictures`, which never overlap.
+        """
+        is_cpu = self.platform == "cpu"
+        parts: collections.Counter[str] = collections.Counter()
+        for path, leaf in named_leaves(state).items():
+            share = leaf if is_cpu or not leaf.sharding else _own_share(leaf)
+            parts[path.partition(".")[0]] += int(size_in_bytes(share) * copies)
+        stored, largest = sum(parts.values()), max(working, key=working.__getitem__, default="")
+        needed = working.get(largest, 0) + (
+            _COPIES_ON_A_CPU * stored + _COMPILER_BYTES if is_cpu else stored
+        )
+        if self.size is None or needed <= self.size:
+            return needed
+        replay, envs = parts["replay"], parts["envs"] + parts["monitor"]
+        remedies = {"training": "agent.num_envs or the batch size", "pictures": "pictures to false"}
+        sizes = [
+            (replay, "replay", "agent.capacity"),
+            (envs, "environments", "agent.num_envs"),
+            (stored - replay - envs, "network and optimiser", "network.hidden"),
+            (working.get(largest, 0), largest, remedies.get(largest, "the network's size")),
+        ]
+        listing = ", ".join(f"{name} {format_bytes(size)}" for size, name, _ in sizes if size)
+        listing += ", copies for saving, and the compiler" * is_cpu
+        fewer = f", or train fewer than {members} members at once (seeds, sweep)" * (members > 1)
+        raise InputError(
+            f"this run needs {format_bytes(needed)} of memory ({listing}), but {self.holder} has "
+            f"{format_bytes(self.size)}; lower {max(sizes)[2]}{fewer}"
+        )
+
+
+def _free_bytes() -> int:
+    return psutil.virtual_memory().available
+
+
+def _own_share(leaf: Any) -> Any:
+    return leaf.update(shape=leaf.sharding.shard_shape(leaf.shape), sharding=None)
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

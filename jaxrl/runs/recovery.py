@@ -1,0 +1,154 @@
+"""Finds where a stopped run stands, and only then mends its folder to go on from there."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxrl.runs.errors import Damaged, InputError
+from jaxrl.runs.groups import Group
+from jaxrl.runs.store.checkpoints import Checkpoints
+from jaxrl.runs.store.files import read_if_present, set_aside, unused_name, write_atomically
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.group_results import GroupResult, read_group_result
+from jaxrl.runs.store.log import Row
+from jaxrl.runs.store.policies import has_whole_policy, policy_files
+
+
+@dataclasses.dataclass
+class Standing:
+    """Where one group goes on from."""
+
+    step: int = 0
+    rows: list[Row] = dataclasses.field(default_factory=list)  # its log up to that step
+    result: GroupResult | None = None  # if nothing is left to do
+    damaged: dict[int, str] = dataclasses.field(default_factory=dict)  # newer checkpoints, and why
+    starts_over: bool = False  # it had a checkpoint, and has none now
+
+
+def missing_from(folder: RunFolder, result: dict[str, Any]) -> list[str]:
+    """The files that a finished run has lost, or that are no longer whole."""
+    members = [entry["member"] for entry in result["members"] if entry.get("state_digest")]
+    log, end = folder.log.read(), folder.read_config().get("total_steps", 0)
+    has_log = not log.bad_lines and {x["member"] for x in log.rows if x["step"] >= end} >= {
+        *members
+    }
+    has_policies = all(has_whole_policy(folder.policies, member) for member in members)
+    return ["metrics.jsonl"] * (not has_log) + ["policy/"] * (not has_policies)
+
+
+class Recovery:
+    """Making one reads the folder and changes nothing. It raises where it would have to guess.
+
+    It also restores the first group that has work left, whose checkpoint is then read only once.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        groups: Sequence[Group],
+        stores: Sequence[Checkpoints],
+        start_over: bool,
+    ) -> None:
+        self._folder, self._groups, self._stores = folder, groups, stores
+        self._saved, self._log = folder.saved_groups(), folder.log.read()
+        self.result, self._result_is_damaged = None, False
+        try:
+            self.result = folder.read_result()
+        except Damaged:
+            self._result_is_damaged = True
+
+        owners = {member.index: n for n, group in enumerate(groups) for member in group.members}
+        self._logged: list[list[Row]] = [[] for _ in range(len(groups) + 1)]  # the last is nobody's
+        for row in self._log.rows:
+            self._logged[owners.get(row["member"], -1)].append(row)
+        self._has_restored = False
+        self.standings = [self._find_standing(index, start_over) for index in range(len(groups))]
+
+    @property
+    def history(self) -> list[Row]:
+        return [row for standing in self.standings for row in standing.rows]
+
+    def _find_standing(self, index: int, start_over: bool) -> Standing:
+        folder, group, logged = self._folder, self._groups[index], self._logged[index]
+        result = read_group_result(folder, index, logged)
+        if result is not None:
+            scored = (entry["member"] for entry in result.members if entry["state_digest"])
+            if all(has_whole_policy(folder.policies, member) for member in scored):
+                return Standing(result.step, logged, result)
+
+        step, snapshot, damaged = self._stores[index].newest_whole()
+        if self.result is not None and step < group.total_steps and not self._failed(group):
+            raise InputError(
+                f"{folder.path} has finished, but has lost "
+                f"{' and '.join(missing_from(folder, self.result))}, and also the last checkpoint, "
+                f"from which to rebuild that. Restore either from a copy, or train anew with: "
+                f"jaxrl train {folder.config_file}"
+            )
+        if snapshot is None:
+            policies = any(policy_files(folder.policies, member.index) for member in group.members)
+            had_progress = bool(damaged) or policies or index in self._saved
+            if had_progress and not start_over:
+                found = "; ".join(f"{self._stores[index].path(x)}: {damaged[x]}" for x in damaged)
+                raise InputError(
+                    f"{folder.path} had made progress, but has no whole checkpoint "
+                    f"({found or f'none is in {folder.checkpoints}'}); nothing was changed. "
+                    "Restore one from a copy, or add --start-over to train from step 0"
+                )
+            return Standing(damaged=damaged, starts_over=had_progress)
+
+        rows = snapshot.rows
+        rows = [row for row in logged if row["step"] <= step] if rows is None else rows
+        if not self._has_restored:
+            group.restore(step, snapshot, rows)
+            self._has_restored = True
+        return Standing(step, rows, damaged=damaged)
+
+    def _failed(self, group: Group) -> bool:
+        """Whether the finished run says that all of the group diverged."""
+        assert self.result is not None
+        return not any(self.result["members"][x.index].get("state_digest") for x in group.members)
+
+    def mend(self, warn: Callable[[str], None]) -> None:
+        """Sets aside what is damaged, and takes the log back to the checkpoints."""
+        folder = self._folder
+        for index, standing in enumerate(self.standings):
+            group, store = self._groups[index], self._stores[index]
+            if standing.starts_over:
+                for member in group.members:
+                    for path in policy_files(folder.policies, member.index):
+                        set_aside(path, "old")
+                self._saved.discard(index)
+                folder.record_saved(self._saved)
+            for step, cause in standing.damaged.items():
+                aside = set_aside(store.path(step), "damaged")
+                warn(f"checkpoint {store.path(step)} is damaged ({cause}), and is now {aside.name}")
+        if self._result_is_damaged:
+            aside = set_aside(folder.result_file, "damaged")
+            warn(f"{folder.result_file} is damaged, and is now {aside.name}")
+        self._mend_log(warn)
+
+    def _mend_log(self, warn: Callable[[str], None]) -> None:
+        """Rows beyond a checkpoint are dropped, because they are logged again."""
+        log, pairs = self._folder.log, list(zip(self.standings, self._logged, strict=False))
+        is_damaged = bool(self._log.bad_lines or self._logged[-1]) or any(
+            standing.rows != [row for row in logged if row["step"] <= standing.step]
+            for standing, logged in pairs
+        )
+        if is_damaged or any(standing.starts_over for standing in self.standings):
+            kept = ""
+            if content := read_if_present(log.path):
+                copy = unused_name(log.path, "damaged" if is_damaged else "old")
+                write_atomically(copy, content)
+                kept = f"; what it held is in {copy.name}"
+            what = "was missing or damaged, and is rebuilt" if is_damaged else "starts over"
+            warn(f"{log.path} {what}{kept}")
+        for group, standing in zip(self._groups, self.standings, strict=True):
+            counts = collections.Counter(row["member"] for row in standing.rows)
+            lost = group.rows_until(standing.step) - max(counts.values(), default=0)
+            if lost > 0 and standing.result is None:
+                warn(
+                    f"{log.path} lacks {lost} rows a member, of which checkpoints of jaxrl 0.1.0 "
+                    "hold no copy; restore it from your own, or train config.toml anew"
+                )
+        log.replace(self.history)

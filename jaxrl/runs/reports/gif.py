@@ -1,0 +1,46 @@
+"""Writes a GIF a frame at a time. Pillow's own writer holds all frames at once."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import GifImagePlugin, Image
+
+from jaxrl.runs.store.files import replacing
+
+_MIN_WIDTH = 320
+_FINAL_PAUSE_MS = 1000
+
+
+def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, fps: float) -> None:
+    """`frames` are `count` pictures, uint8[height, width, 3]. Small ones are enlarged."""
+    with replacing(path) as file:
+        before = None
+        for number, frame in enumerate(frames, 1):
+            zoom = math.ceil(_MIN_WIDTH / frame.shape[1])
+            top, bottom, left, right = _changed_box(before, frame)
+            part = frame[top:bottom, left:right].repeat(zoom, 0).repeat(zoom, 1)
+            # Exact for a picture of few colours, so that a part matches what lies around it.
+            image = Image.fromarray(part).quantize(method=Image.Quantize.MAXCOVERAGE)
+            if before is None:
+                file.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0})[0])
+            options = {
+                "duration": _FINAL_PAUSE_MS if number == count else round(1000 / fps),
+                "disposal": 1,  # the next part is drawn over this one
+                "include_color_table": True,
+            }
+            file.writelines(GifImagePlugin.getdata(image, (left * zoom, top * zoom), **options))
+            before = frame
+        file.write(b";")
+
+
+def _changed_box(before: np.ndarray | None, frame: np.ndarray) -> tuple[int, int, int, int]:
+    """The top, bottom, left and right of what is new: at least one pixel."""
+    if before is None:
+        return 0, frame.shape[0], 0, frame.shape[1]
+    changed = (before != frame).reshape(len(frame), -1)
+    rows, columns = np.flatnonzero(changed.any(1)), np.flatnonzero(changed.any(0)) // 3
+    if not len(rows):
+        return 0, 1, 0, 1
+    return int(rows[0]), int(rows[-1]) + 1, int(columns[0]), int(columns[-1]) + 1

@@ -1,0 +1,129 @@
+"""A reported number is the task's own, from a finite policy and whole episodes, or it is marked."""
+
+import dataclasses
+import json
+import shutil
+import signal
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxrl
+from jaxrl.runs.errors import Interrupted
+from jaxrl.runs.reports.plots import read_curves
+from jaxrl.runs.store.migrations import migrate
+from jaxrl.wrappers import TimeLimit
+from tests.agents.problems import small
+from tests.runs.support import SAVE_EVERY_ROW, TINY, At, cli, members, rows, write_config
+from tests.toys import Counting
+
+COUNTING = TINY | {"env": {"name": "tests.toys:Counting", "reward": 5.0, "blind": True}}
+
+
+def test_under_reward_wrappers_both_returns_are_kept_and_the_tasks_is_compared(tmp_path):
+    wrappers = [
+        "clip-reward",
+        {"name": "scale-reward", "scale": 2},
+        {"name": "time-limit", "max_steps": 9},
+    ]
+    result = jaxrl.run(COUNTING, tmp_path, overrides={"env.wrappers": wrappers})
+    [member], [point] = result["members"], result["summary"]
+    assert (member["eval_return_mean"], member["eval_task_return_mean"]) == (6, 15)
+    assert point["mean"] == 15
+    assert {(x["episode_return"], x["episode_task_return"]) for x in rows(tmp_path)} == {(6, 15)}
+    assert set(next(read_curves(tmp_path, "", None, "steps")).mean) == {15}
+    assert cli("eval", tmp_path).out.splitlines()[2].split()[2] == "15.00"
+
+
+def test_episodes_that_a_released_run_had_begun_add_no_task_return():
+    from jaxrl.runs.store.arrays import from_arrays, to_arrays
+    from jaxrl.training import loop
+
+    agent = small("pqn", jaxrl.wrappers.ClipReward(Counting(limit=6, reward=5.0)))
+    advance = jax.jit(loop.advance_and_log)
+    progress, _ = advance(agent, loop.start(agent, jax.random.key(0), 99), 1)
+    old = {k: x for k, x in to_arrays(progress).items() if "task_ret" not in k and "tally" not in k}
+    old |= {f"tally.means.{k}": x for k, x in to_arrays(progress.tally.means).items()}
+    shapes = jax.eval_shape(lambda: progress)
+    _, row = advance(agent, from_arrays(shapes, migrate(old, 1, shapes), ("tally.",)), 2)
+    assert (row["episodes"], row["episode_task_return"]) == (16, 30)
+
+
+def test_evaluation_honours_the_tasks_own_limit_and_the_cap_is_a_setting(tmp_path):
+    endless = {"env.limit": 10**9, "env.wrappers": [{"name": "time-limit", "max_steps": 12_000}]}
+    [whole] = jaxrl.run(COUNTING, tmp_path / "whole", overrides=endless)["members"]
+    assert (whole["eval_length_mean"], whole["eval_unfinished"]) == (12_000, 0)
+
+    result = jaxrl.run(COUNTING, tmp_path / "cut", overrides=endless | {"eval_max_steps": 7})
+    assert (result["members"][0]["eval_length_mean"], result["summary"][0]["unfinished"]) == (7, 8)
+    assert "35.00 (cut)" in cli("eval", tmp_path / "cut").out
+    assert "50.00 (cut)" in cli("eval", tmp_path / "cut", "--max-steps", 10).out
+
+    env = TimeLimit(Counting(limit=10**9), 10_001)
+    policy = jaxrl.simulation.random_policy(env.action_space)
+    lengths = jax.jit(lambda env: jaxrl.evaluate(jax.random.key(0), env, policy, 1).lengths)(env)
+    assert lengths.tolist() == [10_001]
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_a_diverged_member_is_marked_by_every_command(tmp_path):
+    sweep = {"sweep.agent.learning_rate": [1e39, 0.01], "agent.learning_starts": 80}
+    with pytest.warns(UserWarning, match="diverged"):
+        result = jaxrl.run(TINY, run := tmp_path / "run", overrides=sweep | SAVE_EVERY_ROW)
+    assert [point["failed"] for point in result["summary"]] == [1, 0]
+    alone = shutil.copytree(run / "policy", tmp_path / "alone")
+    for command in (["eval", run], ["eval", alone], ["resume", run]):
+        cli(*command).assert_error(1, "member 0 (seed 0) diverged")
+    assert "(diverged later)" in cli("eval", alone).out
+    assert cli("eval", run, "--member", 1).status == 0
+    with pytest.warns(UserWarning, match="its last saved policy"):
+        jaxrl.load_policy(alone)
+    assert next(read_curves(run, "", None, "steps")).label.endswith("1 failed")
+
+
+@dataclasses.dataclass(frozen=True)
+class LateNaN(Counting):
+    """From the fiftieth step of an episode, which the tiny run's training does not reach."""
+
+    where: str = jaxrl.static("reward")
+
+    def step(self, key, state, action):
+        state, outcome = super().step(key, state, action)
+        is_nan = (state > 50) & (self.where == "reward")
+        return state, dataclasses.replace(
+            outcome, reward=jnp.where(is_nan, jnp.nan, outcome.reward)
+        )
+
+    def observe(self, state):
+        return jnp.where((state > 50) & (self.where == "observation"), jnp.nan, jnp.ones(1))
+
+
+@pytest.mark.parametrize("where", ["reward", "observation"])
+def test_a_nan_in_evaluation_alone_is_an_error_and_its_env_is_warned_of(where, tmp_path):
+    env = {"env.name": f"{__name__}:LateNaN", "env.limit": 60, "env.where": where}
+    run = tmp_path / "run"
+    ending = cli("train", write_config(tmp_path / "c.toml", env), "--out", run)
+    assert ending.status == 1
+    assert f"fails jaxrl check-env: {where}: it became NaN" in ending.err
+    [member] = members(run)
+    assert (member["eval_return_mean"], "in evaluation" in member["error"]) == (None, True)
+    assert cli("eval", run).status == cli("resume", run).status == 1
+
+
+def test_an_edit_of_a_users_module_or_of_one_that_it_imports_is_warned_of(tmp_path, monkeypatch):
+    (tmp_path / "prizes.py").write_text("PRIZE = 1.0\n")
+    (tmp_path / "mine.py").write_text("from prizes import PRIZE\nfrom tests.toys import Corridor\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    stop, run = At(80, lambda: signal.raise_signal(signal.SIGINT)), tmp_path / "run"
+    with pytest.raises(Interrupted):
+        jaxrl.run(TINY, run, overrides={"env.name": "mine:Corridor"}, loggers=[stop])
+    sources = json.loads((run / "run.json").read_text())["launches"][0]["sources"]
+    assert list(sources) == ["mine", "prizes", "tests.toys"]
+
+    (tmp_path / "prizes.py").write_text("PRIZE = 2.0\n")
+    monkeypatch.delitem(sys.modules, "mine")
+    ending = cli("resume", run)
+    assert ending.err.startswith("warning: the module prizes has been edited")
+    assert "importing mine for mine:Corridor" in ending.out
