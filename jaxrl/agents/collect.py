@@ -77,7 +77,7 @@ def _step(algorithm: "Algorithm", held: Any, state: State, key: jax.Array) -> tu
     step = replace(
         Step(**vars(moved)),
         observation=observations,
-        next_observation=jax.vmap(envs.look)(moved.next_observation)[0],
+        next_observation=jax.vmap(envs.look, axis_size=len(rows))(moved.next_observation)[0],
         valid=None if is_alone else moved.valid,
         extras=extras,
         snapshot=moved.observation,

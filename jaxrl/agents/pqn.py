@@ -47,7 +47,7 @@ class PQN(Algorithm):
     rollout_steps: Count = static(16)
     epochs: Count = static(2)
     batch_size: Count = static(256)
-    td_lambda: Fraction = 0.65
+    td_lambda: Fraction = 0.9
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.05
     epsilon_fraction: Fraction = 0.1

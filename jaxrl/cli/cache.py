@@ -28,7 +28,9 @@ def use_cache(wanted: bool, alone: bool = True) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
     options = jax.config.values
     is_on = options["jax_enable_compilation_cache"]
-    if not (is_on and alone) or options["jax_compilation_cache_dir"]:
+    if chosen := options["jax_compilation_cache_dir"]:
+        _replace_unreadable_entries(Path(chosen))
+    if chosen or not (is_on and alone):
         return
     try:
         folder = _writable_folder()

@@ -108,12 +108,11 @@ def train(
 ) -> int:
     """Trains an agent and writes a run folder."""
     from jaxrl.cli.launch import follow
-    from jaxrl.runs.config.sources import read_source
     from jaxrl.runs.runner import run
 
     flags = {"seed": seed, "seeds": seeds, "platform": platform, "devices": devices}
     overrides = parse_overrides(settings, sweep, flags)
-    set_up_jax(cache, overrides.get("platform") or read_source(source).get("platform"), coordinator)
+    set_up_jax(cache, overrides.get("platform"), coordinator)
     return follow(
         lambda watcher: run(
             source, out, overrides=overrides, watcher=watcher, resume=resume, start_over=start_over
@@ -205,8 +204,9 @@ def render(
 
     set_up_jax(cache)
     policy, out = load_policy(folder, member), out or folder / "game.gif"
-    returns = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
-    say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)})")
+    returns, is_cut = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
+    cut = f"; cut after {max_steps:,} steps" * is_cut
+    say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)}{cut})")
 
 
 @app.command()

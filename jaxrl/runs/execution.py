@@ -99,21 +99,23 @@ class Execution:
         shutil.rmtree(self.folder.group_results, ignore_errors=True)
         if self.config.pictures:
             self._draw(next(member["member"] for member in members if member["state_digest"]))
+        if self.stops.signal_number and not self.watcher.owns_process:  # or its caller would go on
+            raise Interrupted(self.stops.signal_number, self.folder.path, "at the very end")
         return self.folder.read_result() or result  # as JSON has it, with lists for tuples
 
     def _rebuild(self, standings: Sequence[Standing], result: Result) -> Result:
         """Writes a finished run's policies again. Its result stays as it is."""
         for index, group in in_turn(self.groups):
-            self._restore(index, standings[index])
-            if group.finished:
+            if standings[index].result is None:
+                self._restore(index, standings[index])
                 self.saver.save_policies(group)
-            group.release()
+                group.release()
         self._mark_failures(result["members"])
         return result
 
     def _finish_group(self, index: int, standing: Standing) -> GroupResult:
         group = self.groups[index]
-        if standing.result is not None and not cluster.is_shared():
+        if standing.result is not None:
             group.step = standing.result.step
             return standing.result
         self._stop_if_asked(group)
@@ -149,6 +151,8 @@ class Execution:
         if group.memory_bytes > 1.1 * self._memory_bytes:
             self._memory_bytes = group.memory_bytes
             self.watcher.note(f"memory: up to about {format_bytes(group.memory_bytes)}")
+            if doubt := group.allowance.doubt(group.memory_bytes):
+                self.watcher.warn(doubt)
         threading.Thread(target=import_orbax).start()  # behind training, not before the first save
         self._stop_if_asked(group)
 

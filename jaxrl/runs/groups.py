@@ -57,7 +57,7 @@ class Group:
         allowance: Allowance,
     ) -> None:
         self.config, self.members = config, members
-        self._devices, self._allowance = devices, allowance
+        self._devices, self.allowance = devices, allowance
         self._options = hardware.compiler_options(config.deterministic)
         self._stride = members[0].agent.steps_per_iteration
         self.total_steps = self._round_up(config.total_steps)
@@ -74,13 +74,13 @@ class Group:
         """Raises `InputError` for what tracing shows. Only the first group's step is traced now."""
         agent, count = self.members[0].agent, len(self.members)
         if is_first:
-            self._allowance.require(self._population.shapes.state, count)
+            self.allowance.require(self._population.shapes.state, count)
             return
         with as_input_error():
             check_devices([member.agent for member in self.members], len(self._devices))
             state = jax.eval_shape(lambda key: agent.init(Seeds.of(key), 1), abstract_key())
-        shared = 1 if self._allowance.platform == "cpu" else len(self._devices)
-        self._allowance.require(state, count, count / shared)
+        shared = 1 if self.allowance.platform == "cpu" else len(self._devices)
+        self.allowance.require(state, count, count / shared)
 
     @functools.cached_property
     def _population(self) -> Population:
@@ -113,7 +113,7 @@ class Group:
     def prepare(self) -> None:
         """Compiles, counts the memory, and starts unless a state was restored."""
         began, env = time.perf_counter(), self.members[0].agent.env
-        self.memory_bytes = self._allowance.require(
+        self.memory_bytes = self.allowance.require(
             self._population.shapes.state,
             len(self.members),
             training=self._population.compile(lambda: self._evaluator),
@@ -193,6 +193,8 @@ class Group:
                     entry | {"state_digest": None, "error": self.describe_failure(member)}
                 )
                 continue
+            if position:
+                between_batches()
             scores, recording = self._evaluator(
                 policies[position], member.env_seed, between_batches
             )

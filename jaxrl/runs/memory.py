@@ -10,9 +10,7 @@ from jaxrl.core.trees import named_leaves, size_in_bytes
 from jaxrl.runs import hardware
 from jaxrl.runs.errors import InputError
 
-# A checkpoint is copied on its way to and from the disk, which on a CPU is the same memory.
-_COPIES_ON_A_CPU = 3
-_COMPILER_BYTES = 400 * 10**6
+_COMPILER_BYTES = 600 * 10**6  # what XLA takes on the host for a run's programs, roughly
 _GPU_POOL = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
 
@@ -40,7 +38,7 @@ class Allowance:
         return free
 
     def require(self, state: Any, members: int = 1, copies: float = 1, **working: int) -> int:
-        """The bytes that a run needs. Raises `InputError` if they are more than it may take.
+        """The most bytes that a run will take. Raises `InputError` if it cannot even train.
 
         Args:
             state: Shapes. An accelerator holds only its share of those that have a sharding.
@@ -53,11 +51,10 @@ class Allowance:
             share = leaf if is_cpu or not leaf.sharding else _own_share(leaf)
             parts[path.partition(".")[0]] += int(size_in_bytes(share) * copies)
         stored, largest = sum(parts.values()), max(working, key=working.__getitem__, default="")
-        needed = working.get(largest, 0) + (
-            _COPIES_ON_A_CPU * stored + _COMPILER_BYTES if is_cpu else stored
-        )
+        # On a CPU, the copy that a save takes is the same memory. A resume briefly holds another.
+        needed = working.get(largest, 0) + (2 if is_cpu else 1) * stored
         if self.size is None or needed <= self.size:
-            return needed
+            return needed + (stored + _COMPILER_BYTES) * is_cpu
         replay, envs = parts["replay"], parts["envs"] + parts["monitor"]
         remedies = {"training": "agent.num_envs or the batch size", "pictures": "pictures to false"}
         sizes = [
@@ -67,12 +64,19 @@ class Allowance:
             (working.get(largest, 0), largest, remedies.get(largest, "the network's size")),
         ]
         listing = ", ".join(f"{name} {format_bytes(size)}" for size, name, _ in sizes if size)
-        listing += ", copies for saving, and the compiler" * is_cpu
+        listing += ", and a copy for saving" * is_cpu
         fewer = f", or train fewer than {members} members at once (seeds, sweep)" * (members > 1)
         raise InputError(
             f"this run needs {format_bytes(needed)} of memory ({listing}), but {self.holder} has "
             f"{format_bytes(self.size)}; lower {max(sizes)[2]}{fewer}"
         )
+
+    def doubt(self, estimate: int) -> str | None:
+        """A warning for a run that can train, but whose peak may not fit."""
+        if self.size is None or estimate <= self.size:
+            return None
+        size = format_bytes(self.size)
+        return f"{self.holder} has only {size}, so compiling or a resume may run out of memory"
 
 
 def _free_bytes() -> int:

@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from jaxrl.runs import cluster
 from jaxrl.runs.errors import Damaged, InputError
 from jaxrl.runs.groups import Group
 from jaxrl.runs.store.checkpoints import Checkpoints
@@ -26,15 +27,24 @@ class Standing:
     starts_over: bool = False  # it had a checkpoint, and has none now
 
 
-def missing_from(folder: RunFolder, result: dict[str, Any]) -> list[str]:
-    """The files that a finished run has lost, or that are no longer whole."""
-    members = [entry["member"] for entry in result["members"] if entry.get("state_digest")]
+def is_intact(folder: RunFolder, result: dict[str, Any]) -> bool:
+    """Whether a finished run still has its log and its policies, whole."""
     log, end = folder.log.read(), folder.read_config().get("total_steps", 0)
-    has_log = not log.bad_lines and {x["member"] for x in log.rows if x["step"] >= end} >= {
-        *members
-    }
-    has_policies = all(has_whole_policy(folder.policies, member) for member in members)
-    return ["metrics.jsonl"] * (not has_log) + ["policy/"] * (not has_policies)
+    scored = _scored(result["members"])
+    return not log.bad_lines and _reach(log.rows, scored, end) and _have_policies(folder, scored)
+
+
+def _scored(entries: Iterable[dict[str, Any]]) -> set[int]:
+    """The members that trained to the end."""
+    return {entry["member"] for entry in entries if entry.get("state_digest")}
+
+
+def _reach(rows: Iterable[Row], members: set[int], step: int) -> bool:
+    return {row["member"] for row in rows if row["step"] >= step} >= members
+
+
+def _have_policies(folder: RunFolder, members: set[int]) -> bool:
+    return all(has_whole_policy(folder.policies, member) for member in members)
 
 
 class Recovery:
@@ -63,7 +73,12 @@ class Recovery:
         for row in self._log.rows:
             self._logged[owners.get(row["member"], -1)].append(row)
         self._has_restored = False
-        self.standings = [self._find_standing(index, start_over) for index in range(len(groups))]
+        self.standings = [
+            self._find_standing(index, start_over)
+            if self.result is None
+            else self._find_what_is_lost(index, self.result["members"])
+            for index in range(len(groups))
+        ]
 
     @property
     def history(self) -> list[Row]:
@@ -71,20 +86,12 @@ class Recovery:
 
     def _find_standing(self, index: int, start_over: bool) -> Standing:
         folder, group, logged = self._folder, self._groups[index], self._logged[index]
-        result = read_group_result(folder, index, logged)
-        if result is not None:
-            scored = (entry["member"] for entry in result.members if entry["state_digest"])
-            if all(has_whole_policy(folder.policies, member) for member in scored):
-                return Standing(result.step, logged, result)
+        # Several processes restore every group, since they must all take the same steps.
+        result = None if cluster.is_shared() else read_group_result(folder, index, logged)
+        if result is not None and _have_policies(folder, _scored(result.members)):
+            return Standing(result.step, logged, result)
 
         step, snapshot, damaged = self._stores[index].newest_whole()
-        if self.result is not None and step < group.total_steps and not self._failed(group):
-            raise InputError(
-                f"{folder.path} has finished, but has lost "
-                f"{' and '.join(missing_from(folder, self.result))}, and also the last checkpoint, "
-                f"from which to rebuild that. Restore either from a copy, or train anew with: "
-                f"jaxrl train {folder.config_file}"
-            )
         if snapshot is None:
             policies = any(policy_files(folder.policies, member.index) for member in group.members)
             had_progress = bool(damaged) or policies or index in self._saved
@@ -95,7 +102,9 @@ class Recovery:
                     f"({found or f'none is in {folder.checkpoints}'}); nothing was changed. "
                     "Restore one from a copy, or add --start-over to train from step 0"
                 )
-            return Standing(damaged=damaged, starts_over=had_progress)
+            # Version 0.1.0 did not record its saves, so its rows may be all that is left of one.
+            may_have = bool(logged) and folder.defaults_version() == 1
+            return Standing(damaged=damaged, starts_over=had_progress or may_have)
 
         rows = snapshot.rows
         rows = [row for row in logged if row["step"] <= step] if rows is None else rows
@@ -104,10 +113,24 @@ class Recovery:
             self._has_restored = True
         return Standing(step, rows, damaged=damaged)
 
-    def _failed(self, group: Group) -> bool:
-        """Whether the finished run says that all of the group diverged."""
-        assert self.result is not None
-        return not any(self.result["members"][x.index].get("state_digest") for x in group.members)
+    def _find_what_is_lost(self, index: int, entries: list[dict[str, Any]]) -> Standing:
+        """In a finished run, where nothing is trained again, and so no row may be dropped."""
+        folder, group, logged = self._folder, self._groups[index], self._logged[index]
+        entries = [entries[member.index] for member in group.members]
+        scored, end = _scored(entries), group.total_steps
+        kept = Standing(end, logged, GroupResult(end, 0, 0, entries))
+        has_policies = _have_policies(folder, scored)
+        if has_policies and logged and _reach(logged, scored, end) and not self._log.bad_lines:
+            return kept
+        step, snapshot, kept.damaged = self._stores[index].newest_whole()
+        kept.rows = max((snapshot and snapshot.rows) or [], logged, key=len)
+        if not has_policies and step < end:
+            raise InputError(
+                f"{folder.path} has finished, but has lost policy/ and the last checkpoint, from "
+                "which to rebuild that. Restore either from a copy, or train anew with: "
+                f"jaxrl train {folder.config_file}"
+            )
+        return kept if has_policies else dataclasses.replace(kept, result=None)
 
     def mend(self, warn: Callable[[str], None]) -> None:
         """Sets aside what is damaged, and takes the log back to the checkpoints."""
@@ -143,12 +166,17 @@ class Recovery:
                 kept = f"; what it held is in {copy.name}"
             what = "was missing or damaged, and is rebuilt" if is_damaged else "starts over"
             warn(f"{log.path} {what}{kept}")
+        has_gaps = False
         for group, standing in zip(self._groups, self.standings, strict=True):
             counts = collections.Counter(row["member"] for row in standing.rows)
             lost = group.rows_until(standing.step) - max(counts.values(), default=0)
-            if lost > 0 and standing.result is None:
+            if lost > 0 and (standing.result is None or _scored(standing.result.members)):
+                has_gaps = True
                 warn(
-                    f"{log.path} lacks {lost} rows a member, of which checkpoints of jaxrl 0.1.0 "
-                    "hold no copy; restore it from your own, or train config.toml anew"
+                    f"{log.path} lacks {lost} rows a member, of which no checkpoint holds a copy; "
+                    "restore it from your own, or train config.toml anew"
                 )
+        events = self._folder.path / "tensorboard"  # which is written anew from the log
+        if events.exists() and (has_gaps or any(x.starts_over for x in self.standings)):
+            set_aside(events, "old")
         log.replace(self.history)

@@ -28,7 +28,7 @@ from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.execution import Execution, Result
 from jaxrl.runs.fingerprints import class_names, fingerprint
 from jaxrl.runs.groups import Group, make_groups
-from jaxrl.runs.recovery import missing_from
+from jaxrl.runs.recovery import is_intact
 from jaxrl.runs.reports.loggers import Logger, checked_loggers, make_logger
 from jaxrl.runs.signals import stop_requests
 from jaxrl.runs.store.folder import RunFolder
@@ -70,13 +70,16 @@ def run(
     config = describe_agent(config) if isinstance(config, Agent) else config
     raw = config if isinstance(config, Mapping) else read_source(config)
     raw = apply_overrides(raw, overrides or {}, watcher.note)
+    if watcher.owns_process and raw.get("platform") == "cpu":
+        jax.config.update("jax_platforms", "cpu")  # starting a GPU's backend would claim its memory
     if out is not None:
         if resume and _agree_that_it_has_begun(RunFolder(out), raw):
             return _resume(RunFolder.open(out), {}, loggers, watcher, start_over, raw)
         if cluster.is_leader():
             RunFolder(out).require_empty()
     with contextlib.ExitStack() as stack:
-        resolved, groups, devices = stack.enter_context(planned(raw))
+        defaults = _defaults_version(config)
+        resolved, groups, devices = stack.enter_context(planned(raw, defaults))
         if (episodes := resolved.eval_episodes) > MAX_EVAL_EPISODES:
             raise InputError(
                 f"eval_episodes must be at most {MAX_EVAL_EPISODES:,}, got {episodes:,}"
@@ -90,7 +93,7 @@ def run(
                     "run" if isinstance(config, Mapping) else Path(config).stem
                 )
             stack.enter_context(folder.locked())
-            folder.create(resolved, describe_launch(resolved, groups, devices))
+            folder.create(resolved, describe_launch(resolved, groups, devices), defaults)
         stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
         return Execution(folder, resolved, groups, loggers, watcher, stops).finish()
@@ -160,6 +163,14 @@ def _resume(
         return Execution(folder, config, groups, loggers, watcher, stops).finish(launch, start_over)
 
 
+def _defaults_version(source: Any) -> int:
+    """The config.toml of a run means the defaults of that run."""
+    if not isinstance(source, Mapping) and Path(source).name == "config.toml":
+        with contextlib.suppress(InputError):  # it has no run.json beside it
+            return RunFolder(Path(source).parent).defaults_version()
+    return DEFAULTS_VERSION
+
+
 def _final_result(folder: RunFolder) -> Result | None:
     """That of a finished run with nothing to rebuild, which only a lone process does."""
     try:
@@ -168,7 +179,7 @@ def _final_result(folder: RunFolder) -> Result | None:
         return None
     if result is None or jax.distributed.is_initialized():
         return result
-    return None if missing_from(folder, result) else result
+    return result if is_intact(folder, result) else None
 
 
 def _agree_that_it_has_begun(folder: RunFolder, raw: Mapping[str, Any]) -> bool:

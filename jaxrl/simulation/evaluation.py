@@ -128,7 +128,7 @@ def play_round(
             task_returns=task_returns,
             rewards=so_far.rewards.merge(Moments.of(transition.reward, valid)),
             saw_nan=so_far.saw_nan | _has_nan((transition.action, transition.extras), valid),
-            recording=_with_frame(so_far.recording, count + 1, state, ~before.done[-1]),
+            recording=_with_frame(so_far.recording, count + 1, state, ~before.done[-1], frames),
         )
         return count + 1, state, carry, so_far
 
@@ -145,7 +145,7 @@ def play_round(
         final_states=None,
         rewards=Moments.empty(),
         saw_nan=jnp.zeros((), bool),
-        recording=_with_frame(Recording(blank, jnp.int32(0)), 0, state, True),
+        recording=_with_frame(Recording(blank, jnp.int32(0)), 0, state, True, frames),
     )
     _, state, _, played = jax.lax.while_loop(
         is_running, step, (0, state, initial_carry(policy, rows), first)
@@ -162,10 +162,11 @@ def _has_nan(rows: Any, valid: jax.Array) -> jax.Array:
     return jnp.any(jnp.array(found, bool))
 
 
-def _with_frame(recording: Recording, step: Any, state: VectorState, is_new: Any) -> Recording:
-    if recording.states is None:
+def _with_frame(
+    recording: Recording, step: Any, state: VectorState, is_new: Any, frames: int
+) -> Recording:
+    if not frames:
         return recording
-    frames = len(jax.tree.leaves(recording.states)[0])
     index = jnp.where(is_new, step, frames)
     states = jax.tree.map(
         lambda stored, rows: stored.at[index].set(rows[-1], mode="drop"),

@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl import spaces
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import PolicyActions
+from jaxrl.simulation.evaluation import play_round
 from tests.agents.problems import NAMES, small
 from tests.toys import Corridor
 
@@ -131,3 +132,20 @@ def test_mapped_seeds_start_without_a_batched_factorisation_which_can_deadlock(n
     calls = [line for line in text.splitlines() if "custom_call" in line and "geqrf" in line]
     assert calls
     assert all('num_batch_dims = "0"' in line for line in calls)
+
+
+class Bandit(Aim):
+    action_mask = jaxrl.Env.action_mask
+
+    def reset(self, key):
+        return ()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_environment_may_have_no_state(name):
+    def run():
+        agent = small(name, Bandit(spaces.Discrete(3)))
+        policy = agent.policy(jaxrl.train(KEY, agent, 64, 1)[0])
+        return play_round(KEY, agent.env, policy, jnp.arange(2), 5, frames=3).episodes.returns
+
+    assert jax.eval_shape(run).shape == (2,)

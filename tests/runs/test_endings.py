@@ -121,3 +121,17 @@ def test_a_files_cpu_platform_keeps_other_backends_from_starting(tmp_path, monke
         settings.clear()
         assert cli(*command).status == 0
         assert ("jax_platforms", "cpu") in settings
+
+
+def test_a_signal_in_the_last_chunk_leaves_the_result_and_still_stops_the_caller(tmp_path):
+    with pytest.raises(Interrupted):
+        jaxrl.run(TINY, tmp_path, loggers=[At(160, lambda: signal.raise_signal(signal.SIGTERM))])
+    assert (tmp_path / "result.json").exists()
+
+
+def test_a_config_can_come_through_a_pipe(tmp_path):
+    reader, writer = os.pipe()
+    os.write(writer, write_config(tmp_path / "c.toml").read_bytes())
+    os.close(writer)
+    assert cli("train", f"/dev/fd/{reader}", "--out", tmp_path / "run").status == 0
+    os.close(reader)

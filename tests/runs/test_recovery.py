@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import shutil
 import signal
@@ -191,3 +192,41 @@ def test_a_file_system_without_locks_is_named_with_a_way_on(unfinished, number, 
     cli("resume", unfinished).assert_error(1, "does not support locking", "JAXRL_NO_LOCK=1")
     monkeypatch.setenv("JAXRL_NO_LOCK", "1")
     assert cli("resume", unfinished).status == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_rebuilding_a_finished_sweep_keeps_the_rows_of_a_group_that_diverged(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "by_shape", lambda members: [[member] for member in members])
+    sweep = {"sweep.agent.learning_rate": [1e39, 0.01], "agent.learning_starts": 80}
+    jaxrl.run(TINY, tmp_path, overrides=sweep)
+    before = rows(tmp_path)
+    shutil.rmtree(tmp_path / "policy")
+    jaxrl.resume(tmp_path)
+    assert rows(tmp_path) == before
+    assert before[0]["member"] == 0
+    assert jaxrl.load_policy(tmp_path, 1).agent.learning_rate == 0.01
+
+
+def test_a_finished_run_without_checkpoints_keeps_its_good_rows(finished):
+    shutil.rmtree(finished / "checkpoints")
+    SPOILS["a bad line"](finished)
+    ending = cli("resume", finished)
+    assert (ending.status, "lacks 1 rows" in ending.err) == (0, True)
+    assert [row["step"] for row in rows(finished)] == [80, 120, 160]
+
+
+def test_a_released_run_keeps_its_log_and_its_defaults_when_it_is_trained_again(
+    unfinished, tmp_path
+):
+    run = json.loads((unfinished / "run.json").read_text())
+    del run["defaults_version"], run["saved_groups"]
+    (unfinished / "run.json").write_text(json.dumps(run))
+    for name in ("checkpoints", "policy"):
+        shutil.rmtree(unfinished / name)
+    log = (unfinished / "metrics.jsonl").read_bytes()
+    assert cli("resume", unfinished).status == 0
+    assert (unfinished / "metrics.jsonl.old").read_bytes() == log
+
+    edit(unfinished / "config.toml", "huber_delta = 0.0\n", "")
+    jaxrl.run(unfinished / "config.toml", tmp_path / "anew")
+    assert jaxrl.load_policy(tmp_path / "anew").agent.huber_delta == 1

@@ -127,3 +127,9 @@ def test_an_edit_of_a_users_module_or_of_one_that_it_imports_is_warned_of(tmp_pa
     ending = cli("resume", run)
     assert ending.err.startswith("warning: the module prizes has been edited")
     assert "importing mine for mine:Corridor" in ending.out
+
+
+def test_an_infinite_task_return_under_a_clip_is_no_score(tmp_path):
+    env = {"env.name": "tests.toys:Counting", "env.reward": 3e38, "env.wrappers": "clip-reward"}
+    ending = cli("train", write_config(tmp_path / "c.toml", env), "--out", tmp_path / "run")
+    assert (ending.status, "not finite" in ending.out) == (1, True)

@@ -86,7 +86,8 @@ class Storage:
 
     def observations(self, packed: Any, valid: jax.Array) -> Any:
         """Unpacks the `observation` field alone, with two leading axes. Invalid ones are zeros."""
-        seen = jax.vmap(jax.vmap(self.envs.look))(packed)[0] if self.keeps_states else packed
+        look = jax.vmap(self.envs.look, axis_size=valid.shape[1])  # a state may have no arrays
+        seen = jax.vmap(look, axis_size=len(valid))(packed)[0] if self.keeps_states else packed
         return zero_invalid(valid, seen)
 
     def _pack_one(self, step: Transition) -> Transition:

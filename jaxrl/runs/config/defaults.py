@@ -10,7 +10,7 @@ _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
     1: {
         ("agent", "dqn"): {"huber_delta": 1.0, "learning_rate_decay": 0.0},
         ("agent", "ppo"): {"scale_actions": False},
-        ("agent", "pqn"): {"learning_rate_decay": 0.0},
+        ("agent", "pqn"): {"td_lambda": 0.65, "learning_rate_decay": 0.0},
         ("network", "cnn"): {"strides": 1},
     },
 }

@@ -60,15 +60,17 @@ def play_games(
         The frames, uint8[time, games, height, width, 3], and the return so far, [time, games]: in a
         game of several players, the first one's.
     """
-    states, returns = _played(policy, seed, games, max_steps)
+    states, returns, _ = _played(policy, seed, games, max_steps)
     frames: list[np.ndarray] = []
     while len(frames) < len(returns) and sum(x.nbytes for x in frames) < _MAX_STATE_BYTES:
         frames.append(np.stack(list(_draw_games(policy.env, states, len(frames), games))))
     return np.stack(frames), returns[: len(frames)]
 
 
-def _played(policy: AgentPolicy, seed: int, games: int, max_steps: int) -> tuple[Any, np.ndarray]:
-    """States and returns, `[time, games]`. A game that ends early stays as it ended."""
+def _played(
+    policy: AgentPolicy, seed: int, games: int, max_steps: int
+) -> tuple[Any, np.ndarray, bool]:
+    """States and returns, `[time, games]`, and whether a game was cut. An ended one stays still."""
     if (size := _state_bytes(policy.env) * games * max_steps) > _MAX_GAMES_BYTES:
         raise InputError(
             f"those games would take {size / 1e9:.1f} GB; lower --games or --max-steps"
@@ -76,7 +78,7 @@ def _played(policy: AgentPolicy, seed: int, games: int, max_steps: int) -> tuple
     states, done, rewards = jax.device_get(_play(policy, np.uint32(seed), games, max_steps))
     count = min(int(np.sum(~np.all(done, axis=1))) + 1, max_steps + 1)
     rewards = rewards.reshape(max_steps + 1, games, -1)[:count, :, 0]
-    return states, np.cumsum(rewards, axis=0) - rewards
+    return states, np.cumsum(rewards, axis=0) - rewards, not done[-1].all()
 
 
 def _draw_games(env: Env, states: Any, time: int, games: int) -> Iterator[np.ndarray]:
@@ -114,15 +116,14 @@ def save_games(
     games: int = 1,
     fps: float = _FPS,
     max_steps: int = MAX_STEPS,
-) -> np.ndarray:
-    """Writes a GIF of one game or a grid of them, and returns the task's own returns."""
+) -> tuple[np.ndarray, bool]:
+    """Writes a GIF of one game or a grid. Returns the task's returns, and whether one was cut."""
     if path.suffix.lower() != ".gif":
         raise InputError(f"out must end in .gif, got {path}")
     require_local(path)
-    states, returns = _played(policy, seed, games, max_steps)
+    states, returns, is_cut = _played(policy, seed, games, max_steps)
     _save(policy.env, states, len(returns), games, path, fps)
-    final_returns: np.ndarray = returns[-1]
-    return final_returns
+    return returns[-1], is_cut
 
 
 def save_recording(env: Env, recording: Recording, path: Path) -> None:

@@ -87,7 +87,11 @@ def read_curves(path: Path, name: str, metric: str | None, axis: Axis) -> Iterat
     if not rows:
         raise InputError(f"{path} has logged nothing yet")
     scalars = {key for row in rows for key, value in row.items() if not isinstance(value, list)}
-    metric = metric or (_TASK_RETURN if _TASK_RETURN in scalars else _RETURN)
+    if metric is None:  # version 0.1.0 logged only the wrapped return
+        metric = _TASK_RETURN if _TASK_RETURN in rows[0] else _RETURN
+        wrappers = {x.get("name") for x in config.get("env", {}).get("wrappers", ())}
+        is_wrapped = metric == _RETURN and bool(wrappers & {"clip-reward", "scale-reward"})
+        name += ", wrapped reward" * is_wrapped
     if metric not in scalars:
         raise InputError(f"metric {metric!r} is not in {path}; {suggest(metric, scalars)}")
 

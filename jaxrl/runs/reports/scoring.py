@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import stream
+from jaxrl.runs.errors import InputError
 from jaxrl.runs.store.arrays import as_json
 from jaxrl.runs.store.policies import failures, read_policy, read_tables, saved_members
 from jaxrl.simulation.evaluation import DEFAULT_NUM_ENVS, Recording, play_round, step_limit
@@ -70,7 +71,9 @@ class Evaluator:
         scores: dict[str, Any] = {}
         for name in (name for name in ("return", "task_return") if name in moments):
             for key, figure in (("mean", moments[name].mean), ("std", moments[name].std)):
-                scores[f"eval_{name}_{key}"] = None if saw_nan else as_json(np.float32(figure))
+                scores[f"eval_{name}_{key}"] = as_json(np.float32(figure))
+        if saw_nan or None in scores.values():
+            scores = dict.fromkeys(scores)
         failure = "its policy gave NaN" if saw_nan else "a return is NaN or infinite"
         return scores | {
             "eval_length_mean": as_json(np.float32(moments["length"].mean)),
@@ -117,11 +120,14 @@ def evaluate_saved(
     entries, failed, saved = [], failures(folder), saved_members(folder)
     evaluators: dict[Any, Evaluator] = {}
     for index in sorted({*saved, *failed}) if member is None else [member]:
-        if index in failed and index not in saved:
-            entries.append(failed[index])
+        try:
+            path, tables = read_tables(folder, index)
+            policy, limit = read_policy(path, tables), max_steps or tables.get("eval_max_steps")
+        except InputError:
+            if index not in failed:
+                raise
+            entries.append(failed[index])  # it has no policy to show
             continue
-        path, tables = read_tables(folder, index)
-        policy, limit = read_policy(path, tables), max_steps or tables.get("eval_max_steps")
         shape = jax.tree.structure(policy), *(np.shape(x) for x in jax.tree.leaves(policy))
         if shape not in evaluators:
             if evaluators:  # a sweep's programs would pile up

@@ -82,22 +82,21 @@ class Checkpoints:
         damaged: dict[int, str] = {}
         for step in reversed(self.steps()):
             try:
+                if damage := find_damage(self.path(step)):
+                    damaged[step] = damage
+                    continue
                 return step, self.load(step), damaged
             except (ImportError, MemoryError):
                 raise
-            except Exception as error:  # damage can surface as nearly anything
+            except Exception as error:  # Orbax can fail with nearly anything
                 damaged[step] = self._proven_damage(step, error)
         return 0, None, damaged
 
     def _proven_damage(self, step: int, error: Exception) -> str:
         path = self.path(step)
         try:
-            if damage := find_damage(path):
-                return damage
             if isinstance(error, _ChecksumError):
                 self.load(step)  # a bad read would hardly give the same wrong bytes twice
-        except OSError as unreadable:
-            error = unreadable
         except Exception as again:
             if isinstance(again, _ChecksumError) and again.args == error.args:
                 return "its checksum differs"

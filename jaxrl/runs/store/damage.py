@@ -1,4 +1,4 @@
-"""Looks for proof that a checkpoint which does not load is damaged.
+"""Looks for proof that a checkpoint is damaged.
 
 Orbax fails alike on a torn file, on one that cannot be read just now, and on a layout that it no
 longer knows. Only the first may cost a checkpoint, so the files are read here without it.
@@ -6,11 +6,10 @@ longer knows. Only the first may cost a checkpoint, so the files are read here w
 
 import json
 import math
+import os
 from pathlib import Path
 
 import numpy as np
-
-_BLOCK = 2**20
 
 
 def find_damage(checkpoint: Path) -> str | None:
@@ -19,7 +18,7 @@ def find_damage(checkpoint: Path) -> str | None:
     Raises:
         OSError: A file cannot be read, so nothing can be said.
     """
-    sizes = _read_all(checkpoint)
+    sizes = _sizes(checkpoint)
     metadata = {}
     for path in (x for x in sizes if x.name in ("_METADATA", "_CHECKPOINT_METADATA", ".zarray")):
         try:
@@ -43,13 +42,13 @@ def find_damage(checkpoint: Path) -> str | None:
     return None
 
 
-def _read_all(folder: Path) -> dict[Path, int]:
-    """The bytes that each file gave."""
+def _sizes(folder: Path) -> dict[Path, int]:
+    """Of every file, each of which is opened to show that it can be."""
     sizes: dict[Path, int] = {}
     for path in folder.iterdir():
         if path.is_dir():
-            sizes |= _read_all(path)
+            sizes |= _sizes(path)
         else:
             with path.open("rb") as file:
-                sizes[path] = sum(map(len, iter(lambda: file.read(_BLOCK), b"")))
+                sizes[path] = file.seek(0, os.SEEK_END)
     return sizes

@@ -13,7 +13,6 @@ from typing import Any
 
 import filelock
 
-from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.schema import OPERATIONAL_KEYS, Config
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import Damaged, InputError, RunError, writing
@@ -118,10 +117,10 @@ class RunFolder:
                     "only one process uses this one"
                 ) from error
 
-    def create(self, config: Config, setup: dict[str, Any]) -> None:
+    def create(self, config: Config, setup: dict[str, Any], defaults: int) -> None:
         self.require_empty()
         run = {"format_version": FORMAT_VERSION, "config_digest": _digest(config.as_dict())}
-        self._write_run(run | {"defaults_version": DEFAULTS_VERSION, "launches": []}, setup)
+        self._write_run(run | {"defaults_version": defaults, "launches": []}, setup)
         # Last, because it is what makes this a run folder.
         write_atomically(self.config_file, config.to_toml().encode())
 

@@ -45,7 +45,7 @@ def save_policy(
 def mark_policy(directory: Path, member: int, error: str) -> None:
     """Notes in a member's policy, if it has one, why it is not to be taken for a result."""
     path = directory / f"member-{member}.toml"
-    if path in policy_files(directory, member):
+    if has_whole_policy(directory, member):
         write_atomically(path, tomli_w.dumps({"error": error} | read_toml(path)).encode())
 
 
