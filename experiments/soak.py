@@ -81,7 +81,7 @@ class Job:
             errors = process.communicate(timeout=_TIMEOUT_SECONDS)[1]
         finally:
             process.kill()
-        assert "Traceback" not in errors, errors
+        assert "Traceback" not in errors, errors[:2000]
         return process.returncode, errors, struck
 
     def _await_a_moment(self, process: "subprocess.Popen[str]") -> bool:

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import logging
 import os
 import re
 import shutil
+import sys
 import textwrap
 import threading
 from collections.abc import Collection
@@ -131,8 +133,21 @@ def import_orbax() -> Any:
         return importlib.import_module("orbax.checkpoint")
 
 
+@functools.cache
+def _ignore_abandoned_transfers() -> None:
+    """When one array fails, Orbax closes its event loop, and each other one prints a traceback."""
+    report = sys.unraisablehook
+
+    def filtered(unraisable: Any) -> None:
+        if unraisable.object is not None or str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = filtered
+
+
 def _checkpointer() -> Any:
     orbax = import_orbax()
+    _ignore_abandoned_transfers()
     # Each process reads or writes whole arrays by itself, and must not wait for the others.
     process = jax.process_index()
     alone = {
