@@ -143,6 +143,7 @@ def _ignore_abandoned_transfers() -> None:
             report(unraisable)
 
     sys.unraisablehook = filtered
+    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
 
 
 def _checkpointer() -> Any:
