@@ -92,7 +92,7 @@ class Job:
             if (size := log.stat().st_size if log.exists() else 0) != sizes[-1]:
                 sizes.append(size)
             time.sleep(0.01)
-        time.sleep(delay * (6 if is_early else 1))
+        time.sleep(delay * (6 if is_early else 0.4))
         return process.poll() is None
 
     def suffer(self, event: str) -> bool:

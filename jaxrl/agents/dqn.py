@@ -77,7 +77,7 @@ class DQN(Algorithm):
     train_frequency: Count = static(1)
     gradient_steps: Count = static(1)
     tau: Fraction = 1.0
-    target_interval: Count = 4_000
+    target_interval: Count = 1_000
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.05
     epsilon_fraction: Fraction = 0.1

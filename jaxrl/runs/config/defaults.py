@@ -8,7 +8,11 @@ DEFAULTS_VERSION = 2
 # By the last version that had them, then by table and name.
 _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
     1: {
-        ("agent", "dqn"): {"huber_delta": 1.0, "learning_rate_decay": 0.0},
+        ("agent", "dqn"): {
+            "huber_delta": 1.0,
+            "learning_rate_decay": 0.0,
+            "target_interval": 4_000,
+        },
         ("agent", "ppo"): {"scale_actions": False},
         ("agent", "pqn"): {"td_lambda": 0.65, "learning_rate_decay": 0.0},
         ("network", "cnn"): {"strides": 1},
