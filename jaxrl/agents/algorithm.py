@@ -68,7 +68,7 @@ class Algorithm(Agent):
             warnings.warn(
                 "learning_rate is ignored beside a whole optimiser; pass a function of the rate, "
                 "such as optimizer=optax.adamw",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     @abc.abstractmethod

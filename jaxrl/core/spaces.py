@@ -197,7 +197,7 @@ class Dict(Space):
         return {name: space.zeros() for name, space in self.spaces.items()}
 
     def cast(self, value: Any, name: str = "value") -> dict[str, Any]:
-        require_shape(self, value, name)
+        _require_keys(self, value, name)
         return {key: space.cast(value[key], f"{name}.{key}") for key, space in self.spaces.items()}
 
     def __getitem__(self, name: str) -> Space:
@@ -217,12 +217,16 @@ def as_tree(space: Space) -> Any:
     return space
 
 
+def _require_keys(space: Dict, value: Any, name: str) -> None:
+    if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
+        got = sorted(value) if isinstance(value, Mapping) else type(value).__name__
+        raise ValueError(f"{name} must be a dict with the keys {list(space.spaces)}, got {got}")
+
+
 def require_shape(space: Space, value: Any, name: str) -> None:
     """Raises `ValueError` unless `value` has the structure and the shapes of one element."""
     if isinstance(space, Dict):
-        if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
-            got = sorted(value) if isinstance(value, Mapping) else type(value).__name__
-            raise ValueError(f"{name} must be a dict with the keys {list(space.spaces)}, got {got}")
+        _require_keys(space, value, name)
         for key, entry in space.spaces.items():
             require_shape(entry, value[key], f"{name}.{key}")
     elif (shape := jnp.asarray(value).shape) != space.shape:

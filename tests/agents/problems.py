@@ -98,4 +98,6 @@ NAMES = list(_SIZES)
 def small(name, env, network=LINEAR, **options):
     cls, sizes = _SIZES[name]
     shared = {"num_envs": 8, "gamma": 0.9, "learning_rate": 0.05, "learning_rate_decay": 1.0}
+    if "optimizer" in options:
+        del shared["learning_rate"]
     return cls(env, network, **shared | sizes | options)

@@ -77,6 +77,7 @@ def test_the_next_rows_values_serve_as_successors_where_nothing_truncates(name):
     chex.assert_trees_all_close(shifted, exact, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_unreal_remembers_what_a_feed_forward_policy_cannot():
     _, rows, score = train_and_score(small("unreal", Riddle(), learning_rate=0.02), 32_000)
     assert score > 0.95

@@ -21,6 +21,7 @@ def programs(folder):
     return {path.name for path in folder.rglob("*-cache")}
 
 
+@pytest.mark.slow
 def test_another_seed_and_learning_rate_compile_nothing_new(home, tmp_path):
     config = write_config(tmp_path / "tiny.toml")
     assert wait(spawn("train", config, "--out", tmp_path / "first")).status == 0

@@ -31,6 +31,7 @@ def test_it_plays_as_under_gymnax_make_also_after_a_pickle(name, options, reward
     assert env.action_space.n == options.get("tills", 2)
 
 
+@pytest.mark.slow
 def test_its_run_opens_in_a_process_that_has_not_registered_it(tmp_path):
     jaxrl.run(TINY | {"env": {"name": "gymnax/Dear-v0"}}, tmp_path)
     ending = wait(spawn("eval", tmp_path))

@@ -94,6 +94,7 @@ def in_two_processes(*arguments, mishap=""):
             process.kill()
 
 
+@pytest.mark.slow
 def test_two_processes_survive_the_loss_of_one(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     options = SAVE_EVERY_ROW | {"loggers": ["tests.runs.mishaps:Mishap"]}

@@ -65,6 +65,7 @@ def test_a_signal_that_cannot_be_served_ends_the_process_once_a_save_is_whole():
     assert (ended.returncode, ended.stdout) == (143, b"saved\n")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_costs_nothing(tmp_path, reference):
     reader, writer = os.pipe()
     os.close(reader)

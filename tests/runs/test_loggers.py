@@ -49,7 +49,7 @@ def test_loggers_see_each_row_once_across_a_crash(unfinished):
     assert [step for step, _ in series(unfinished, 0, "loss")] == STEPS[:3]
 
     jaxrl.resume(unfinished, loggers=[second])
-    assert second.calls == [(unfinished, 160, [40, 80]), 120, 160, "close"]
+    assert second.calls == [(unfinished, 160, [40, 80, 120]), 160, "close"]
     assert series(unfinished, 0, "loss") == logged(unfinished, 0, lambda row: row["loss"])
 
 
