@@ -1,6 +1,6 @@
 """Trains presets from five seeds, one run at a time, and prints their table.
 
-    python -m experiments.baselines               # everything: about 45 minutes on one core
+    python -m experiments.baselines               # everything: about an hour on one core
     python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
     python -m experiments.baselines --table       # only print
 

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -43,13 +45,13 @@ def test_tensorboard_has_a_series_for_each_member(eight_seeds):
 def test_loggers_see_each_row_once_across_a_crash(unfinished):
     edit(unfinished / "config.toml", "loggers = []", 'loggers = ["TensorBoard"]')
     first, second = Recorder(), Recorder()
-    with pytest.raises(ZeroDivisionError):
-        jaxrl.resume(unfinished, loggers=[first, TensorBoard(), At(120, lambda: 1 / 0)])
+    with pytest.raises(SystemExit):  # which, unlike an error, saves nothing
+        jaxrl.resume(unfinished, loggers=[first, TensorBoard(), At(120, sys.exit)])
     assert first.calls == [(unfinished, 160, [40, 80]), 120, "close"]
     assert [step for step, _ in series(unfinished, 0, "loss")] == STEPS[:3]
 
     jaxrl.resume(unfinished, loggers=[second])
-    assert second.calls == [(unfinished, 160, [40, 80, 120]), 160, "close"]
+    assert second.calls == [(unfinished, 160, [40, 80]), 120, 160, "close"]
     assert series(unfinished, 0, "loss") == logged(unfinished, 0, lambda row: row["loss"])
 
 
