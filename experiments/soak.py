@@ -111,7 +111,7 @@ class Job:
         number = getattr(signal, event)
         status, errors, struck = self.launch(lambda pid: os.kill(pid, number))
         assert status in (0, -number, 128 + number), errors
-        return struck
+        return struck and status != 0
 
     def _checkpoints(self) -> list[Path]:
         """Those of the latest group, oldest first."""
@@ -177,6 +177,7 @@ def soak(
     scratch: Path, configs: dict[str, dict[str, Any]], events: Sequence[str], seed: int
 ) -> collections.Counter[str]:
     """Makes each of `events` happen, over runs of `configs` in turn. Returns the runs of each."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, every run would ignore it too
     draw, waiting = random.Random(seed), collections.deque(events)
     wanted, runs = {}, collections.Counter[str]()
     for number, name in enumerate(itertools.cycle(configs)):
