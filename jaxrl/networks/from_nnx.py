@@ -94,7 +94,7 @@ def linen_class(cls: type[nnx.Module]) -> type[FromNNX]:
     return type(cls.__name__, (FromNNX,), namespace | {"build": construct, "__post_init__": check})
 
 
-def from_nnx(network: Any) -> FromNNX:
+def from_nnx(network: Any) -> FromNNX | None:
     """From a module, whose weights are the first ones, or from what builds one with `rngs=`."""
     if isinstance(network, nnx.Module):
         parts = nnx.split(nnx.clone(network))
@@ -109,7 +109,4 @@ def from_nnx(network: Any) -> FromNNX:
         return _FromFunction(network)
     if partial and "rngs" in inspect.signature(network).parameters:
         return _FromFunction(network)
-    raise ValueError(
-        "network must be a Flax module, of linen or NNX, or a function from rngs to an NNX module, "
-        f"got {reprlib.repr(network)}"
-    )
+    return None

@@ -2,20 +2,38 @@
 
 import contextlib
 import inspect
+import reprlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import flax.errors
 import flax.linen as nn
 
+# Only the user imports it: that is slow, and fails with some pairs of Flax and JAX.
+_NNX = "flax.nnx"
+
 
 def as_linen(network: Any) -> nn.Module:
     """`network` itself if it is a linen module, and else an NNX network as one."""
     if isinstance(network, nn.Module):
         return network
-    from jaxrl.networks.from_nnx import from_nnx  # importing NNX would slow every start
+    converted = None
+    if _NNX in sys.modules:
+        from jaxrl.networks.from_nnx import from_nnx
 
-    return from_nnx(network)
+        converted = from_nnx(network)
+    if converted is None:
+        raise ValueError(
+            "network must be a Flax module, of linen or NNX, or a function from rngs to an NNX "
+            f"module, got {reprlib.repr(network)}"
+        )
+    return converted
+
+
+def is_nnx_class(value: object) -> bool:
+    nnx = sys.modules.get(_NNX)
+    return nnx is not None and isinstance(value, type) and issubclass(value, nnx.Module)
 
 
 def require_one_input(network: nn.Module) -> None:

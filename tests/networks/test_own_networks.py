@@ -1,17 +1,24 @@
 """Networks as people write them, in linen and in NNX."""
 
+import dataclasses
 import functools
+import tomllib
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import jaxrl
 from jaxrl.agents import Model, Weights
 from jaxrl.envs import make
+from jaxrl.runs.config.parts import build_agent, describe_agent
+from jaxrl.runs.config.schema import apply_overrides, resolve
+from tests.runs.support import TINY
+
+# With the newest JAX, Flax's NNX may not import yet.
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 KEY = jax.random.key(0)
 CARTPOLE = make("cartpole")
@@ -86,3 +93,22 @@ def test_an_agent_of_ones_own_can_give_dropout_its_keys():
     model = Model(Linen("dropout"), CARTPOLE.observation_space)
     dropped = model(Weights(model.init(KEY), None), jnp.ones(4), rngs={"dropout": KEY})
     assert set(dropped.tolist()) == {0, 2}
+
+
+def test_a_config_names_an_nnx_class_with_its_arguments(tmp_path):
+    name = "tests.networks.test_own_networks:Layers"
+    overrides = {"network.name": name, "network.inputs": 1, "network.widths": [3, 2]}
+    env = {"env": {"name": "tests.agents.problems:Dartboard"}, "agent": {"name": "ppo"}}
+    overrides |= {"agent.num_envs": 4, "agent.rollout_steps": 10, "agent.batch_size": 40}
+    jaxrl.run(TINY | env, tmp_path, overrides=overrides)
+    policy = jaxrl.load_policy(tmp_path)
+    assert policy.weights.params["params"]["value_torso"]["layers.1.kernel"].shape == (3, 2)
+    written = tomllib.loads((tmp_path / "config.toml").read_text())["network"]
+    assert written == {"name": name, "inputs": 1, "widths": [3, 2], "layer": "none"}
+    assert build_agent(describe_agent(policy.agent))[0] == policy.agent
+
+    built = dataclasses.replace(policy.agent, network=Layers(1, rngs=nnx.Rngs(0)))
+    with pytest.raises(ValueError, match=r"pass its class .* functools\.partial"):
+        describe_agent(built)
+    with pytest.raises(ValueError, match=r"network\.width is not an option of Layers; did you"):
+        resolve(apply_overrides(TINY | env, overrides | {"network.width": 3}))

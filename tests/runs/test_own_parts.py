@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import jaxrl
 from jaxrl.envs import make
@@ -19,7 +18,6 @@ from jaxrl.runs.config.parts import build_agent, describe_agent
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.errors import Interrupted
 from jaxrl.wrappers import ScaleReward, TimeLimit
-from tests.networks.test_own_networks import Layers
 from tests.runs.support import TINY, At, assert_same_run, cli, members, write_config
 
 HERE = __name__
@@ -118,22 +116,3 @@ def test_an_agent_object_is_written_down_whole_or_names_what_cannot_be():
     for change in ({"optimizer": optax.sgd(1)}, {"gamma": jnp.ones(2)}):
         with pytest.raises(ValueError, match=f"agent.{min(change)} cannot be written"):
             describe_agent(dataclasses.replace(agent, **change))
-
-
-def test_a_config_names_an_nnx_class_with_its_arguments(tmp_path):
-    name = "tests.networks.test_own_networks:Layers"
-    overrides = {"network.name": name, "network.inputs": 1, "network.widths": [3, 2]}
-    env = {"env": {"name": "tests.agents.problems:Dartboard"}, "agent": {"name": "ppo"}}
-    overrides |= {"agent.num_envs": 4, "agent.rollout_steps": 10, "agent.batch_size": 40}
-    jaxrl.run(TINY | env, tmp_path, overrides=overrides)
-    policy = jaxrl.load_policy(tmp_path)
-    assert policy.weights.params["params"]["value_torso"]["layers.1.kernel"].shape == (3, 2)
-    written = tomllib.loads((tmp_path / "config.toml").read_text())["network"]
-    assert written == {"name": name, "inputs": 1, "widths": [3, 2], "layer": "none"}
-    assert build_agent(describe_agent(policy.agent))[0] == policy.agent
-
-    built = dataclasses.replace(policy.agent, network=Layers(1, rngs=nnx.Rngs(0)))
-    with pytest.raises(ValueError, match=r"pass its class .* functools\.partial"):
-        describe_agent(built)
-    with pytest.raises(ValueError, match=r"network\.width is not an option of Layers; did you"):
-        resolve(apply_overrides(TINY | env, overrides | {"network.width": 3}))

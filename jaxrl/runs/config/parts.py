@@ -12,11 +12,11 @@ import flax.linen as nn
 from jaxrl.agents import AGENTS, Agent, Algorithm
 from jaxrl.core.env import Env
 from jaxrl.core.fields import build, option_types
-from jaxrl.core.names import import_subclass, match_name, suggest
+from jaxrl.core.names import import_object, import_subclass, match_name, suggest
 from jaxrl.envs import registry
 from jaxrl.envs.adapters.base import Adapter
 from jaxrl.networks import CNN, MLP
-from jaxrl.networks.modules import as_linen
+from jaxrl.networks.modules import as_linen, is_nnx_class
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, earlier_defaults
 from jaxrl.runs.config.optimizers import build_optimizer
 from jaxrl.runs.errors import InputError, as_input_error
@@ -148,15 +148,15 @@ def find_class(where: str, table: Table) -> tuple[str, Any]:
 
 
 def _find_network(table: Table) -> tuple[str, Any]:
-    if ":" not in str(table.get("name")):
-        return _find("network", table, NETWORKS, nn.Module, "")
-    from flax import nnx  # here, because it would slow every start
+    name = table.get("name")
+    if isinstance(name, str) and ":" in name:
+        with as_input_error("network."):
+            found = import_object(name)
+        if is_nnx_class(found):
+            from jaxrl.networks.from_nnx import linen_class
 
-    from jaxrl.networks.from_nnx import linen_class
-
-    bases: Any = nn.Module | nnx.Module
-    name, cls = _find("network", table, NETWORKS, bases, "flax.linen.Module or flax.nnx.Module")
-    return name, cls if issubclass(cls, nn.Module) else linen_class(cls)
+            return name, linen_class(found)
+    return _find("network", table, NETWORKS, nn.Module, "flax.linen.Module or flax.nnx.Module")
 
 
 def _find(
