@@ -51,6 +51,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     },
 }
 EVENTS = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGUSR1", "read error", "full disk", "truncated file")
+_EVENTS_TO_A_RUN = 12
 _TIMEOUT_SECONDS = 300
 
 
@@ -188,7 +189,7 @@ def soak(
             config.write_text(tomli_w.dumps(_SHARED | _SMALL | configs[name]))
             wanted[name] = Job(config, scratch / name, draw).outcome()
         job, happened = Job(config, scratch / f"{name}-{number}", draw), []
-        while waiting and not job.has_finished():
+        while waiting and len(happened) < _EVENTS_TO_A_RUN and not job.has_finished():
             if job.suffer(waiting[0]):
                 happened.append(waiting.popleft())
             elif not job.has_finished():  # there is no file to spoil yet
