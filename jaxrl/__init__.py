@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     from jaxrl.exploration import epsilon_greedy
     from jaxrl.losses import td_loss, td_target
     from jaxrl.runs.reports.loggers import Logger
+    from jaxrl.runs.reports.records import read_runs
     from jaxrl.runs.runner import resume, run
-    from jaxrl.runs.store.policies import load_policy
+    from jaxrl.runs.store.policies import load_policy, save_policy
     from jaxrl.simulation import VectorEnv, check_env, evaluate, rollout
     from jaxrl.training.checker import check_agent
-    from jaxrl.training.loop import train
+    from jaxrl.training.whole_run import train
 
 __version__ = "0.1.0"
 
@@ -61,11 +62,13 @@ __all__ = [
     "load_policy",
     "losses",
     "networks",
+    "read_runs",
     "replay",
     "resume",
     "returns",
     "rollout",
     "run",
+    "save_policy",
     "simulation",
     "spaces",
     "static",
@@ -95,13 +98,15 @@ _HOMES = {
     "epsilon_greedy": "exploration",
     "evaluate": "simulation",
     "load_policy": "runs.store.policies",
+    "read_runs": "runs.reports.records",
     "resume": "runs.runner",
     "rollout": "simulation",
     "run": "runs.runner",
+    "save_policy": "runs.store.policies",
     "static": "core.description",
     "td_loss": "losses",
     "td_target": "losses",
-    "train": "training.loop",
+    "train": "training.whole_run",
 }
 
 

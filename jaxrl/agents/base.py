@@ -17,6 +17,7 @@ from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.counter import Clock
 from jaxrl.core.statistics.metrics import Metrics
+from jaxrl.core.trees import named_leaves
 from jaxrl.networks.modules import as_linen, require_one_input
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.torsos import CNN, default_network, warn_of_channels_first
@@ -129,6 +130,33 @@ class Agent(Description, abc.ABC):
     def weights(self, state: Any) -> Any:
         """The part of `state` that `act` needs, which is saved as the policy."""
         return Weights(state.params, getattr(state, "normalizer", None))
+
+    def with_weights(self, state: Any, weights: Any) -> Any:
+        """A first `state` that starts from the `weights` of another, as `init_from` asks.
+
+        By default they go wherever `self.weights` takes them from, and a field `target_params`
+        gets a copy of `params`. Override it if other fields start as copies too.
+        """
+        state = jax.tree.map(jnp.copy, state)  # so that no two leaves are one object
+        places, given = jax.tree.leaves(self.weights(state)), jax.tree.leaves(weights)
+        new = dict(zip(map(id, places), given, strict=True))
+        if not new.keys() <= set(map(id, jax.tree.leaves(state))):
+            raise ValueError(
+                f"{type(self).__name__}.weights computes its result, so it must have a "
+                "with_weights(state, weights) that says where weights go"
+            )
+        state = jax.tree.map(lambda leaf: new.get(id(leaf), leaf), state)
+        if not hasattr(state, "target_params"):
+            return state
+        target = jax.tree.map(jnp.copy, getattr(state, "params", None))
+        if named_leaves(state.target_params).keys() != named_leaves(target).keys():
+            raise ValueError(
+                f"target_params is no copy of params, so {type(self).__name__} must have a "
+                "with_weights(state, weights) that sets it"
+            )
+        if isinstance(state, tuple):
+            return state._replace(target_params=target)  # type: ignore[attr-defined]
+        return dataclasses.replace(state, target_params=target)
 
     def policy(self, state: Any) -> "AgentPolicy":
         """`policy(key, carry, observation, mask) -> (carry, action, extras)`, for evaluation."""

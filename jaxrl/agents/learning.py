@@ -101,6 +101,12 @@ def standardize(values: jax.Array, valid: jax.Array | None = None) -> jax.Array:
     return standard
 
 
+def explained_variance(values: jax.Array, returns: jax.Array, valid: jax.Array | None) -> Moments:
+    """As a metric: 1 − Var(returns − values) / Var(returns), or no value if returns do not vary."""
+    error, whole = devices.merge([Moments.of(x, valid) for x in (returns - values, returns)])
+    return Moments.of(1 - jnp.square(error.std / whole.std), whole.std > 0)
+
+
 def zero_invalid(valid: jax.Array | None, inputs: Any) -> Any:
     """Zeros for the invalid rows of a network's inputs, where a NaN would reach the gradient."""
     return inputs if valid is None else select(valid, inputs, jax.tree.map(jnp.zeros_like, inputs))
@@ -137,14 +143,14 @@ def gradient_step(
     Returns:
         The new parameters, the new optimiser state, and the report with the mean as `loss`.
     """
-    updates, optimizer_state, report = _updates(loss, optimizer, params, optimizer_state)
+    updates, optimizer_state, report, _ = _updates(loss, optimizer, params, optimizer_state)
     trained = optax.apply_updates(trainable(params), updates)
     return _with_trained(params, trained), optimizer_state, report
 
 
 def _updates(
     loss: Loss, optimizer: optax.GradientTransformation, params: Any, optimizer_state: Any
-) -> tuple[Any, Any, Report]:
+) -> tuple[Any, Any, Report, Any]:
     def mean_loss(trained: Any) -> tuple[jax.Array, Report]:
         value, report = loss(_with_trained(params, trained))
         return masked_mean(value, None), report
@@ -153,7 +159,7 @@ def _updates(
     scalars = {name: x for name, x in report.items() if jnp.ndim(x) == 0} | {"loss": value}
     gradients, scalars = devices.mean((gradients, scalars))
     updates, optimizer_state = optimizer.update(gradients, optimizer_state, trainable(params))
-    return updates, optimizer_state, report | scalars
+    return updates, optimizer_state, report | scalars, gradients
 
 
 @record
@@ -181,10 +187,13 @@ class Learner:
         return _with_trained(first, jax.tree.unflatten(structure, ordered))
 
     def step(
-        self, loss: Loss, optimizer: optax.GradientTransformation, first: Any
+        self, loss: Loss, optimizer: optax.GradientTransformation, first: Any, norm: bool = False
     ) -> tuple["Learner", Report]:
-        """As `gradient_step`."""
-        updates, state, report = _updates(loss, optimizer, self.params(first), self.optimizer_state)
+        """As `gradient_step`. With `norm`, the report has `grad_norm`, from before any clip."""
+        params = self.params(first)
+        updates, state, report, gradients = _updates(loss, optimizer, params, self.optimizer_state)
+        if norm:  # of one vector, as the clip takes it, so that XLA works it out once
+            report["grad_norm"] = optax.tree.norm(ravel_pytree(gradients)[0])
         joined = optax.apply_updates(self.joined, _join_vectors(updates)[0])
         return replace(self, joined=joined, optimizer_state=state), report
 

@@ -11,7 +11,14 @@ from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights, action_advice
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Minibatches, on_policy
-from jaxrl.agents.learning import Model, Report, masked_mean, over_batch, standardize
+from jaxrl.agents.learning import (
+    Model,
+    Report,
+    explained_variance,
+    masked_mean,
+    over_batch,
+    standardize,
+)
 from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import Env
@@ -32,8 +39,8 @@ class PPO(Algorithm):
     """Proximal policy optimisation, for Discrete actions with masks or a Box of floats.
 
     Continuous actions are Gaussian, and are clipped to the box on their way to the environment.
-    A `Discrete` with a shape is several independent choices. Evaluation takes
-    the most likely action.
+    A `Discrete` with a shape is several independent choices. Evaluation takes the most likely
+    action.
 
     Attributes:
         rollout_steps: Vector steps in an iteration.
@@ -160,6 +167,7 @@ class PPO(Algorithm):
             "value_loss": jnp.square(values - returns),
             "entropy": policy.entropy(),
             "kl": jnp.expm1(log_ratios) - log_ratios,
+            "clip_fraction": jnp.float32(jnp.abs(jnp.expm1(log_ratios)) > self.clip_range),
         }
         report = {name: masked_mean(term, step.valid) for name, term in terms.items()}
         loss = report["policy_loss"] + self.value_weight * report["value_loss"]
@@ -181,6 +189,8 @@ class PPO(Algorithm):
             self.gae_lambda,
         )
         optimizer = self.make_optimizer(self.progress_before_rollout(state))
-        return self.minibatches.fit(
+        state, metrics = self.minibatches.fit(
             key, state, self.loss, optimizer, (rollout, returns), is_too_far
         )
+        explained = explained_variance(rollout.extras["value"], returns, rollout.valid)
+        return state, metrics | {"explained_variance": explained}

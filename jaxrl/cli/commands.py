@@ -7,9 +7,24 @@ import typer
 from typer import Argument, Option
 
 import jaxrl
+from jaxrl.cli import policy_commands, study_commands
 from jaxrl.cli.arguments import make_env, parse_overrides, set_up_jax, stored_platform
+from jaxrl.cli.options import (
+    Cache,
+    Coordinator,
+    Devices,
+    Folder,
+    NumProcesses,
+    Platform,
+    ProcessId,
+    Render,
+    Seeds,
+    Settings,
+    Source,
+    StartOver,
+    Sweep,
+)
 from jaxrl.cli.text import print_table, say, waiting
-from jaxrl.runs.errors import InputError
 
 app = typer.Typer(
     add_completion=False,
@@ -17,37 +32,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-Member = Annotated[int, Option(min=0, help="Which member, in a run of several seeds or a sweep.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Chooses the games.")]
-Platform = Annotated[
-    Literal["auto", "cpu", "gpu", "tpu"] | None,
-    Option(case_sensitive=False, help="Where to run. Only auto falls back to the CPU."),
-]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Sets a key. Can be repeated.")
-]
-Source = Annotated[str, Argument(metavar="PRESET|FILE.toml", help="See jaxrl list.")]
-Seeds = Annotated[str | None, Option(metavar="K", help="Trains K seeds at once.")]
-Sweep = Annotated[
-    list[str] | None, Option(metavar="KEY=A,B", help="Trains each value. Can be repeated.")
-]
-Render = Annotated[bool, Option("--render", help="Shows a live game while training.")]
-Devices = Annotated[
-    str | None,
-    Option(metavar="N|all|auto", help="Devices that share the run; virtual ones on a CPU."),
-]
-Coordinator = Annotated[
-    str | None, Option(metavar="HOST:PORT|auto", help="Joins other hosts. Process 0 listens there.")
-]
-NumProcesses = Annotated[int | None, Option(min=1, help="With --coordinator: how many there are.")]
-ProcessId = Annotated[int | None, Option(min=0, help="With --coordinator: which one this is.")]
-Cache = Annotated[bool, Option(help="Keeps compiled programs, and reuses them.")]
-StartOver = Annotated[
-    bool, Option("--start-over", help="Trains from step 0 whatever has lost all its checkpoints.")
-]
-Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -125,6 +109,9 @@ def train(
 @app.command()
 def resume(
     folder: Folder,
+    total_steps: Annotated[
+        str | None, Option(metavar="N", help="Makes the run longer, finished or not.")
+    ] = None,
     platform: Platform = None,
     devices: Devices = None,
     start_over: StartOver = False,
@@ -140,10 +127,15 @@ def resume(
     from jaxrl.runs.config.sources import parse_value
 
     set_up_jax(cache, platform or stored_platform(folder), coordinator)
-    count = None if devices is None else parse_value(devices)
+    count, steps = (None if x is None else parse_value(x) for x in (devices, total_steps))
     return follow(
         lambda watcher: runner.resume(
-            folder, platform=platform, devices=count, watcher=watcher, start_over=start_over
+            folder,
+            platform=platform,
+            devices=count,
+            watcher=watcher,
+            start_over=start_over,
+            total_steps=steps,
         ),
         render,
         (coordinator, num_processes, process_id),
@@ -163,96 +155,11 @@ def reproduce(folder: Folder, platform: Platform = None, cache: Cache = True) ->
     return print_verdict(verdict)
 
 
-@app.command("eval")
-def evaluate(
-    folder: Folder,
-    episodes: Annotated[int, Option(min=1, max=10**7, help="Whole episodes to play.")] = 1000,
-    seed: Annotated[
-        int | None, Option(min=0, max=2**32 - 1, help="By default that of the run's evaluation.")
-    ] = None,
-    member: Annotated[int | None, Option(min=0, help="One member; by default all.")] = None,
-    max_steps: Annotated[
-        int | None,
-        Option(min=1, max=2**31 - 1, help="Cuts longer episodes; by default as the run."),
-    ] = None,
-    cache: Cache = True,
-) -> int:
-    """Plays a run's policies and reports their returns."""
-    from jaxrl.cli.reports import print_failures, print_members
-    from jaxrl.runs.reports.scoring import evaluate_saved
-
-    set_up_jax(cache)
-    entries = evaluate_saved(folder, episodes, seed, member, max_steps)
-    print_members(entries)
-    return print_failures(entries)
-
-
-@app.command()
-def render(
-    folder: Folder,
-    out: Annotated[Path | None, Option(help="The GIF; by default DIR/game.gif.")] = None,
-    games: Annotated[int, Option(min=1, max=64, help="Games side by side in a grid.")] = 1,
-    seed: Seed = 0,
-    member: Member = 0,
-    fps: Speed = 12.5,
-    max_steps: Annotated[int, Option(min=1, max=10_000, help="Cuts longer games.")] = 500,
-    cache: Cache = True,
-) -> None:
-    """Writes a GIF of a trained policy playing."""
-    from jaxrl.runs.reports.animation import save_games
-    from jaxrl.runs.store.policies import load_policy
-
-    set_up_jax(cache)
-    policy, out = load_policy(folder, member), out or folder / "game.gif"
-    returns, is_cut = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
-    cut = f"; cut after {max_steps:,} steps" * is_cut
-    say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)}{cut})")
-
-
-@app.command()
-def plot(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")],
-    out: Annotated[
-        Path | None, Option(help="A .png, .svg or .pdf; by default curve.png, in DIR if it is one.")
-    ] = None,
-    metric: Annotated[
-        str | None, Option(help="A key of metrics.jsonl; by default the task's return.")
-    ] = None,
-    axis: Annotated[Literal["steps", "seconds"], Option("--x", help="The x axis.")] = "steps",
-) -> None:
-    """Draws learning curves, with intervals over seeds."""
-    from jaxrl.runs.reports.plots import plot_runs
-
-    out = out or (folders[0] if len(folders) == 1 else Path()) / "curve.png"
-    plot_runs(folders, out, metric, axis)
-    say(f"wrote {out}")
-
-
-@app.command()
-def play(
-    name: Annotated[str, Argument(metavar="ENV|DIR", help="A game to play, or a run to watch.")],
-    run: Annotated[Path | None, Option(metavar="DIR", help="Watches this run's policy.")] = None,
-    settings: Settings = None,
-    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="By default random.")] = None,
-    member: Member = 0,
-    fps: Speed = 7.0,
-    turns: Annotated[bool, Option("--turns", help="Moves only when a key is pressed.")] = False,
-    cache: Cache = True,
-) -> None:
-    """Plays a game with the arrow keys, or watches a trained run."""
-    from jaxrl.cli.play import play_in_terminal
-    from jaxrl.runs.store.policies import load_policy
-
-    set_up_jax(cache)
-    if run is None and not any(Path(name).glob("*.toml")):
-        play_in_terminal(make_env(name, settings), None, seed, fps, turns)
-        return
-    if settings:
-        raise InputError("--set does not apply to a run, which is watched in its own environment")
-    policy = load_policy(run or name, member)
-    if run is not None and not isinstance(policy.env.unwrapped, type(make_env(name, None))):
-        raise InputError(f"{run} was not trained on {name}; watch it with: jaxrl play DIR")
-    play_in_terminal(policy.env, policy, seed, fps)
+app.command("eval")(policy_commands.evaluate)
+for command in (policy_commands.render, policy_commands.play, policy_commands.export):
+    app.command()(command)
+for study_command in (study_commands.tune, study_commands.compare, study_commands.plot):
+    app.command()(study_command)
 
 
 @app.command("check-env")

@@ -1,16 +1,18 @@
 """Runs training under a display, alone or as one of several processes."""
 
 import os
+import shlex
 import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 from jaxrl.cli.progress import Display
 from jaxrl.cli.reports import print_result
 from jaxrl.cli.streams import outlive_the_terminal
-from jaxrl.cli.text import tell
+from jaxrl.cli.text import print_table, say, tell
 from jaxrl.runs import cluster
 from jaxrl.runs.errors import InputError, Interrupted, RunError
 from jaxrl.runs.execution import Result
@@ -47,6 +49,27 @@ def follow(
             raise
         _leave_at_once(error)
     return print_result(result, display.folder)
+
+
+def follow_study(
+    raw: dict[str, Any], out: Path | None, trials: int, batch_size: int, name: str
+) -> int:
+    """As `follow`, for a study."""
+    from jaxrl.runs.tuning.study import Study
+
+    outlive_the_terminal()
+    with Display() as display:
+        study = Study(raw, out, display)
+        try:
+            finding = study.tune(trials, batch_size, name)
+        except (KeyboardInterrupt, Interrupted) as stop:
+            again = f"the same command and --out {shlex.quote(str(study.path))}"
+            tell(f"stopped; the study goes on from its last whole batch with {again}", "yellow")
+            return 128 + getattr(stop, "signal_number", signal.SIGINT)
+    status = print_result(finding.result, finding.run_folder)
+    print_table(["best setting", "value"], finding.settings.items())
+    say(f"wrote {finding.config_file}", "bold")
+    return status
 
 
 def _leave_at_once(error: BaseException) -> NoReturn:

@@ -18,7 +18,8 @@ from jaxrl.cli.screen import Screen
 from jaxrl.cli.text import plain, say, tell
 from jaxrl.runs.groups import Group
 from jaxrl.runs.reports.animation import play_games
-from jaxrl.runs.store.log import Row
+from jaxrl.runs.reports.summary import task_returns
+from jaxrl.runs.store.log import Row, is_evaluation
 from jaxrl.runs.watcher import Watcher
 
 _PLAIN_LINES = 20
@@ -38,6 +39,7 @@ class Display(Watcher):
         self._activity: Spinner | None = None
         self._fraction, self._figures = 0.0, ""
         self._return: float | None = None
+        self._greedy = ""
         self._lines_printed = 0
         self._is_stopping = False
         self._clip: tuple[float, Screen, Any, Any] | None = None
@@ -70,12 +72,14 @@ class Display(Watcher):
 
     def working(self, activity: str) -> None:
         self._activity = Spinner("dots", activity)
-        if not self._is_live:
+        if not self._live.is_started:
             say(activity)
 
     def advanced(self, group: Group, rows: Sequence[Row]) -> None:
         self._activity = None
         logged = (row.get("episode_task_return", row.get("episode_return")) for row in rows)
+        scores = task_returns([row for row in rows if is_evaluation(row)])
+        self._greedy = f"  greedy {scores.mean():.2f}" if len(scores) else self._greedy
         returns = [value for value in logged if value is not None]
         self._return = statistics.fmean(returns) if returns else self._return
 
@@ -86,9 +90,8 @@ class Display(Watcher):
         left = datetime.timedelta(seconds=round((work("total_steps") - work("step")) / speed))
         shown_return = "-" if self._return is None else f"{self._return:.2f}"
         self._fraction = work("step") / work("total_steps")
-        self._figures = (
-            f"{self._fraction:4.0%}  {speed:,.0f} steps/s  return {shown_return}  {left} left"
-        )
+        figures = f"{speed:,.0f} steps/s  return {shown_return}{self._greedy}"
+        self._figures = f"{self._fraction:4.0%}  {figures}  {left} left"
 
         if self._is_live and self._render:
             self._renew_clip(group)

@@ -5,8 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.cli.text import print_table, say, tell
+from jaxrl.runs.reports.comparison import Comparison
 from jaxrl.runs.reports.summary import summarize_seeds, task_return
+from jaxrl.runs.reports.tables import cells, setting
 from jaxrl.runs.reproduction import Verdict
+
+_SETTINGS_BESIDE = 3
 
 
 def print_result(result: dict[str, Any], folder: Path | None) -> int:
@@ -16,6 +20,7 @@ def print_result(result: dict[str, Any], folder: Path | None) -> int:
     each = f" for each of {len(members)} members" * (len(members) > 1)
     say("")
     print_members(members)
+    _print_best(members)
     say(
         f"{result['env_steps']:,} steps{each} in {result['train_seconds']:.1f} s "
         f"({speed:,.0f} steps/s), after {result['compile_seconds']:.1f} s of compiling"
@@ -23,6 +28,46 @@ def print_result(result: dict[str, Any], folder: Path | None) -> int:
     if folder is not None:  # or else the run had finished before
         say(f"saved in {folder}", "bold")
     return print_failures(members)
+
+
+def _print_best(members: Sequence[dict[str, Any]]) -> None:
+    def describe(member: dict[str, Any]) -> list[Any]:
+        best, score = member["best"], task_return(member["best"])
+        shown = (
+            "not finite"
+            if score is None
+            else f"{score:.2f}" + " (cut)" * bool(best["eval_unfinished"])
+        )
+        step = f"{best['step']:,}" + ", where it stopped" * ("stopped_at" in member)
+        return [member["member"], shown, step]
+
+    if rows := [describe(member) for member in members if "best" in member]:
+        print_table(["member", "best policy's return", "from step"], rows)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    """Many settings would not fit beside the figures, so they get a table of their own."""
+    keys, points = comparison.differing, comparison.points
+    headings, *rows = cells(comparison, keys if len(keys) <= _SETTINGS_BESIDE else ())
+    if len(keys) > _SETTINGS_BESIDE:
+        numbers = [f"#{number}" for number in range(1, len(points) + 1)]
+        settings = [[key, *(setting(point, key) for point in points)] for key in keys]
+        print_table(["setting", *numbers], settings)
+        headings, rows = ["", *headings], [[x, *row] for x, row in zip(numbers, rows, strict=True)]
+    print_table(headings, rows)
+    say("returns by the task's own rewards; [95% bootstrap interval over seeds]")
+    for warning in comparison.warnings:
+        tell(f"warning: {warning}", "yellow")
+
+
+def print_signature(shapes: dict[str, Any]) -> None:
+    """Of an exported policy."""
+    results = "actions, carry" if "carry" in shapes else "actions"
+    say(f"{results} = jax.export.deserialize(content).call({', '.join(shapes)})")
+    for name, shape in shapes.items():
+        for key, leaf in shape.items() if isinstance(shape, dict) else [(None, shape)]:
+            entry = "" if key is None else f"[{key!r}]"
+            say(f"  {name}{entry}: {leaf.dtype}[{', '.join(map(str, leaf.shape))}]")
 
 
 def print_failures(members: Sequence[dict[str, Any]]) -> int:

@@ -27,7 +27,9 @@ class Outcome:
     """What one step yields besides the next state.
 
     Two entries of `info` mean something to training. Each number in the dict `info["totals"]` is
-    logged at an episode's end as `episode_<name>`, and `info["score"]` is logged as a moving mean.
+    logged at an episode's end as `episode_<name>`, and in evaluations as `eval_<name>_mean`.
+    `info["score"]` is logged as a moving mean.
+
     An environment that never truncates can say so with `numpy.False_`, which saves agents work.
     """
 
@@ -183,6 +185,11 @@ def may_truncate(env: Env) -> bool:
 def has_task_reward(env: Env) -> bool:
     """Whether `env` wraps a task whose own reward it changes."""
     return env.unwrapped is not env and "task_reward" in _traced_outcome(env).info
+
+
+def total_names(env: Env) -> list[str]:
+    """The keys of `info["totals"]`."""
+    return sorted(_traced_outcome(env).info.get("totals", {}))
 
 
 def _traced_outcome(env: Env) -> Outcome:

@@ -25,6 +25,7 @@ INT32_MAX = 2**31 - 1
 Count = Annotated[int, Field(ge=1, le=INT32_MAX)]
 Natural = Annotated[int, Field(ge=0, le=INT32_MAX)]
 Steps = Annotated[int, Field(ge=1, le=2**53)]
+Interval = Annotated[int, Field(ge=0, le=2**53)]  # steps, or 0 for never
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -1,5 +1,6 @@
 """Helpers for any pytree of arrays."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -54,6 +55,12 @@ def strengthen(tree: T) -> T:
 
     strong: T = jax.tree.map(convert, tree)
     return strong
+
+
+def stack(trees: Sequence[T]) -> T:
+    """Like pytrees as one, on the host, with a new leading axis."""
+    stacked: T = jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+    return stacked
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The ways in which a run does not finish."""
 
 import contextlib
+import importlib.util
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,6 +28,13 @@ class Interrupted(BaseException):
     def __init__(self, signal_number: int, folder: Path, when: str) -> None:
         super().__init__(f"stopped {when}; continue with: jaxrl resume {shlex.quote(str(folder))}")
         self.signal_number, self.folder = signal_number, folder
+
+
+def require_extra(module: str, prefix: str = "", extra: str = "") -> None:
+    """Raises `InputError`, with the install command, unless `module` could be imported."""
+    # A folder of that name, such as the one that W&B leaves, is found too, but has no origin.
+    if not getattr(importlib.util.find_spec(module), "origin", None):
+        raise InputError(f'{prefix}{module} is not installed; pip install ".[{extra or module}]"')
 
 
 @contextlib.contextmanager

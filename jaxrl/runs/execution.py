@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shutil
 import signal
 import threading
 import time
@@ -17,12 +16,13 @@ from jaxrl.runs.groups import Chunk, Group, in_turn
 from jaxrl.runs.memory import format_bytes
 from jaxrl.runs.recovery import Recovery, Standing
 from jaxrl.runs.reports.animation import save_games, save_recording
-from jaxrl.runs.reports.loggers import Logger
+from jaxrl.runs.reports.loggers import Logger, hand_over
 from jaxrl.runs.reports.summary import summarize_seeds
 from jaxrl.runs.signals import Stops
 from jaxrl.runs.store.checkpoints import Checkpoints, import_orbax
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.group_results import GroupResult, write_group_result
+from jaxrl.runs.store.log import is_evaluation
 from jaxrl.runs.store.policies import load_policy, mark_policy
 from jaxrl.runs.store.saving import Saver
 from jaxrl.runs.store.snapshots import Snapshot
@@ -67,7 +67,7 @@ class Execution:
                     self.folder.record_resume(resumed_on)
                     recovery.mend(self.watcher.warn)
                     standings, result = recovery.standings, recovery.result
-                history = [row for standing in standings for row in standing.rows]
+                history = [row for x in standings for row in x.rows if not is_evaluation(row)]
                 for logger in self.loggers:
                     logger.start(self.folder.path, self.config.as_dict(), history)
                     stack.callback(logger.close)
@@ -87,6 +87,7 @@ class Execution:
             kept = f"the last good checkpoint is {self.stores[0].path(step)}"
             raise RunError(f"{members[0]['error']}; {kept if step else 'no checkpoint was due'}")
         result = {
+            "total_steps": self.groups[0].timetable.totals[-1],
             "env_steps": max(x.step for x in results),
             "compile_seconds": round(sum(x.compile_seconds for x in results), 3),
             "train_seconds": round(sum(x.train_seconds for x in results), 3),
@@ -95,13 +96,21 @@ class Execution:
         }
         if not self.writes:
             return result
+        if len(self.groups) > 1 and len(self.groups[0].timetable.totals) > 1:
+            self._put_the_logs_in_order()
         self.folder.write_result(result)
-        shutil.rmtree(self.folder.group_results, ignore_errors=True)
         if self.config.pictures:
             self._draw(next(member["member"] for member in members if member["state_digest"]))
         if self.stops.signal_number and not self.watcher.owns_process:  # or its caller would go on
             raise Interrupted(self.stops.signal_number, self.folder.path, "at the very end")
         return self.folder.read_result() or result  # as JSON has it, with lists for tuples
+
+    def _put_the_logs_in_order(self) -> None:
+        """By group, as a resume leaves them. Making a run longer interleaves its groups."""
+        owners = {member.index: n for n, x in enumerate(self.groups) for member in x.members}
+        for file in (self.folder.log.metrics, self.folder.log.evaluations):
+            if (found := file.read()).rows and not found.bad_lines:
+                file.replace(sorted(found.rows, key=lambda row: owners[row["member"]]))
 
     def _rebuild(self, standings: Sequence[Standing], result: Result) -> Result:
         """Writes a finished run's policies again. Its result stays as it is."""
@@ -163,7 +172,9 @@ class Execution:
                 self.folder.log.append(chunk.rows)
                 standing.rows += chunk.rows if group is not self.groups[-1] else []
             self._report(group, store, chunk)
-            if len(group.failures) == len(group.members):
+            if group.has_failed:
+                self.saver.wait()
+                self.saver.save_policies(group)  # the best ones
                 break
             self.saver.check()
             stop, due = self._agree(time.monotonic() - saved_at >= self.config.checkpoint_seconds)
@@ -176,7 +187,7 @@ class Execution:
         return None
 
     def _report(self, group: Group, store: Checkpoints, chunk: Chunk) -> None:
-        is_alive = len(group.failures) < len(group.members)
+        is_alive = not group.has_failed
         if chunk.diverged:
             self.saver.wait()
             errors = {member.index: group.describe_failure(member) for member in chunk.diverged}
@@ -185,7 +196,7 @@ class Execution:
                 self.watcher.warn(error)
         try:
             for logger, row in itertools.product(self.loggers, chunk.rows):
-                logger.log(dict(row))
+                hand_over(logger, row)
             if is_alive:
                 self.watcher.advanced(group, chunk.rows)
         except Exception:  # a logger that fails, as on a closed pipe, must cost no work

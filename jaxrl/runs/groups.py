@@ -21,10 +21,13 @@ from jaxrl.runs.errors import InputError, RunError, as_input_error
 from jaxrl.runs.memory import Allowance
 from jaxrl.runs.reports import animation
 from jaxrl.runs.reports.scoring import Evaluator, name_failure
+from jaxrl.runs.selection import Selection
 from jaxrl.runs.store.arrays import as_json, from_arrays, to_arrays
+from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.runs.store.log import LogCopy, Row
 from jaxrl.runs.store.migrations import migrate
 from jaxrl.runs.store.snapshots import LOG, Snapshot
+from jaxrl.runs.timetable import Timetable
 from jaxrl.simulation.checker.calls import abstract_key, problems_of
 from jaxrl.simulation.evaluation import Recording
 from jaxrl.training.checker import check_shapes
@@ -41,13 +44,21 @@ _GROUPS_TO_A_CACHE = 4
 
 @dataclasses.dataclass(frozen=True)
 class Chunk:
-    rows: list[Row]  # one for each finite member, if the chunk ended a log interval
+    rows: list[Row]  # of metrics and then of evaluations, as far as the chunk ended on any
     diverged: list[Member]
     seconds: float
 
 
 class Group:
-    """Members of one shape, and how far they have come. Making one allocates nothing."""
+    """Members of one shape, and how far they have come. Making one allocates nothing.
+
+    A member that has diverged, or has reached `stop_at_return`, rides along until the others end.
+    Nothing that it does from then on is reported.
+
+    Args:
+        totals: Those of a `Timetable`.
+        initial: Gives the policies of `init_from`. It is called only to start from step 0.
+    """
 
     def __init__(
         self,
@@ -55,12 +66,17 @@ class Group:
         members: Sequence[Member],
         devices: Sequence[Any],
         allowance: Allowance,
+        totals: Sequence[int],
+        initial: Callable[[], InitialPolicies | None],
     ) -> None:
         self.config, self.members = config, members
         self._devices, self.allowance = devices, allowance
         self._options = hardware.compiler_options(config.deterministic)
-        self._stride = members[0].agent.steps_per_iteration
-        self.total_steps = self._round_up(config.total_steps)
+        self._stride, self._initial = members[0].agent.steps_per_iteration, initial
+        assert config.log_every is not None
+        self.timetable = Timetable(self._stride, totals, config.log_every, config.eval_every)
+        self.total_steps = self.timetable.end
+        self.selection = Selection(len(members), config.stop_at_return)
         self.step = 0
         self.train_seconds = self.compile_seconds = 0.0
         self.failures: dict[int, int] = {}  # member index: the step at which it diverged
@@ -88,7 +104,19 @@ class Group:
 
     @property
     def finished(self) -> bool:
-        return self.step >= self.total_steps or len(self.failures) == len(self.members)
+        return self.step >= self.total_steps or not self._training()
+
+    @property
+    def has_failed(self) -> bool:
+        return len(self.failures) == len(self.members)
+
+    def _training(self) -> list[int]:
+        """The positions of the members that have neither diverged nor stopped."""
+        return [
+            position
+            for position, member in enumerate(self.members)
+            if member.index not in self.failures and position not in self.selection.final_digests
+        ]
 
     def snapshot(self) -> Snapshot:
         """A copy on the host, which later chunks leave alone."""
@@ -97,7 +125,7 @@ class Group:
             raise RunError(f"state.{path}: {UNEQUAL_COPIES}")
         timings = {name: np.array(getattr(self, name)) for name in _TIMERS}
         extras = timings | {"finite_until": self.finite_until, LOG: self._log.as_array()}
-        return Snapshot.of(to_arrays(self._progress) | extras)
+        return Snapshot.of(to_arrays(self._progress) | extras | self.selection.as_arrays())
 
     def restore(self, step: int, snapshot: Snapshot, rows: Sequence[Row] = ()) -> None:
         """`rows` are the group's log up to `step`."""
@@ -106,6 +134,7 @@ class Group:
             arrays = migrate(snapshot.content, snapshot.version, shapes)
             self.train_seconds, self.compile_seconds = (float(arrays.pop(x)) for x in _TIMERS)
             self.finite_until = np.array(arrays.pop("finite_until"))
+            self.selection.restore(arrays, self._policy_shapes.weights)
             self._progress = from_arrays(shapes, arrays, lenient=("tally.",))
         self.step, self._log = step, LogCopy(rows)
         self._note_failures()
@@ -116,45 +145,39 @@ class Group:
         self.memory_bytes = self.allowance.require(
             self._population.shapes.state,
             len(self.members),
-            training=self._population.compile(lambda: self._evaluator),
-            evaluation=self._evaluator.working_bytes,
+            training=self._population.compile(lambda: (self._evaluator, self._curve_evaluator)),
+            evaluation=max(x.working_bytes for x in (self._evaluator, self._curve_evaluator) if x),
             pictures=animation.drawing_bytes(env) if self.config.pictures else 0,
         )
         if self._progress is None:
-            self._progress = jax.block_until_ready(self._population.start())
+            initial = self._initial()
+            weights = initial.weights(self.members) if initial else ()
+            self._progress = jax.block_until_ready(self._population.start(weights))
         self.compile_seconds += time.perf_counter() - began
 
     def release(self) -> None:
         """Frees the state and the programs, to make room for the next group."""
         self._progress, self.recording, self._log = None, None, LogCopy()
-        for name in ("_population", "_evaluator"):
+        self.selection = Selection(len(self.members), self.config.stop_at_return)
+        for name in ("_population", "_evaluator", "_curve_evaluator"):
             vars(self).pop(name, None)
 
-    def rows_until(self, step: int) -> int:
-        """How many rows a member that stays finite has logged by `step`."""
-        count, reached = 0, 0
-        while reached < self.total_steps and (reached := self._next_row(reached)) <= step:
-            count += 1
-        return count
-
-    def _next_row(self, step: int) -> int:
-        log_every = self.config.log_every
-        assert log_every is not None
-        return min(self._round_up((step // log_every + 1) * log_every), self.total_steps)
-
     def chunks(self) -> Iterator[Chunk]:
-        """Trains to the end. No chunk crosses a log row, so rows do not depend on the chunks."""
-        fixed = self.config.chunk_steps
-        most = 1 if fixed == "auto" else self._round_up(fixed) // self._stride
+        """Trains to the end. No chunk crosses a row or an evaluation, so none depends on chunks."""
+        fixed, timetable = self.config.chunk_steps, self.timetable
+        most = 1 if fixed == "auto" else timetable.round_up(fixed) // self._stride
+        scheduled = timetable.totals[0]
         while not self.finished:
-            next_row = self._next_row(self.step)
-            iterations = min(most, (next_row - self.step) // self._stride, INT32_MAX)
+            if (total := timetable.total_after(self.step)) != scheduled:
+                self._progress = self._population.reschedule(self._progress, scheduled := total)
+            row_due, score_due = timetable.next_row(self.step), timetable.next_evaluation(self.step)
+            ahead = min(row_due, score_due or row_due) - self.step
+            iterations = min(most, ahead // self._stride, INT32_MAX)
             self.step += iterations * self._stride
-            closes_row = self.step == next_row
 
             began = time.perf_counter()
             self._progress, metrics = self._population.advance(
-                self._progress, iterations, closes_row
+                self._progress, iterations, self.step == row_due
             )
             diverged = self._note_failures()  # waits for the device
             seconds = time.perf_counter() - began
@@ -162,17 +185,36 @@ class Group:
             if fixed == "auto":
                 fitting = int(iterations * _CHUNK_SECONDS / seconds)
                 most = cluster.from_leader(max(1, min(4 * most, fitting)))
-            rows = self._rows(cluster.fetch(metrics)) if closes_row else []
+
+            training = self._training()
+            evaluations, stopping = self._evaluate(training) if self.step == score_due else ([], [])
+            logging = training if self.step == row_due else stopping
+            rows = (self._rows(cluster.fetch(metrics), logging) if logging else []) + evaluations
             self._log.add(rows)
-            yield Chunk(rows, diverged, seconds)
+            yield Chunk(rows, diverged, time.perf_counter() - began)
+
+    def _evaluate(self, positions: Sequence[int]) -> tuple[list[Row], list[int]]:
+        """A row for each of those members, and which of them stop here."""
+        assert self._curve_evaluator is not None
+        everyone = self.policies()
+        policies = {position: everyone[position] for position in positions}
+        seeds = [self.members[position].env_seed for position in positions]
+        found = self._curve_evaluator.at_step(self.step, list(policies.values()), seeds)
+        scores = dict(zip(positions, found, strict=True))
+        weights = {position: policy.weights for position, policy in policies.items()}
+        if stopping := self.selection.consider(self.step, scores, weights):
+            digests = self.snapshot().state_digests
+            self.selection.final_digests |= {position: digests[position] for position in stopping}
+        return [self._place(position) | x for position, x in scores.items()], stopping
 
     def policies(self) -> list[AgentPolicy]:
         """The current policy of each member. The next chunk may consume their weights."""
         # Indexed on the host: on the device, each member's slice of each leaf would compile.
         weights = cluster.fetch(self.members[0].agent.weights(self._progress.state))
+        stopped = {x: self.selection.weights[x] for x in self.selection.final_digests}
         return [
-            AgentPolicy(member.agent, self._population.member(weights, position))
-            for position, member in enumerate(self.members)
+            AgentPolicy(x.agent, stopped.get(position, self._population.member(weights, position)))
+            for position, x in enumerate(self.members)
         ]
 
     def results(
@@ -180,38 +222,46 @@ class Group:
     ) -> list[dict[str, Any]]:
         """An entry of result.json for each member. `snapshot` is the current one, if at hand."""
         entries, policies, snapshot = [], self.policies(), snapshot or self.snapshot()
+        digests = dict(enumerate(snapshot.state_digests)) | self.selection.final_digests
         for position, member in enumerate(self.members):
-            entry: dict[str, Any] = {
-                "member": member.index,
-                "seed": member.seed,
-                "overrides": member.overrides,
-                "eval_return_mean": None,
-                "eval_episodes": 0,
-            }
-            if member.index in self.failures:
-                entries.append(
-                    entry | {"state_digest": None, "error": self.describe_failure(member)}
-                )
-                continue
             if position:
                 between_batches()
-            scores, recording = self._evaluator(
-                policies[position], member.env_seed, between_batches
-            )
-            self.recording = self.recording or (member, recording)
-            digest = {"state_digest": snapshot.state_digests[position]}
-            entries.append(name_failure(entry | scores | digest))
+            entry = {"member": member.index, "seed": member.seed, "overrides": member.overrides}
+            best_step = int(self.selection.steps[position])
+            has_stopped = position in self.selection.final_digests
+            if member.index in self.failures:
+                entry |= {"eval_return_mean": None, "eval_episodes": 0, "state_digest": None}
+                entry, scores = entry | {"error": self.describe_failure(member)}, None
+            else:
+                scores, recording = self._evaluator(
+                    policies[position], member.env_seed, between_batches
+                )
+                self.recording = self.recording or (member, recording)
+                entry = name_failure(entry | scores | {"state_digest": digests[position]})
+            if best_step:  # scored as the last policy is, on episodes that did not choose it
+                if scores is None or not (has_stopped or best_step == self.step):
+                    best = AgentPolicy(member.agent, self.selection.weights[position])
+                    scores = self._evaluator(best, member.env_seed, between_batches)[0]
+                entry["best"] = {"step": best_step} | scores
+            entries.append(entry | ({"stopped_at": best_step} if has_stopped else {}))
         return entries
+
+    @property
+    def _policy_shapes(self) -> AgentPolicy:
+        agent = self.members[0].agent
+        return AgentPolicy(agent, jax.eval_shape(agent.weights, self._population.member_shapes))
 
     @functools.cached_property
     def _evaluator(self) -> Evaluator:
-        agent, population, config = self.members[0].agent, self._population, self.config
-        whole = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), population.shapes.state
-        )
-        policy = agent.policy(jax.eval_shape(lambda state: population.member(state, 0), whole))
-        frames = animation.recorded_frames(agent.env) if config.pictures else 0
+        policy, config = self._policy_shapes, self.config
+        frames = animation.recorded_frames(policy.env) if config.pictures else 0
         return Evaluator(policy, config.eval_episodes, config.eval_max_steps, self._options, frames)
+
+    @functools.cached_property
+    def _curve_evaluator(self) -> Evaluator | None:
+        if not self.config.eval_every:
+            return None
+        return make_curve_evaluator(self.config, self._policy_shapes, len(self.members))
 
     def describe_failure(self, member: Member) -> str:
         return (
@@ -219,13 +269,11 @@ class Group:
             f"its loss is NaN or infinite at step {self.failures[member.index]}"
         )
 
-    def _round_up(self, steps: int) -> int:
-        return -(-steps // self._stride) * self._stride
-
     def _note_failures(self) -> list[Member]:
         """Returns the members that have diverged since the last call."""
         new = []
-        diverged = np.atleast_1d(cluster.fetch(self._progress.diverged))
+        diverged = np.array(cluster.fetch(self._progress.diverged), ndmin=1)
+        diverged[list(self.selection.final_digests)] = False
         self.finite_until = np.where(diverged, self.finite_until, self.step)
         for position in np.flatnonzero(diverged).tolist():
             member = self.members[position]
@@ -240,15 +288,18 @@ class Group:
                 new.append(member)
         return new
 
-    def _rows(self, metrics: dict[str, Any]) -> list[Row]:
+    def _rows(self, metrics: dict[str, Any], positions: Sequence[int]) -> list[Row]:
         timings = round(self.train_seconds, 4), round(self.step / self.train_seconds, 1)
         return [
-            {"step": self.step, "member": member.index, "seed": member.seed}
+            self._place(position)
             | dict(zip(TIMING_KEYS, timings, strict=True))
             | {name: as_json(x) for name, x in self._population.member(metrics, position).items()}
-            for position, member in enumerate(self.members)
-            if member.index not in self.failures
+            for position in positions
         ]
+
+    def _place(self, position: int) -> Row:
+        member = self.members[position]
+        return {"step": self.step, "member": member.index, "seed": member.seed}
 
 
 def make_population(
@@ -264,10 +315,24 @@ def make_population(
         return Population(agents, seeds, config.total_steps, options, devices)
 
 
-def make_groups(config: Config, members: Sequence[Member], devices: Sequence[Any]) -> list[Group]:
+def make_curve_evaluator(config: Config, policy: AgentPolicy, members: int) -> Evaluator:
+    options = hardware.compiler_options(config.deterministic)
+    return Evaluator(policy, config.curve_episodes, config.eval_max_steps, options, members=members)
+
+
+def make_groups(
+    config: Config,
+    members: Sequence[Member],
+    devices: Sequence[Any],
+    totals: Sequence[int] = (),
+    initial: Callable[[], InitialPolicies | None] = lambda: None,
+) -> list[Group]:
     """Checked, and with nothing compiled."""
+    totals = totals or [config.total_steps]
     allowance = Allowance.on(hardware.own_device(devices))
-    groups = [Group(config, group, devices, allowance) for group in by_shape(members)]
+    groups = [
+        Group(config, group, devices, allowance, totals, initial) for group in by_shape(members)
+    ]
     for index, group in enumerate(groups):
         group.check(is_first=index == 0)
     return groups

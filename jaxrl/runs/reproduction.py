@@ -9,9 +9,9 @@ from typing import Any
 from jaxrl.runs import hardware
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.groups import TIMING_KEYS, Group, in_turn
-from jaxrl.runs.runner import describe_launch, planned
+from jaxrl.runs.planning import describe_launch, planned_again
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.log import Row
+from jaxrl.runs.store.log import Row, is_evaluation, merged
 from jaxrl.runs.watcher import Watcher
 
 
@@ -26,16 +26,16 @@ class Verdict:
 def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdict:
     """Stops at the first difference, and writes nothing. An unfinished run is checked so far."""
     folder = RunFolder.open(path)
-    result = folder.read_result()
+    result = folder.final_result()
     try:
-        rows = folder.read_rows()
+        rows = merged(folder.read_rows(), folder.read_evaluations())
     except InputError as error:
         return Verdict(str(error), 0, result is not None, [])
     if not rows and result is None:
         raise InputError(f"{folder.path} has logged nothing yet, so there is nothing to compare")
 
     raw = folder.read_config() | ({"platform": platform} if platform else {})
-    with planned(raw, folder.defaults_version()) as (config, groups, devices):
+    with planned_again(folder, raw) as (config, groups, devices):
         setup = describe_launch(config, groups, devices)
         changes = hardware.differences(folder.read_run()["launches"], setup)
         changes += ["config.toml was edited after the run began"] * folder.config_was_edited()
@@ -76,7 +76,7 @@ def _compare_group(
                 group.release()
                 return None
             left = recorded.get(row["member"])
-            if not left or left[0]["step"] > row["step"]:
+            if not left or _order(left[0]) > _order(row):
                 return f"{_place(row)}: the row is missing from the log"
             if difference := _difference(left.popleft(), row):
                 return f"{_place(row)}: {difference}"
@@ -100,5 +100,9 @@ def _difference(recorded: dict[str, Any], rerun: dict[str, Any]) -> str | None:
     return None
 
 
+def _order(row: Row) -> tuple[int, bool]:
+    return row["step"], is_evaluation(row)
+
+
 def _place(row: Row) -> str:
-    return f"step {row['step']}, member {row['member']}"
+    return f"step {row['step']}, member {row['member']}" + ", its evaluation" * is_evaluation(row)

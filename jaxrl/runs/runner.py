@@ -1,37 +1,35 @@
 """Starts and resumes runs."""
 
 import contextlib
-import dataclasses
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from jaxrl.agents import Agent
-from jaxrl.core.fields import check
+from jaxrl.core.fields import Steps, check
 from jaxrl.runs import cluster, hardware
 from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
+from jaxrl.runs.config.loggers import make_loggers
 from jaxrl.runs.config.parts import describe_agent
 from jaxrl.runs.config.schema import (
     OPERATIONAL_KEYS,
-    Config,
-    Devices,
     apply_overrides,
-    by_shape,
-    resolve,
 )
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.execution import Execution, Result
-from jaxrl.runs.fingerprints import class_names, fingerprint
-from jaxrl.runs.groups import Group, make_groups
+from jaxrl.runs.fingerprints import class_names
+from jaxrl.runs.groups import Group
+from jaxrl.runs.planning import describe_launch, planned, planned_again, request_devices
 from jaxrl.runs.recovery import is_intact
-from jaxrl.runs.reports.loggers import Logger, checked_loggers, make_logger
+from jaxrl.runs.reports.loggers import Logger, checked_loggers
 from jaxrl.runs.signals import stop_requests
 from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.initial import InitialPolicies
+from jaxrl.runs.tracking.tracker import catch_up
 from jaxrl.runs.watcher import Watcher
 from jaxrl.simulation.checker import find_problems
 
@@ -70,6 +68,8 @@ def run(
     config = describe_agent(config) if isinstance(config, Agent) else config
     raw = config if isinstance(config, Mapping) else read_source(config)
     raw = apply_overrides(raw, overrides or {}, watcher.note)
+    if raw.pop("search", None):
+        watcher.note("[search] is for jaxrl tune; this run has the config's own settings")
     if watcher.owns_process and raw.get("platform") == "cpu":
         jax.config.update("jax_platforms", "cpu")  # starting a GPU's backend would claim its memory
     if out is not None:
@@ -79,12 +79,15 @@ def run(
             RunFolder(out).require_empty()
     with contextlib.ExitStack() as stack:
         defaults = _defaults_version(config)
-        resolved, groups, devices = stack.enter_context(planned(raw, defaults))
-        if (episodes := resolved.eval_episodes) > MAX_EVAL_EPISODES:
-            raise InputError(
-                f"eval_episodes must be at most {MAX_EVAL_EPISODES:,}, got {episodes:,}"
-            )
-        loggers = [*loggers, *map(make_logger, resolved.loggers)]
+        initial = _initial_policies(config, raw)
+        resolved, groups, devices = stack.enter_context(planned(raw, defaults, (), lambda: initial))
+        for key in ("eval_episodes", "eval_every_episodes"):
+            if (episodes := getattr(resolved, key) or 0) > MAX_EVAL_EPISODES:
+                raise InputError(f"{key} must be at most {MAX_EVAL_EPISODES:,}, got {episodes:,}")
+        if initial is not None:
+            for group in groups:
+                initial.check(group.members, watcher.warn)
+        loggers = [*loggers, *make_loggers(resolved.loggers, watcher.warn)]
         folder = RunFolder(out or "DIR")  # other processes only name it, if they are stopped
         if cluster.is_leader():
             _warn_of_broken_envs(groups, watcher)
@@ -93,7 +96,8 @@ def run(
                     "run" if isinstance(config, Mapping) else Path(config).stem
                 )
             stack.enter_context(folder.locked())
-            folder.create(resolved, describe_launch(resolved, groups, devices), defaults)
+            copies = initial.files(sum(len(x.members) for x in groups)) if initial else {}
+            folder.create(resolved, describe_launch(resolved, groups, devices), defaults, copies)
         stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
         return Execution(folder, resolved, groups, loggers, watcher, stops).finish()
@@ -107,6 +111,7 @@ def resume(
     loggers: Sequence[Logger] = (),
     watcher: Watcher | None = None,
     start_over: bool = False,
+    total_steps: int | None = None,
 ) -> Result:
     """Does what `jaxrl resume` does, and returns the content of result.json.
 
@@ -114,10 +119,16 @@ def resume(
         platform: In place of the config's.
         devices: Likewise.
         start_over: Whether members whose checkpoints are all lost may train from step 0.
+        total_steps: Makes the run longer. Past its earlier end, schedules are those of a run of
+            this length.
     """
     loggers = checked_loggers(loggers)
     changes = {key: x for key, x in (("platform", platform), ("devices", devices)) if x is not None}
-    return _resume(RunFolder.open(path), changes, loggers, watcher or Watcher(), start_over)
+    folder = RunFolder.open(path)
+    if total_steps is not None:
+        with as_input_error():
+            folder.make_longer(check("total_steps", Steps, total_steps))
+    return _resume(folder, changes, loggers, watcher or Watcher(), start_over)
 
 
 def _resume(
@@ -135,7 +146,9 @@ def _resume(
         changes = {key: x for key, x in given.items() if (key, x) != ("devices", "auto")}
     raw = {**folder.read_config(), **changes}
     if asked_for is not None:
-        _request_devices(raw)
+        request_devices(raw)
+        if asked_for.get("total_steps") in folder.totals()[1:]:
+            asked_for = {**asked_for, "total_steps": raw["total_steps"]}
         if differing := differences(raw, asked_for, folder.defaults_version()):
             raise InputError(
                 f"{folder.path} holds a run of another config ({'; '.join(differing[:3])}); choose "
@@ -147,20 +160,47 @@ def _resume(
             result = _final_result(folder)
         if result is not None:
             watcher.note(f"{folder.path} has already finished; there is nothing to resume")
+            if cluster.is_leader():
+                catch_up(folder, raw.get("loggers", ()), watcher.warn)
             return result
         if folder.config_was_edited():
             raise InputError(
                 f"{folder.config_file} has changed since the run began; only "
                 f"{', '.join(OPERATIONAL_KEYS)} may. To use it as it is, pass it to jaxrl train"
             )
-        config, groups, devices = stack.enter_context(planned(raw, folder.defaults_version()))
-        loggers = [*loggers, *map(make_logger, config.loggers)]
+        _keep_the_earlier_result(folder)
+        config, groups, devices = stack.enter_context(planned_again(folder, raw))
+        loggers = [*loggers, *make_loggers(config.loggers, watcher.warn)]
         stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
         launch = describe_launch(config, groups, devices)
         for change in hardware.differences(folder.read_run()["launches"][-1:], launch):
             watcher.warn(f"{change}; the result may differ from that of an uninterrupted run")
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
         return Execution(folder, config, groups, loggers, watcher, stops).finish(launch, start_over)
+
+
+def _keep_the_earlier_result(folder: RunFolder) -> None:
+    """If there is one, because the run is being made longer."""
+    with contextlib.suppress(Damaged):
+        if folder.final_result() is None and (earlier := folder.read_result()):
+            if all("stopped_at" in x or not x["state_digest"] for x in earlier["members"]):
+                raise InputError(
+                    f"{folder.path} cannot be made longer, because its members have reached "
+                    "stop_at_return or diverged; start a new run from it with init_from"
+                )
+            folder.stage_policies()
+
+
+def _initial_policies(source: Any, raw: Mapping[str, Any]) -> InitialPolicies | None:
+    """The config.toml of a run means the copies in that run, unless `init_from` is overridden."""
+    path = raw.get("init_from")
+    if not (path and isinstance(path, str | Path)):
+        return None
+    if not isinstance(source, Mapping) and Path(source).name == "config.toml":
+        beside = RunFolder(Path(source).parent)
+        if beside.initial.is_dir() and beside.read_config().get("init_from") == path:
+            path = beside.initial
+    return InitialPolicies.read(Path(path))
 
 
 def _defaults_version(source: Any) -> int:
@@ -174,7 +214,7 @@ def _defaults_version(source: Any) -> int:
 def _final_result(folder: RunFolder) -> Result | None:
     """That of a finished run with nothing to rebuild, which only a lone process does."""
     try:
-        result = folder.read_result()
+        result = folder.final_result()
     except Damaged:
         return None
     if result is None or jax.distributed.is_initialized():
@@ -185,7 +225,7 @@ def _final_result(folder: RunFolder) -> Result | None:
 def _agree_that_it_has_begun(folder: RunFolder, raw: Mapping[str, Any]) -> bool:
     """The leader says, since the others could find the folder that it is just making."""
     if jax.distributed.is_initialized():
-        _request_devices(raw)
+        request_devices(raw)
     return bool(cluster.from_leader(cluster.is_leader() and folder.has_begun()))
 
 
@@ -196,35 +236,3 @@ def _warn_of_broken_envs(groups: Sequence[Group], watcher: Watcher) -> None:
     for member in (member for names, member in envs.items() if names):
         for problem in find_problems(member.agent.env, num_envs=8):
             watcher.warn(f"{member.tables['env']['name']} fails jaxrl check-env: {problem}")
-
-
-def describe_launch(
-    config: Config, groups: Sequence[Group], devices: Sequence[Any]
-) -> dict[str, Any]:
-    """Everything outside the config that a result can depend on."""
-    sources = fingerprint(member.tables for group in groups for member in group.members)
-    return hardware.describe_setup(devices, config.deterministic) | {"sources": sources}
-
-
-def _request_devices(raw: Mapping[str, Any]) -> None:
-    """It must come before an environment is built, which may start JAX's backend."""
-    with as_input_error():
-        hardware.request_virtual_devices(check("devices", Devices, raw.get("devices", 1)))
-
-
-@contextlib.contextmanager
-def planned(
-    raw: Mapping[str, Any], defaults: int = DEFAULTS_VERSION
-) -> Iterator[tuple[Config, list[Group], list[Any]]]:
-    """Checks everything that can be checked before compiling, and sets the default device."""
-    _request_devices(raw)
-    config, members = resolve(raw, defaults)
-    if len(set(cluster.gather([zlib.crc32(config.to_toml().encode())])[:, 0])) > 1:
-        raise InputError("the processes have different configs; give each the same command")
-    devices = hardware.select_devices(config.platform, config.devices)
-    if config.devices == "auto" and not cluster.is_shared():
-        groups = [[member.agent for member in group] for group in by_shape(members)]
-        devices = devices[: hardware.helpful_count(devices, groups)]
-    config = dataclasses.replace(config, devices=len(devices))
-    with jax.default_device(hardware.own_device(devices)):
-        yield config, make_groups(config, members, devices), devices

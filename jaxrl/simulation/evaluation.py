@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.description import record
-from jaxrl.core.env import Env, MultiPlayerEnv, episode_limits, has_task_reward
+from jaxrl.core.env import Env, MultiPlayerEnv, episode_limits, has_task_reward, total_names
 from jaxrl.core.fields import Count, check
 from jaxrl.core.seeds import as_key, instance_keys, stream
+from jaxrl.core.statistics.counter import Counter
 from jaxrl.core.statistics.moments import Moments
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
@@ -18,6 +19,8 @@ from jaxrl.simulation.vector import VectorEnv, VectorState
 
 MAX_EPISODE_STEPS = 10_000
 DEFAULT_NUM_ENVS = 1024
+CURVE_EPISODES = 32
+"""In an evaluation during training, by default."""
 
 
 @record
@@ -45,11 +48,19 @@ class Round:
 
     episodes: Episodes
     task_returns: Any  # float32[instances]: by `info["task_reward"]`; `None` if there is none
+    totals: dict[str, jax.Array]  # float32[instances]: `info["totals"]` at the last step
     unfinished: jax.Array  # bool[instances]
     final_states: Any
     rewards: Moments
     saw_nan: jax.Array  # bool[]: in an action or in the policy's extras
     recording: Recording  # of the last instance
+
+    @property
+    def columns(self) -> dict[str, jax.Array]:
+        """What is reported of each episode, a row for each player. Idle rows have no length."""
+        columns = {"return": self.episodes.returns.ravel(), "length": self.episodes.lengths.ravel()}
+        columns |= {} if self.task_returns is None else {"task_return": self.task_returns}
+        return self.totals | columns
 
 
 def evaluate(
@@ -92,6 +103,11 @@ def evaluate(
     return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary)
 
 
+def curve_key(env_key: jax.Array, step: Counter) -> jax.Array:
+    """That of the evaluation at `step` of training. No other evaluation has its episodes."""
+    return jax.random.fold_in(jax.random.fold_in(stream(env_key, "curve"), step.high), step.low)
+
+
 def step_limit(env: Env) -> Any:
     """The steps after which evaluation cuts an episode, unless it is told otherwise."""
     return jnp.array([MAX_EPISODE_STEPS, *episode_limits(env)]).max()
@@ -126,6 +142,10 @@ def play_round(
             so_far,
             episodes=so_far.episodes.extend(transition),
             task_returns=task_returns,
+            totals={
+                name: jnp.where(valid, jnp.float32(transition.info["totals"][name]), total)
+                for name, total in so_far.totals.items()
+            },
             rewards=so_far.rewards.merge(Moments.of(transition.reward, valid)),
             saw_nan=so_far.saw_nan | _has_nan((transition.action, transition.extras), valid),
             recording=_with_frame(so_far.recording, count + 1, state, ~before.done[-1], frames),
@@ -141,6 +161,7 @@ def play_round(
     first = Round(
         episodes=Episodes.start(rows),
         task_returns=jnp.zeros(rows, jnp.float32) if has_task_reward(env) else None,
+        totals={name: jnp.zeros(rows, jnp.float32) for name in total_names(env)},
         unfinished=~state.done,
         final_states=None,
         rewards=Moments.empty(),

@@ -16,6 +16,7 @@ from jaxrl.core.trees import is_key, raw_data, strengthen
 from jaxrl.simulation.checker.calls import Unusable, abstract_key, call, paths, problems_of
 from jaxrl.training import loop, sharding
 from jaxrl.training.probes import check_learning
+from jaxrl.training.whole_run import train
 
 _ITERATIONS = 4
 
@@ -160,7 +161,7 @@ def _check_runs(agent: Agent, key: jax.Array) -> Iterator[str]:
         yield f"{keys[0]}: step never changes it, so its draws repeat; split it and keep a part"
 
     def train(key: jax.Array) -> Any:
-        return loop.train(key, agent, steps, 1)
+        return train(key, agent, steps, 1)
 
     call("step, under vmap", jax.eval_shape, jax.vmap(train), jax.random.split(key))
     if jax.local_device_count() > 1 and all(n % 2 == 0 for n in agent.split_sizes.values()):
@@ -170,7 +171,7 @@ def _check_runs(agent: Agent, key: jax.Array) -> Iterator[str]:
 def _check_devices(agent: Agent, key: jax.Array, steps: int) -> Iterator[str]:
     mesh = sharding.env_mesh(jax.local_devices()[:2])
     try:
-        state, _ = call("step, on two devices", lambda: loop.train(key, agent, steps, 1, mesh=mesh))
+        state, _ = call("step, on two devices", lambda: train(key, agent, steps, 1, mesh=mesh))
     except Unusable as error:
         raise Unusable(f"{error}; mark each field that has a row for each env per_env()") from error
     for path in sharding.unequal_copies(state)[:3]:

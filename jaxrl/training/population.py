@@ -1,7 +1,9 @@
 """Several members, of one shape, trained as one program."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,6 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.agents.base import Agent
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.statistics.counter import Counter, reschedule
+from jaxrl.core.trees import stack
 from jaxrl.training import loop, sharding
 
 _MEMBERS = "jaxrl_members"
@@ -21,6 +25,10 @@ def check_devices(agents: Sequence[Agent], count: int) -> None:
     members = {"seeds × sweep points of one shape": len(agents)}
     if count > 1:
         sharding.check_split(members if len(agents) > 1 else sizes, count)
+
+
+def _differ(*leaves: Any) -> bool:
+    return any(not np.array_equal(leaf, leaves[0]) for leaf in leaves)
 
 
 class Population:
@@ -41,14 +49,8 @@ class Population:
     ) -> None:
         """`seeds` holds an environment seed and an agent seed for each of `agents`."""
         self.size = len(agents)
-        self._seeds = np.array(seeds if self.size > 1 else seeds[0], np.uint32)
-
-        def differ(*leaves: Any) -> bool:
-            return any(not np.array_equal(leaf, leaves[0]) for leaf in leaves)
-
-        # Settings that the members share stay unmapped.
-        self._agent = jax.tree.map(lambda *x: np.stack(x) if differ(*x) else x[0], *agents)
-        mapped = jax.tree.map(differ, *agents)
+        self.seat(agents, seeds)
+        mapped = jax.tree.map(_differ, *agents)
 
         check_devices(agents, len(devices))
         mesh = sharding.env_mesh(devices) if self.size == 1 and len(devices) > 1 else None
@@ -57,10 +59,14 @@ class Population:
             roots = Seeds(jax.random.key(seeds[0]), jax.random.key(seeds[1]))
             return loop.start(agent, roots, total_steps, mesh)
 
+        def load(agent: Agent, progress: loop.Progress, weights: Any) -> loop.Progress:
+            return replace(progress, state=agent.with_weights(progress.state, weights))
+
         advance: Any = loop.advance_and_log
         if self.size > 1:
             axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, mapped)
             start, advance = jax.vmap(start, (axes, 0)), jax.vmap(advance, (axes, 0, None, None))
+            load = jax.vmap(load, (axes, 0, 0))
         start = jax.jit(start)  # traced once, for the shapes and for compiling
         self.shapes: loop.Progress = jax.eval_shape(start, self._agent, self._seeds)
 
@@ -73,6 +79,20 @@ class Population:
         options: dict[str, Any] = {"compiler_options": compiler_options}
         self._start: Any = jax.jit(start, out_shardings=self._shardings, **options)
         self._advance: Any = jax.jit(advance, donate_argnums=1, **options)
+        self._load = jax.jit(load, donate_argnums=1, out_shardings=self._shardings)
+
+    @staticmethod
+    def program_of(agents: Sequence[Agent]) -> Hashable:
+        """It is equal for those members that can take one another's `seat`."""
+        leaves, structure = jax.tree.flatten(agents[0])
+        mapped = jax.tree.leaves(jax.tree.map(_differ, *agents))
+        return len(agents), structure, *mapped, *map(jax.typeof, leaves)
+
+    def seat(self, agents: Sequence[Agent], seeds: Sequence[tuple[int, int]]) -> None:
+        """From now on the program, as it is compiled, trains these members."""
+        self._seeds = np.array(seeds if self.size > 1 else seeds[0], np.uint32)
+        # Settings that the members share stay unmapped.
+        self._agent = jax.tree.map(lambda *x: np.stack(x) if _differ(*x) else x[0], *agents)
 
     def compile(self, meanwhile: Callable[[], object] = lambda: None) -> int:
         """Compiles, and returns the bytes of working memory that `advance` needs on a device.
@@ -98,9 +118,31 @@ class Population:
             shapes = jax.tree.map(lambda leaf: leaf.update(sharding=place), shapes)
         return self._advance.lower(self._agent, shapes, np.int32(0), np.False_)
 
-    def start(self) -> loop.Progress:
+    def start(self, weights: Sequence[Any] = ()) -> loop.Progress:
+        """`weights`, one for each member, replace those that `init` draws."""
         progress: loop.Progress = self._start(self._agent, self._seeds)
+        if weights:
+            stacked = weights[0] if self.size == 1 else stack(weights)
+            progress = self._load(self._agent, progress, stacked)
         return progress
+
+    def reschedule(self, progress: loop.Progress, total_steps: int) -> loop.Progress:
+        """With schedules that run until `total_steps`."""
+
+        def like(leaf: jax.Array, word: int) -> jax.Array:
+            whole = np.full(leaf.shape, word, np.uint32)
+            return jax.make_array_from_callback(leaf.shape, leaf.sharding, lambda x: whole[x])
+
+        words = divmod(total_steps, 2**32)
+        return reschedule(progress, lambda x: Counter(*map(like, jax.tree.leaves(x.total), words)))
+
+    @functools.cached_property
+    def member_shapes(self) -> Any:
+        """Of one member's state."""
+        axes = int(self.size > 1)
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), self.shapes.state
+        )
 
     def advance(
         self, progress: loop.Progress, iterations: int, close_row: bool

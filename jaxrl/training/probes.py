@@ -13,7 +13,7 @@ from jaxrl.core.description import static
 from jaxrl.core.env import Env, Outcome
 from jaxrl.networks import MLP
 from jaxrl.simulation.evaluation import evaluate
-from jaxrl.training.loop import train
+from jaxrl.training.whole_run import train
 
 _EPISODES = 200
 _GOOD_ENOUGH = 0.8

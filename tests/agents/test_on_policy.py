@@ -118,3 +118,25 @@ def test_unreal_acts_on_the_previous_reward_and_forgets_it_at_an_ending():
     assert carry.reward.tolist() == np.where(done, 0, 0.25).tolist()
     assert carry.action.tolist() == np.where(done, 0, steps.action[0]).tolist()
     assert np.any(carry.memory, axis=1).tolist() == (~done).tolist()
+
+
+def test_ppos_diagnostics_have_their_worked_values():
+    class Fixed(jaxrl.PPO):
+        def explore(self, state, key, carry, view):
+            """As if the first two rows had acted with half the probability, and valued at `row`."""
+            carry, action, extras = super().explore(state, key, carry, view)
+            shift = jnp.log(2) * (view.row < 2)
+            changes = {"log_probability": extras["log_probability"] - shift, "value": view.row / 2}
+            return carry, action, extras | changes
+
+        def record(self, state, step):
+            step = dataclasses.replace(step, reward=jnp.arange(8.0), terminated=jnp.ones(8, bool))
+            return super().record(state, step)
+
+    sizes = {"num_envs": 8, "rollout_steps": 1, "batch_size": 8, "epochs": 1, "max_grad_norm": 1e9}
+    agent = Fixed(Corridor(), MLP(()), optimizer=optax.sgd(1.0), **sizes)
+    state, rows = jaxrl.train(KEY, agent, 8, 1)
+    assert rows["clip_fraction"].tolist() == [0.25]
+    assert rows["explained_variance"].tolist() == pytest.approx([0.75])
+    step = jax.tree.map(jnp.subtract, state.params, jax.jit(agent.init)(KEY).params)
+    assert rows["grad_norm"].tolist() == pytest.approx([float(optax.tree.norm(step))], rel=1e-5)

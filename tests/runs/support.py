@@ -88,6 +88,22 @@ def rows(folder):
     return [{key: x for key, x in row.items() if "second" not in key} for row in parsed]
 
 
+def evaluations(folder):
+    path = folder / "evaluations.jsonl"
+    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def policies(folder):
+    """The bytes of the last and the best ones."""
+    files = (path for name in ("policy", "best") for path in folder.glob(f"{name}/*"))
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def crash_at(step, member=0):
+    """Unlike an error in a logger, it saves nothing."""
+    return At(step, sys.exit, member)
+
+
 def members(folder):
     return json.loads((folder / "result.json").read_text())["members"]
 
@@ -104,6 +120,7 @@ def contents(folder):
 def assert_same_run(folder, expected):
     assert rows(folder) == rows(expected)
     assert members(folder) == members(expected)
+    assert evaluations(folder) == evaluations(expected)
 
 
 def edit(path, old, new):

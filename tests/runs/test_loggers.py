@@ -4,7 +4,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
-from jaxrl.runs.reports.loggers import TensorBoard, make_logger
+from jaxrl.runs.config.loggers import make_loggers
+from jaxrl.runs.reports.loggers import TensorBoard
 from tests.runs.support import STEPS, At, edit, rows
 
 
@@ -65,4 +66,4 @@ def test_loggers_see_each_row_once_across_a_crash(unfinished):
 )
 def test_a_bad_logger_is_refused(name, message):
     with pytest.raises(ValueError, match=f"^loggers: .*{message}"):
-        make_logger(name)
+        make_loggers([name], print)

@@ -12,7 +12,7 @@ from PIL import Image
 import jaxrl
 from jaxrl.runs.reports.animation import play_games, tile
 from jaxrl.runs.reports.plots import read_curves
-from jaxrl.runs.reports.scoring import evaluate_saved
+from jaxrl.runs.reports.rescoring import evaluate_saved
 from jaxrl.runs.store.checkpoints import Checkpoints
 from tests.runs.support import STEPS, cli, edit, members, rows
 

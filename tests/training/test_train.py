@@ -87,3 +87,32 @@ def test_a_plain_array_as_a_metric_is_averaged_over_its_row():
     agent = Counts(Corridor(), jaxrl.networks.MLP(()), num_envs=1, rollout_steps=1, batch_size=1)
     _, rows = jaxrl.train(jax.random.key(0), agent, 6, 2)
     assert (rows["seen"].tolist(), rows["epsilon"].tolist()) == ([[2, 4], [5, 10]], [3, 6])
+
+
+def test_going_on_from_a_state_trains_as_one_call_does():
+    whole, rows = jaxrl.train(KEY, AGENT, 80, 10)
+    state = AGENT.init(KEY, 80)
+    for _ in range(2):
+        state, half = jaxrl.train(jax.random.key(9), AGENT, 39, 5, state=state)
+    chex.assert_trees_all_close((state.params, state.clock), (whole.params, whole.clock), atol=1e-6)
+    assert half["step"].tolist() == rows["step"][5:].tolist()
+
+    longer, _ = jaxrl.train(KEY, AGENT, 39, 5, state=state)
+    assert (int(longer.clock.steps), int(longer.clock.total)) == (120, 119)
+    with pytest.raises(ValueError, match="state must be one of this agent's"):
+        jaxrl.train(KEY, AGENT, 8, state=jax.tree.map(lambda leaf: leaf[None], state))
+
+
+def test_evaluating_and_a_bar_change_no_training_under_vmap(capsys):
+    def train(**options):
+        return jax.vmap(lambda key: jaxrl.train(key, AGENT, 80, 10, **options))(keys)
+
+    keys = jax.random.split(KEY, 2)
+    (quiet, _), (state, rows) = train(), train(eval_every=30, eval_episodes=3, progress=True)
+    chex.assert_trees_all_equal(state.params, quiet.params)
+    assert rows["step"][0, ~np.isnan(rows["eval_length_mean"][0])].tolist() == [32, 64, 80]
+    assert rows["eval_length_mean"][:, -1].tolist() == [5, 5]
+    jax.effects_barrier()
+    lines = capsys.readouterr().err.split("\r")[1:]
+    assert len(lines) == 10
+    assert f"100%  step 80  return {rows['episode_return'][:, -1].mean():.2f}" in lines[-1]

@@ -17,10 +17,10 @@ BatchLoss = Callable[[Any, Any, Any], tuple[jax.Array, Report]]
 
 
 def descent(
-    loss: BatchLoss, optimizer: optax.GradientTransformation, state: Any
+    loss: BatchLoss, optimizer: optax.GradientTransformation, state: Any, norm: bool = False
 ) -> Update[Learner]:
     def update(learner: Learner, batch: Any) -> tuple[Learner, Report]:
-        return learner.step(lambda params: loss(params, state, batch), optimizer, state.params)
+        return learner.step(lambda x: loss(x, state, batch), optimizer, state.params, norm)
 
     return update
 

@@ -48,10 +48,12 @@ class Minibatches:
     ) -> tuple[Any, Metrics]:
         """Gradient steps on `state.params`. Returns the state and the mean of each scalar reported.
 
+        Those include `loss`, and `grad_norm`, the norm of the gradient before any clip.
+
         Args:
             stop: `report -> bool[]`. The first step for which it holds is dropped, with all later.
         """
-        descend = descent(loss, optimizer, state)
+        descend = descent(loss, optimizer, state, norm=True)
 
         def update(carry: tuple[Learner, Any], batch: Any) -> tuple[Any, Any]:
             learner, was_going = carry

@@ -1,11 +1,16 @@
 """Counting past 2**32 without 64-bit mode."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.description import record
 from jaxrl.core.fields import Steps, check
+
+T = TypeVar("T")
 
 
 @record
@@ -27,6 +32,9 @@ class Counter:
         other = other if isinstance(other, Counter) else Counter.of(other)
         low = self.low + other.low
         return Counter(self.high + other.high + (low < self.low), low)
+
+    def __lt__(self, other: "Counter") -> jax.Array:
+        return jnp.where(self.high == other.high, self.low < other.low, self.high < other.high)
 
     def __int__(self) -> int:
         return int(self.high) << 32 | int(self.low)
@@ -62,3 +70,13 @@ class Clock:
     def progress(self) -> jax.Array:
         """float32[]: from 0 to 1, where it stays."""
         return jnp.minimum(self.steps.to_float() / self.total.to_float(), 1.0)
+
+
+def reschedule(state: T, total: Callable[[Clock], Counter]) -> T:
+    """Gives each `Clock` in `state` the end `total(clock)`, so that schedules run until then."""
+
+    def change(node: object) -> object:
+        return Clock(node.steps, total(node)) if isinstance(node, Clock) else node
+
+    changed: T = jax.tree.map(change, state, is_leaf=lambda node: isinstance(node, Clock))
+    return changed

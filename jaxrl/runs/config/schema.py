@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import itertools
 import math
+import os
 import reprlib
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -15,12 +16,22 @@ import tomli_w
 from pydantic import Field
 
 from jaxrl.agents import Agent
-from jaxrl.core.fields import Count, Steps, build, check, check_fields, option_types
+from jaxrl.core.fields import (
+    Count,
+    Finite,
+    Interval,
+    Steps,
+    build,
+    check,
+    check_fields,
+    option_types,
+)
 from jaxrl.core.names import suggest
 from jaxrl.runs import cluster
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 from jaxrl.runs.errors import InputError, as_input_error
+from jaxrl.simulation.evaluation import CURVE_EPISODES
 
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Devices = Count | Literal["all", "auto"]
@@ -41,6 +52,10 @@ class Config:
     log_every: Steps | None = None
     eval_episodes: Count = 1000
     eval_max_steps: Count | None = None
+    eval_every: Interval = 0
+    eval_every_episodes: Count | None = None
+    stop_at_return: Finite | None = None
+    init_from: Annotated[str, Field(min_length=1)] | None = None
     deterministic: bool = False
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
     devices: Devices = 1
@@ -56,7 +71,11 @@ class Config:
     sweep: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if isinstance(self.init_from, os.PathLike):
+            object.__setattr__(self, "init_from", os.fspath(self.init_from))
         check_fields(self)
+        if self.stop_at_return is not None and not self.eval_every:
+            raise ValueError("stop_at_return needs evaluations during training; set eval_every")
         for name in (*TABLES, "sweep"):
             _require_table(name, getattr(self, name))
         object.__setattr__(self, "sweep", _flatten_sweep(self.sweep))
@@ -67,6 +86,11 @@ class Config:
             raise ValueError("seeds must be 1 when both env_seed and agent_seed are fixed")
         if isinstance(self.seed, int):
             check("seed + seeds - 1", Seed, self.seed + self.seeds - 1)
+
+    @property
+    def curve_episodes(self) -> int:
+        """In each evaluation during training."""
+        return self.eval_every_episodes or min(self.eval_episodes, CURVE_EPISODES)
 
     def as_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value not in (None, {})}
@@ -136,17 +160,20 @@ def apply_overrides(
             note(f"{table}.name is now {name}, which has no {', '.join(dropped)}; left out")
 
     result["sweep"] = sweep = _flatten_sweep(_require_table("sweep", result.get("sweep", {})))
+    search = result["search"] = flatten_keys(_require_table("search", result.get("search", {})))
     for key, value in overrides.items():
         table, dot, option = key.partition(".")
         if not dot:
             result[key] = value
-        elif table in (*TABLES, "sweep"):
+        elif table in (*TABLES, "sweep", "search"):
             _require_table(table, result[table])[option] = value
             if f"sweep.{key}" not in overrides:
                 sweep.pop(key, None)
+            if f"search.{key}" not in overrides:
+                search.pop(key, None)
         else:
             raise InputError(f"{key}: {table} is not a table; {suggest(table, TABLES)}")
-    return result
+    return {key: value for key, value in result.items() if (key, value) != ("search", {})}
 
 
 def resolve(
@@ -155,6 +182,7 @@ def resolve(
     """Checks a parsed config, draws its seeds and writes out that version's defaults."""
     if isinstance(raw.get("loggers"), str):
         raw = {**raw, "loggers": [raw["loggers"]]}
+    raw = {key: value for key, value in raw.items() if key != "search"}  # only tuning reads it
     _refuse_misplaced_keys(raw)
     with as_input_error():
         config = build(Config, raw)
@@ -202,6 +230,7 @@ def resolve(
         env_seed=env_seed,
         agent_seed=agent_seed,
         log_every=config.log_every or -(-config.total_steps // _DEFAULT_NUM_LOGS),
+        eval_every_episodes=config.curve_episodes if config.eval_every else None,
         sweep=sweep,
         **shared,
     )
@@ -248,13 +277,17 @@ def _as_list(values: Any) -> Any:
     return [_as_list(x) for x in values] if isinstance(values, list | tuple | range) else values
 
 
-def _flatten_sweep(sweep: Table) -> dict[str, list[Any]]:
+def flatten_keys(table: Table) -> Table:
     """TOML reads `"agent.gamma"` as one key and `agent.gamma` as a table. Both mean the same."""
     flat: Table = {}
-    for key, value in sweep.items():
+    for key, value in table.items():
         nested = key in TABLES and isinstance(value, dict)
         flat |= {f"{key}.{inner}": x for inner, x in value.items()} if nested else {key: value}
-    flat = {key: _as_list(values) for key, values in flat.items()}
+    return flat
+
+
+def _flatten_sweep(sweep: Table) -> dict[str, list[Any]]:
+    flat = {key: _as_list(values) for key, values in flatten_keys(sweep).items()}
     for key, values in flat.items():
         table, dot, _ = key.partition(".")
         if not dot or table not in TABLES:

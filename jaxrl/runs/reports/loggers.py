@@ -1,15 +1,14 @@
-"""Where rows of metrics go, besides metrics.jsonl."""
+"""Where rows of metrics and evaluations go, besides the run folder's own logs."""
 
-import importlib.util
-import inspect
 import shutil
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.names import import_subclass, match_name, suggest
-from jaxrl.runs.errors import InputError, as_input_error, writing
+from jaxrl.runs.errors import InputError, require_extra, writing
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.log import Row, figures_of, is_evaluation
 
 
 class Logger:
@@ -21,11 +20,15 @@ class Logger:
         """Called once, before any row.
 
         On a resume, `history` holds the rows up to the checkpoint. Later rows that were logged
-        before the stop will come again, with the same values.
+        before the stop will come again, with the same values. So will later evaluations; those up
+        to the checkpoint are in `folder / "evaluations.jsonl"`.
         """
 
     def log(self, row: dict[str, Any]) -> None:
         """Takes one row of metrics.jsonl. `member` says which series it belongs to."""
+
+    def log_evaluation(self, row: dict[str, Any]) -> None:
+        """Takes one row of evaluations.jsonl, after any row of metrics at that step."""
 
     def close(self) -> None:
         """Called once, however the run ends."""
@@ -35,8 +38,7 @@ class TensorBoard(Logger):
     """Writes `tensorboard/member-K-seed-S/` in the run folder, so each member is its own series."""
 
     def __init__(self) -> None:
-        if importlib.util.find_spec("tensorboard") is None:
-            raise InputError('loggers: tensorboard is not installed; pip install ".[tensorboard]"')
+        require_extra("tensorboard", "loggers: ")
 
     def start(
         self, folder: Path, config: dict[str, Any], history: Sequence[dict[str, Any]]
@@ -44,23 +46,19 @@ class TensorBoard(Logger):
         self._directory = folder / "tensorboard"
         # Written anew, so that rows which a resume repeats do not show twice.
         shutil.rmtree(self._directory, ignore_errors=True)
-        for row in history:
+        for row in [*history, *RunFolder(folder).read_evaluations()]:
             self.log(row)
+
+    def log_evaluation(self, row: dict[str, Any]) -> None:
+        self.log(row)
 
     def log(self, row: dict[str, Any]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         event = Event(wall_time=time.time(), step=row["step"])
-        for name, value in row.items():
-            tagged = (
-                {f"{name}/{i}": x for i, x in enumerate(value)}
-                if isinstance(value, list)
-                else {name: value}
-            )
-            for tag, number in tagged.items():
-                if name not in ("step", "member", "seed") and isinstance(number, int | float):
-                    event.summary.value.add(tag=tag, simple_value=number)
+        for tag, number in figures_of(row).items():
+            event.summary.value.add(tag=tag, simple_value=number)
 
         path = (
             self._directory / f"member-{row['member']}-seed-{row['seed']}" / "events.out.tfevents"
@@ -76,7 +74,7 @@ class TensorBoard(Logger):
 
 
 def checked_loggers(loggers: Any) -> list[Logger]:
-    """Any object with `Logger`'s three methods will do."""
+    """Any object with `start`, `log` and `close` will do."""
     if isinstance(loggers, str) or not isinstance(loggers, Iterable):
         raise InputError(f"loggers must be a list of jaxrl.Logger, got {loggers!r}")
     listed = list(loggers)
@@ -90,17 +88,9 @@ def checked_loggers(loggers: Any) -> list[Logger]:
     return listed
 
 
-def make_logger(name: str) -> Logger:
-    """From an entry of the config's `loggers`."""
-    if ":" in name:
-        with as_input_error("loggers: "):
-            logger_class = import_subclass(name, Logger)
-        try:
-            inspect.signature(logger_class).bind()
-        except TypeError as error:
-            raise InputError(f"loggers: {name!r} must need no arguments ({error})") from error
-        return logger_class()
-    if match_name(name, ["tensorboard"]) is None:
-        hint = suggest(name, ["tensorboard", "package.module:Class"])
-        raise InputError(f"loggers: {name!r} is unknown; {hint}")
-    return TensorBoard()
+def hand_over(logger: Logger, row: Row) -> None:
+    """Gives it a copy. An object that is no subclass may lack `log_evaluation`."""
+    if not is_evaluation(row):
+        logger.log(dict(row))
+    elif hasattr(logger, "log_evaluation"):
+        logger.log_evaluation(dict(row))

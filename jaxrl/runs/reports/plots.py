@@ -1,8 +1,10 @@
 """Learning curves."""
 
+import collections
 import dataclasses
 import io
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +16,8 @@ from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.names import suggest
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.summary import bootstrap
+from jaxrl.runs.reports.records import run_names
+from jaxrl.runs.reports.summary import bootstrap, task_return
 from jaxrl.runs.store.files import require_local, write_atomically
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row
@@ -47,14 +50,16 @@ class Curve:
 def plot_runs(
     paths: Sequence[Path], out: Path, metric: str | None = None, axis: Axis = "steps"
 ) -> None:
-    """Draws every sweep point of every run on one figure: by default, the task's own return."""
+    """Draws every sweep point of every run on one figure: by default, the task's own return.
+
+    That is the return of the evaluations if every run has some, and otherwise that of training.
+    """
     require_local(out)
     if out.suffix.lower() not in _FORMATS:
         raise InputError(f"out must end in {', '.join(_FORMATS)}, got {out}")
-    names = [path.resolve().name for path in paths]
-    if len(set(names)) < len(names):
-        names = [str(path) for path in paths]
-    curves = [c for p, n in zip(paths, names, strict=True) for c in read_curves(p, n, metric, axis)]
+    named = zip(paths, run_names(list(paths)), strict=True)
+    is_greedy = metric is None and all(RunFolder.open(path).read_evaluations() for path in paths)
+    curves = [x for path, name in named for x in read_curves(path, name, metric, axis, is_greedy)]
 
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
@@ -71,7 +76,7 @@ def plot_runs(
         if any(curve.seeds > 1 for curve in curves):
             axes.set_title("mean over seeds, with 95% bootstrap interval", loc="right", fontsize=9)
         axes.set_xlabel("environment steps" if axis == "steps" else "seconds of training")
-        axes.set_ylabel((metric or _RETURN).replace("_", " "))
+        axes.set_ylabel((metric or ("greedy_return" if is_greedy else _RETURN)).replace("_", " "))
         if axis == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlim(left=0)
@@ -81,12 +86,21 @@ def plot_runs(
     write_atomically(out, content.getvalue())
 
 
-def read_curves(path: Path, name: str, metric: str | None, axis: Axis) -> Iterator[Curve]:
+def read_curves(
+    path: Path, name: str, metric: str | None, axis: Axis, is_greedy: bool = False
+) -> Iterator[Curve]:
     folder = RunFolder.open(path)
     rows, config = folder.read_rows(), folder.read_config()
     if not rows:
         raise InputError(f"{path} has logged nothing yet")
-    scalars = {key for row in rows for key, value in row.items() if not isinstance(value, list)}
+    evaluations = _with_seconds(folder.read_evaluations(), rows)
+    scalars = {
+        key for row in rows + evaluations for key, x in row.items() if not isinstance(x, list | str)
+    }
+    if is_greedy:
+        metric = (
+            "eval_task_return_mean" if "eval_task_return_mean" in scalars else "eval_return_mean"
+        )
     if metric is None:  # version 0.1.0 logged only the wrapped return
         metric = _TASK_RETURN if _TASK_RETURN in rows[0] else _RETURN
         wrappers = {x.get("name") for x in config.get("env", {}).get("wrappers", ())}
@@ -99,8 +113,9 @@ def read_curves(path: Path, name: str, metric: str | None, axis: Axis) -> Iterat
     # environment, so a run can be plotted anywhere.
     sweep = config.get("sweep", {})
     failed = [member // config.get("seeds", 1) for member in failures(path)]
+    rows = rows if any(metric in row for row in rows) else evaluations
     points: dict[int, dict[int, list[Row]]] = {}
-    for row in rows:
+    for row in _held_after_stops(rows, config, evaluations):
         if row.get(metric) is not None:
             point = points.setdefault(row["member"] // config.get("seeds", 1), {})
             point.setdefault(row["step"], []).append(row)
@@ -121,3 +136,34 @@ def read_curves(path: Path, name: str, metric: str | None, axis: Axis) -> Iterat
             mean=np.array([score.mean() for score in scores]),
             interval=np.array([bootstrap(score) for score in scores]).T,
         )
+
+
+def _with_seconds(evaluations: list[Row], rows: list[Row]) -> list[Row]:
+    """Evaluations hold no timings, so theirs are read off between the rows of metrics."""
+    clocks: dict[int, list[tuple[int, float]]] = collections.defaultdict(lambda: [(0, 0.0)])
+    for row in rows:
+        clocks[row["member"]].append((row["step"], row["seconds"]))
+    arrays = {member: np.array(clock).T for member, clock in clocks.items()}
+    return [
+        row | {"seconds": float(np.interp(row["step"], *arrays[row["member"]]))}
+        for row in evaluations
+        if row["member"] in arrays
+    ]
+
+
+def _held_after_stops(rows: list[Row], config: dict[str, Any], evaluations: list[Row]) -> list[Row]:
+    """A seed that reached `stop_at_return` keeps its last value while its point's others go on.
+
+    Without it, the mean would fall to that of the seeds that learn worst.
+    """
+    aim, seeds = config.get("stop_at_return", math.inf), config.get("seeds", 1)
+    returns = ((row["member"], task_return(row)) for row in evaluations)
+    stopped = {member for member, value in returns if value is not None and value >= aim}
+    last = {row["member"]: row for row in rows if row["member"] in stopped}
+    times = {(row["member"] // seeds, row["step"]): row["seconds"] for row in rows}
+    return rows + [
+        row | {"step": step, "seconds": seconds}
+        for member, row in last.items()
+        for (point, step), seconds in times.items()
+        if point == member // seeds and step > row["step"]
+    ]

@@ -2,28 +2,40 @@
 
 import collections
 import math
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import stream
-from jaxrl.runs.errors import InputError
+from jaxrl.core.statistics.counter import Counter
+from jaxrl.core.trees import stack
 from jaxrl.runs.store.arrays import as_json
-from jaxrl.runs.store.policies import failures, read_policy, read_tables, saved_members
-from jaxrl.simulation.evaluation import DEFAULT_NUM_ENVS, Recording, play_round, step_limit
+from jaxrl.simulation.evaluation import (
+    DEFAULT_NUM_ENVS,
+    Recording,
+    curve_key,
+    play_round,
+    step_limit,
+)
 
 _MAX_BYTES = 200 * 10**6
 
 
-class Evaluator:
-    """The evaluation that ends a run, compiled for policies like `policy`.
+Scores = dict[str, Any]
+"""The `eval_` entries of result.json, with an `error` if they are not to be trusted."""
 
-    Its episodes are none of those that training saw. It records `frames` states of one, so that a
-    run's picture needs no program of its own.
+
+class Evaluator:
+    """An evaluation, compiled for policies like `policy`. Training saw none of its episodes.
+
+    Args:
+        frames: States of one episode to record, so that a run's picture needs no other program.
+        members: For evaluations during training, how many policies `at_step` usually gets. As many
+            of them play at once as fill a batch.
 
     Attributes:
         working_bytes: What it allocates, however many episodes there are.
@@ -36,61 +48,124 @@ class Evaluator:
         max_steps: int | None = None,
         compiler_options: dict[str, Any] | None = None,
         frames: int = 0,
+        members: int | None = None,
     ) -> None:
         self._episodes, self._batch = episodes, min(episodes, DEFAULT_NUM_ENVS)
-        play = jax.jit(_play, static_argnums=(3, 4), compiler_options=compiler_options)
-        before = math.inf
+        self._width = min(members or 1, DEFAULT_NUM_ENVS // self._batch)
+        play = jax.jit(_play, static_argnums=(4, 5), compiler_options=compiler_options)
+        step, before = None if members is None else _counter(0), math.inf
         while True:
-            ids = np.zeros(self._batch, np.int32)
-            self._play = play.lower(policy, np.uint32(0), ids, max_steps, frames).compile()
+            like = jax.tree.map(self._widened, policy) if self._width > 1 else policy
+            seeds, ids = np.zeros(self._width, np.uint32), np.zeros(self._batch, np.int32)
+            self._play = play.lower(like, seeds, step, ids, max_steps, frames).compile()
             memory = self._play.memory_analysis()
             size = memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
             # What does not shrink with the batch is the network's, or the recording's.
-            if size <= _MAX_BYTES or self._batch == 1 or size > 0.75 * before:
+            if size <= _MAX_BYTES or self._batch * self._width == 1 or size > 0.75 * before:
                 break
-            before, self._batch = size, max(1, int(self._batch * min(0.5, 0.8 * _MAX_BYTES / size)))
+            before, share = size, min(0.5, 0.8 * _MAX_BYTES / size)
+            if self._width > 1:
+                self._width = max(1, int(self._width * share))
+            else:
+                self._batch = max(1, int(self._batch * share))
         self.working_bytes = int(size)
+
+    def _widened(self, leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self._width, *np.shape(leaf)), jnp.result_type(leaf))
 
     def __call__(
         self, policy: AgentPolicy, seed: int, between_batches: Callable[[], None] = lambda: None
-    ) -> tuple[dict[str, Any], Recording]:
-        """The `eval_` entries of result.json, with an `error` if they are not to be trusted."""
-        moments: dict[str, _Moments] = collections.defaultdict(_Moments)
-        unfinished, saw_nan, policy = 0, False, jax.device_put(policy)
+    ) -> tuple[Scores, Recording]:
+        """The evaluation that ends a run."""
+        [scores], recording = self._evaluate([policy], [seed], None, between_batches)
+        return scores, recording
+
+    def at_step(
+        self, step: int, policies: Sequence[AgentPolicy], seeds: Sequence[int]
+    ) -> list[Scores]:
+        """An evaluation during training, on episodes that only this step has."""
+        scores: list[Scores] = []
+        for first in range(0, len(policies), self._width):
+            picks = [min(first + offset, len(policies) - 1) for offset in range(self._width)]
+            chosen = [policies[x] for x in picks], [seeds[x] for x in picks]
+            scores += self._evaluate(*chosen, _counter(step), lambda: None)[0]
+        return scores[: len(policies)]
+
+    def _evaluate(
+        self,
+        policies: Sequence[AgentPolicy],
+        seeds: Sequence[int],
+        step: Counter | None,
+        between_batches: Callable[[], None],
+    ) -> tuple[list[Scores], Recording]:
+        policy = jax.device_put(stack(policies) if self._width > 1 else policies[0])
+        sheets = [_Sheet() for _ in policies]
         for first in range(-(-self._episodes % self._batch), self._episodes, self._batch):
-            if moments:
+            if first > 0:
                 between_batches()
             ids = np.arange(first, first + self._batch, dtype=np.int32)
-            *found, recording = self._play(policy, np.uint32(seed), ids)
-            totals, is_cut, is_nan = jax.device_get(found)
-            played = totals["length"] > 0  # not idle instances, nor seats that stayed empty
-            for name, values in totals.items():
-                moments[name].add(values[played])
-            unfinished, saw_nan = unfinished + int(is_cut.sum()), saw_nan or is_nan
+            found, recording = self._play(policy, np.array(seeds, np.uint32), step, ids)
+            columns, is_cut, saw_nan = jax.device_get(found)
+            for row, sheet in enumerate(sheets):
+                sheet.add({name: x[row] for name, x in columns.items()}, is_cut[row], saw_nan[row])
+        return [sheet.scores(self._episodes) for sheet in sheets], recording
 
-        scores: dict[str, Any] = {}
-        for name in (name for name in ("return", "task_return") if name in moments):
-            for key, figure in (("mean", moments[name].mean), ("std", moments[name].std)):
-                scores[f"eval_{name}_{key}"] = as_json(np.float32(figure))
-        if saw_nan or None in scores.values():
-            scores = dict.fromkeys(scores)
-        failure = "its policy gave NaN" if saw_nan else "a return is NaN or infinite"
-        return scores | {
-            "eval_length_mean": as_json(np.float32(moments["length"].mean)),
-            "eval_episodes": self._episodes,
-            "eval_unfinished": unfinished,
-            **({"error": f"in evaluation, {failure}"} if None in scores.values() else {}),
-        }, recording
+
+def _counter(step: int) -> Any:
+    return Counter(*np.array(divmod(step, 2**32), np.uint32))
 
 
 def _play(
-    policy: AgentPolicy, seed: jax.Array, ids: jax.Array, max_steps: int | None, frames: int
-) -> tuple[Any, ...]:
-    key, env = stream(jax.random.key(seed), "evaluation"), policy.env
-    played = play_round(key, env, policy, ids, max_steps or step_limit(env), frames)
-    totals = {"return": played.episodes.returns, "length": played.episodes.lengths}
-    totals |= {} if played.task_returns is None else {"task_return": played.task_returns}
-    return totals, played.unfinished, played.saw_nan, played.recording
+    policy: AgentPolicy,
+    seeds: jax.Array,
+    step: Counter | None,
+    ids: jax.Array,
+    max_steps: int | None,
+    frames: int,
+) -> Any:
+    """With several seeds, the policy is mapped. The first result has a row for each seed."""
+
+    def play(policy: AgentPolicy, seed: jax.Array) -> Any:
+        root, env = jax.random.key(seed), policy.env
+        key = stream(root, "evaluation") if step is None else curve_key(root, step)
+        played = play_round(key, env, policy, ids, max_steps or step_limit(env), frames)
+        return (played.columns, played.unfinished, played.saw_nan), played.recording
+
+    if len(seeds) > 1:
+        return jax.vmap(play)(policy, seeds)
+    found, recording = play(policy, seeds[0])
+    return jax.tree.map(lambda leaf: leaf[None], found), recording
+
+
+class _Sheet:
+    """One policy's episodes so far."""
+
+    def __init__(self) -> None:
+        self._moments: dict[str, _Moments] = collections.defaultdict(_Moments)
+        self._unfinished, self._saw_nan = 0, False
+
+    def add(self, columns: dict[str, np.ndarray], is_cut: np.ndarray, saw_nan: bool) -> None:
+        played = columns["length"] > 0  # not idle instances, nor seats that stayed empty
+        for name, values in columns.items():
+            self._moments[name].add(values[played])
+        self._unfinished += int(is_cut.sum())
+        self._saw_nan |= bool(saw_nan)
+
+    def scores(self, episodes: int) -> Scores:
+        others, scores = dict(self._moments), {}
+        for name in (name for name in ("return", "task_return") if name in others):
+            moments = others.pop(name)
+            for key, figure in (("mean", moments.mean), ("std", moments.std)):
+                scores[f"eval_{name}_{key}"] = as_json(np.float32(figure))
+        if self._saw_nan or None in scores.values():
+            scores = dict.fromkeys(scores)
+        failure = "its policy gave NaN" if self._saw_nan else "a return is NaN or infinite"
+        return scores | {
+            **{f"eval_{name}_mean": as_json(np.float32(x.mean)) for name, x in others.items()},
+            "eval_episodes": episodes,
+            "eval_unfinished": self._unfinished,
+            **({"error": f"in evaluation, {failure}"} if None in scores.values() else {}),
+        }
 
 
 class _Moments:
@@ -111,33 +186,6 @@ class _Moments:
     @property
     def std(self) -> float:
         return math.sqrt(self._squares / self._count)
-
-
-def evaluate_saved(
-    folder: Path, episodes: int, seed: int | None, member: int | None, max_steps: int | None = None
-) -> list[dict[str, Any]]:
-    """Entries like those of result.json, for one saved policy or for all."""
-    entries, failed, saved = [], failures(folder), saved_members(folder)
-    evaluators: dict[Any, Evaluator] = {}
-    for index in sorted({*saved, *failed}) if member is None else [member]:
-        try:
-            path, tables = read_tables(folder, index)
-            policy, limit = read_policy(path, tables), max_steps or tables.get("eval_max_steps")
-        except InputError:
-            if index not in failed:
-                raise
-            entries.append(failed[index])  # it has no policy to show
-            continue
-        shape = jax.tree.structure(policy), *(np.shape(x) for x in jax.tree.leaves(policy))
-        if shape not in evaluators:
-            if evaluators:  # a sweep's programs would pile up
-                jax.clear_caches()
-            evaluators = {shape: Evaluator(policy, episodes, limit)}
-        scores, _ = evaluators[shape](policy, tables.get("env_seed", 0) if seed is None else seed)
-        entry = {"member": index, "seed": tables.get("seed"), "overrides": tables.get("overrides")}
-        error = tables.get("error") or failed.get(index, {}).get("error")
-        entries.append(name_failure(entry | scores) | ({"error": error} if error else {}))
-    return entries
 
 
 def name_failure(entry: dict[str, Any]) -> dict[str, Any]:

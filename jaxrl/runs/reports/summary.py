@@ -25,7 +25,7 @@ def summarize_seeds(members: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         points.setdefault(repr(member["overrides"]), []).append(member)
     summary = []
     for point in points.values():
-        scores = np.array([task_return(x) for x in point if _is_scored(x)])
+        scores = task_returns(point)
         entry: dict[str, Any] = {"overrides": point[0]["overrides"], "seeds": len(scores)}
         entry["failed"] = len(point) - len(scores)
         entry["unfinished"] = sum(x.get("eval_unfinished", 0) for x in point)
@@ -37,8 +37,10 @@ def summarize_seeds(members: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return summary
 
 
-def _is_scored(entry: dict[str, Any]) -> bool:
-    return "error" not in entry and task_return(entry) is not None
+def task_returns(entries: Sequence[dict[str, Any]]) -> np.ndarray:
+    """Of the members that have a score to be trusted."""
+    returns = (task_return(entry) for entry in entries if "error" not in entry)
+    return np.array([value for value in returns if value is not None])
 
 
 def interquartile_mean(values: np.ndarray, axis: int = 0) -> Any:
@@ -52,3 +54,26 @@ def bootstrap(values: np.ndarray, statistic: Any = np.mean) -> np.ndarray:
     """The ends of the 95% interval of `statistic` over the seeds in `values`. It is repeatable."""
     picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
     return np.percentile(statistic(values[picks], axis=0), [2.5, 97.5])
+
+
+def improvement(scores: np.ndarray, baseline: np.ndarray) -> tuple[float, list[float] | None]:
+    """The chance that a seed of `scores` beats one of `baseline`, a tie counting half.
+
+    Its 95% interval resamples both sets of seeds, and is `None` unless each has several.
+    """
+    ordered, rng = np.sort(baseline), np.random.default_rng(0)
+    below, up_to = (np.searchsorted(ordered, scores, side) for side in ("left", "right"))
+
+    def chance(ours: np.ndarray, theirs: np.ndarray) -> float:
+        """Given how often each seed was drawn."""
+        drawn = np.concatenate([[0], np.cumsum(theirs)])
+        return float(ours @ (drawn[below] + drawn[up_to]) / (2 * len(scores) * len(baseline)))
+
+    def resample(size: int) -> np.ndarray:
+        return np.bincount(rng.integers(size, size=size), minlength=size)
+
+    value = chance(np.ones(len(scores)), np.ones(len(baseline)))
+    if min(len(scores), len(baseline)) < 2:
+        return value, None
+    chances = [chance(resample(len(scores)), resample(len(baseline))) for _ in range(_RESAMPLES)]
+    return value, np.percentile(chances, [2.5, 97.5]).tolist()

@@ -7,7 +7,9 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +25,13 @@ from jaxrl.runs.store.files import (
     write_atomically,
     write_json,
 )
-from jaxrl.runs.store.log import LogFile, Row
+from jaxrl.runs.store.log import Log, LogFile, Row
 
 FORMAT_VERSION = 2
+STUDY_FILE = "study.toml"
 
 _LOCK = ".lock"
+_STAGED = "longer"
 _NO_LOCK = "JAXRL_NO_LOCK"
 _LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
 _LEFTOVERS = {_LOCK, ".run.json.partial", ".config.toml.partial"}
@@ -38,11 +42,13 @@ class RunFolder:
         self.path = Path(path)
         self.config_file = self.path / "config.toml"
         self.run_file = self.path / "run.json"
-        self.log = LogFile(self.path / "metrics.jsonl")
+        self.log = Log(*(LogFile(self.path / f"{x}.jsonl") for x in ("metrics", "evaluations")))
         self.result_file = self.path / "result.json"
         self.checkpoints = self.path / "checkpoints"
-        self.policies = self.path / "policy"
+        self.policies, self.best = self.path / "policy", self.path / "best"
+        self.initial = self.path / "initial"
         self.group_results = self.path / "group-results"
+        self._longer_by: list[int] = []  # asked for, and not yet recorded
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
@@ -50,6 +56,8 @@ class RunFolder:
         folder = cls(path)
         if not folder.has_begun():
             require_local(folder.path)
+            if (folder.path / STUDY_FILE).exists():
+                raise InputError(f"{folder.path} is a study, not a run; its runs are inside it")
             raise InputError(f"{folder.path} is not a run folder: it has no config.toml")
         folder.read_run()
         return folder
@@ -75,8 +83,11 @@ class RunFolder:
         require_local(self.path)
         with writing(self.path):
             entries = set(names_in(self.path)) - _LEFTOVERS
-            # That alone is what a kill leaves before config.toml is written.
-            if entries == {"run.json"} and b"config_digest" in self.run_file.read_bytes():
+            # Those alone are what a kill leaves before config.toml is written.
+            if (
+                entries - {"initial"} == {"run.json"}
+                and b"config_digest" in self.run_file.read_bytes()
+            ):
                 entries.clear()
             taken = entries or (self.path.exists() and not self.path.is_dir())
         if taken:
@@ -117,16 +128,45 @@ class RunFolder:
                     "only one process uses this one"
                 ) from error
 
-    def create(self, config: Config, setup: dict[str, Any], defaults: int) -> None:
+    def create(
+        self, config: Config, setup: dict[str, Any], defaults: int, initial: Mapping[str, bytes]
+    ) -> None:
+        """`initial` holds the files of the policies that the run starts from."""
         self.require_empty()
         run = {"format_version": FORMAT_VERSION, "config_digest": _digest(config.as_dict())}
-        self._write_run(run | {"defaults_version": defaults, "launches": []}, setup)
+        run |= {"defaults_version": defaults, "id": secrets.token_hex(8), "launches": []}
+        self._write_run(run, setup)
+        shutil.rmtree(self.initial, ignore_errors=True)
+        for name, content in initial.items():
+            write_atomically(self.initial / name, content)
         # Last, because it is what makes this a run folder.
         write_atomically(self.config_file, config.to_toml().encode())
 
     def record_resume(self, setup: dict[str, Any]) -> None:
         """Also marks the folder as of this format, which its next checkpoint will have."""
-        self._write_run(self.read_run() | {"format_version": FORMAT_VERSION}, setup)
+        longer = {"made_longer": totals} if (totals := self.totals()[1:]) else {}
+        self._write_run(self.read_run() | {"format_version": FORMAT_VERSION} | longer, setup)
+        self._longer_by = []
+
+    def totals(self) -> list[int]:
+        """The config's `total_steps`, and each to which the run was made longer."""
+        first = self.read_config().get("total_steps", 0)
+        return [first, *self.read_run().get("made_longer", ()), *self._longer_by]
+
+    def make_longer(self, total_steps: int) -> None:
+        """It takes effect at once for this object, and on the disk with `record_resume`."""
+        self._longer_by = []
+        current = self.totals()[-1]
+        if total_steps < current:
+            raise InputError(
+                f"total_steps must be at least the {current:,} that {self.path} has, got "
+                f"{total_steps:,}; a run cannot be made shorter"
+            )
+        self._longer_by = [total_steps] * (total_steps > current)
+
+    def stage_policies(self) -> None:
+        """While a finished run is made longer, new policies wait apart for their result."""
+        self.policies, self.best = (self.path / _STAGED / x for x in ("policy", "best"))
 
     def _write_run(self, run: dict[str, Any], setup: dict[str, Any]) -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
@@ -159,22 +199,41 @@ class RunFolder:
         write_json(self.run_file, self.read_run() | {"saved_groups": sorted(groups)})
 
     def read_result(self) -> dict[str, Any] | None:
-        """`None` until the run has finished."""
+        """`None` until the run has finished. While it is made longer, the earlier result."""
         keys = "env_steps", "compile_seconds", "train_seconds", "members"
         return _read_json(self.result_file, keys, "jaxrl resume rebuilds it")
 
     def write_result(self, result: dict[str, Any]) -> None:
         self.log.sync()
+        for name in ("policy", "best"):
+            staged = self.path / _STAGED / name
+            for file in (x for x in names_in(staged) if not x.startswith(".")):
+                write_atomically(self.path / name / file, read_if_present(staged / file) or b"")
         write_json(self.result_file, result)
+        self.policies, self.best = self.path / "policy", self.path / "best"
+        for unneeded in (self.path / _STAGED, self.group_results):
+            shutil.rmtree(unneeded, ignore_errors=True)
+
+    def final_result(self) -> dict[str, Any] | None:
+        """`None` unless the run has finished all the steps that it now has."""
+        result, totals = self.read_result(), self.totals()
+        return result if result and result.get("total_steps", totals[0]) == totals[-1] else None
 
     def read_rows(self) -> list[Row]:
         """The rows of metrics.jsonl, without a torn last line."""
-        content = self.log.read()
-        for number in content.bad_lines:
-            raise Damaged(
-                f"{self.log.path}: line {number} is not a row of metrics; jaxrl resume rebuilds it"
-            )
-        return content.rows
+        return _whole_rows(self.log.metrics)
+
+    def read_evaluations(self) -> list[Row]:
+        return _whole_rows(self.log.evaluations)
+
+
+def _whole_rows(file: LogFile) -> list[Row]:
+    content = file.read()
+    for number in content.bad_lines:
+        raise Damaged(
+            f"{file.path}: line {number} is not a row of {file.path.stem}; jaxrl resume rebuilds it"
+        )
+    return content.rows
 
 
 def require_format(version: Any, path: Path) -> None:

@@ -22,18 +22,20 @@ class GroupResult:
 def write_group_result(
     folder: RunFolder, group: int, result: GroupResult, rows: Sequence[Row]
 ) -> None:
-    write_json(folder.group_results / f"{group}.json", {"log": _digest(rows), **vars(result)})
+    write_json(
+        folder.group_results / f"{group}.json", {"log": _digest(folder, rows), **vars(result)}
+    )
 
 
 def read_group_result(folder: RunFolder, group: int, rows: Sequence[Row]) -> GroupResult | None:
-    """`None` unless there is a whole one, and `rows` are those that the group logged."""
+    """`None` unless there is a whole one, for the run's length and the group's `rows`."""
     content = read_if_present(folder.group_results / f"{group}.json")
     try:
         stored = json.loads(content or b"")
-        return GroupResult(**stored) if stored.pop("log") == _digest(rows) else None
+        return GroupResult(**stored) if stored.pop("log") == _digest(folder, rows) else None
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
 
 
-def _digest(rows: Sequence[Row]) -> str:
-    return hashlib.sha256(encode(rows)).hexdigest()
+def _digest(folder: RunFolder, rows: Sequence[Row]) -> str:
+    return hashlib.sha256(encode([*rows, {"totals": folder.totals()}])).hexdigest()

@@ -1,10 +1,10 @@
-"""Rows of metrics: in metrics.jsonl, and in the copy that each checkpoint holds."""
+"""Rows of metrics and of evaluations: in their files, and in the copy in each checkpoint."""
 
 import dataclasses
 import gzip
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,38 @@ class LogFile:
             os.fsync(file.fileno())
 
 
+@dataclasses.dataclass(frozen=True)
+class Log:
+    """Both kinds of rows as one log, in which an evaluation follows the metrics of its step."""
+
+    metrics: LogFile
+    evaluations: LogFile
+
+    def split(self, rows: Sequence[Row]) -> dict[LogFile, list[Row]]:
+        return {
+            self.metrics: [row for row in rows if not is_evaluation(row)],
+            self.evaluations: [row for row in rows if is_evaluation(row)],
+        }
+
+    def append(self, rows: Sequence[Row]) -> None:
+        for file, own in self.split(rows).items():
+            if own:
+                file.append(own)
+
+    def sync(self) -> None:
+        for file in (self.metrics, *[self.evaluations] * self.evaluations.path.exists()):
+            file.sync()
+
+
+def is_evaluation(row: Row) -> bool:
+    return "eval_episodes" in row and "seconds" not in row
+
+
+def merged(metrics: Sequence[Row], evaluations: Sequence[Row]) -> list[Row]:
+    """Each group's rows come in the order in which they were logged."""
+    return sorted([*metrics, *evaluations], key=lambda row: row["step"])
+
+
 class LogCopy:
     """One group's rows so far, compressed. A resume rebuilds the log from it."""
 
@@ -66,6 +98,23 @@ class LogCopy:
     def _pack(self) -> None:
         self._packed += gzip.compress(self._pending, 6, mtime=0)  # gzip streams can be joined
         self._pending.clear()
+
+
+def flattened(row: Row, separator: str) -> Row:
+    """With an entry for each element of a list, such as `action_frequencies.0`."""
+    flat: Row = {}
+    for name, value in row.items():
+        if isinstance(value, list):
+            flat |= flattened({f"{name}{separator}{i}": x for i, x in enumerate(value)}, separator)
+        else:
+            flat[name] = value
+    return flat
+
+
+def figures_of(row: Row) -> dict[str, float]:
+    """The numbers that a tracker plots against the step."""
+    flat = flattened({k: x for k, x in row.items() if k not in ("step", "member", "seed")}, "/")
+    return {name: x for name, x in flat.items() if isinstance(x, int | float)}
 
 
 def encode(rows: Iterable[Row]) -> bytes:

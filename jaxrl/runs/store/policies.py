@@ -1,10 +1,13 @@
 """Trained policies on disk: for each member, its tables and its weights."""
 
 import contextlib
+import dataclasses
 import io
+import reprlib
 import tomllib
 import warnings
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +15,73 @@ import jax
 import numpy as np
 import tomli_w
 
+from jaxrl.agents import Agent, Algorithm
 from jaxrl.agents.base import AgentPolicy
+from jaxrl.core.fields import Natural, check
 from jaxrl.core.seeds import Seeds
-from jaxrl.runs.config.parts import build_agent
-from jaxrl.runs.config.schema import Member
+from jaxrl.runs.config.parts import Table, build_agent, describe_agent
 from jaxrl.runs.config.sources import read_toml
-from jaxrl.runs.errors import Damaged, InputError
+from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.store.arrays import from_arrays, to_arrays
-from jaxrl.runs.store.files import read_if_present, write_atomically
+from jaxrl.runs.store.files import read_if_present, require_local, write_atomically
 from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder, require_format
 
+_RUNS_OWN = ("policy", "best", "initial")
 _REMEDY = "jaxrl resume rebuilds a run's policies from its checkpoints"
 
 
-def save_policy(
-    directory: Path, member: Member, policy: AgentPolicy, eval_max_steps: int | None = None
+def write_policy(
+    directory: Path, member: int, weights: Any, tables: Mapping[str, Table], **origin: Any
 ) -> None:
-    weights = io.BytesIO()
-    np.savez(weights, allow_pickle=False, **to_arrays(policy.weights))
-    write_atomically(directory / f"member-{member.index}.npz", weights.getvalue())
-    origin: dict[str, Any] = {
-        "seed": member.seed,
-        "env_seed": member.env_seed,
-        "overrides": member.overrides,
-    }
-    origin |= {"eval_max_steps": eval_max_steps} if eval_max_steps else {}
-    used = {name: table for name, table in member.tables.items() if table}
-    tables = tomli_w.dumps({"format_version": FORMAT_VERSION, **origin, **used})
-    write_atomically(directory / f"member-{member.index}.toml", tables.encode())
+    """`origin` holds top-level keys, of which those that are `None` are left out."""
+    arrays = io.BytesIO()
+    np.savez(arrays, allow_pickle=False, **to_arrays(weights))
+    write_atomically(directory / f"member-{member}.npz", arrays.getvalue())
+    keys = {key: value for key, value in origin.items() if value is not None}
+    used = {name: table for name, table in tables.items() if table}
+    text = tomli_w.dumps({"format_version": FORMAT_VERSION, **keys, **used})
+    write_atomically(directory / f"member-{member}.toml", text.encode())
+
+
+def save_policy(policy: AgentPolicy, folder: str | Path, member: int = 0) -> None:
+    """Writes a policy folder, which `load_policy`, `init_from` and the commands on policies open.
+
+    Args:
+        policy: From `agent.policy(state)`. A config must be able to name its classes and settings.
+        folder: New, or a policy folder, in which it replaces this `member`.
+
+    Raises:
+        ValueError: It names what a config cannot hold, or the folder is that of a run.
+    """
+    if not isinstance(policy, AgentPolicy):
+        raise InputError(f"policy must come from agent.policy(state), got {reprlib.repr(policy)}")
+    directory, agent = Path(folder), policy.agent
+    require_local(directory)
+    of_a_run = RunFolder(directory.parent).run_file.exists() and directory.name in _RUNS_OWN
+    if of_a_run or RunFolder(directory).run_file.exists():
+        raise InputError(f"{directory} belongs to a run; choose another folder")
+    if isinstance(agent, Algorithm):  # acting needs none
+        agent = dataclasses.replace(agent, optimizer=None)
+    agent, tables = build_agent(describe_agent(agent))
+    with as_input_error("policy must be one member's, and fit its agent: "):
+        weights = from_arrays(weight_shapes(agent), to_arrays(policy.weights))
+    write_policy(directory, check("member", Natural, member), weights, tables)
+
+
+def weight_shapes(agent: Agent) -> Any:
+    return jax.eval_shape(lambda: agent.weights(agent.init(Seeds.of(jax.random.key(0)))))
+
+
+def policy_source(folder: Path, best: bool) -> Path:
+    """The folder that a command reads: with `--best`, that of a run's best policies."""
+    if not best:
+        return folder
+    run = RunFolder.open(folder)
+    if not any(run.best.glob("member-*.toml")):
+        evaluates = run.read_config().get("eval_every")
+        cause = _REMEDY if evaluates else "only a run with eval_every keeps one"
+        raise InputError(f"{folder} has no best policy; {cause}")
+    return run.best
 
 
 def mark_policy(directory: Path, member: int, error: str) -> None:
@@ -75,7 +117,7 @@ def load_policy(folder: str | Path, member: int = 0) -> AgentPolicy:
     It warns if the member diverged.
 
     Args:
-        folder: A run folder, or a copy of its `policy` folder.
+        folder: A run folder, or a policy folder such as its `policy` or its `best`.
         member: Which one, in a run of several seeds or a sweep.
 
     Raises:
@@ -99,7 +141,7 @@ def read_policy(path: Path, tables: dict[str, Any]) -> AgentPolicy:
     """From what `read_tables` gives."""
     # A policy's tables were whole when it was saved, so a key that they lack came later.
     agent, _ = build_agent({"env": {}, "agent": {}} | tables, defaults=1)
-    shapes = jax.eval_shape(lambda: agent.weights(agent.init(Seeds.of(jax.random.key(0)))))
+    shapes = weight_shapes(agent)
     try:
         with np.load(path.with_suffix(".npz"), allow_pickle=False) as stored:
             return AgentPolicy(agent, from_arrays(shapes, dict(stored)))

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
-from jaxrl.agents.base import AgentPolicy
 from jaxrl.runs import cluster
 from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.groups import Group
 from jaxrl.runs.store.checkpoints import Checkpoints
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.policies import save_policy
+from jaxrl.runs.store.policies import write_policy
 from jaxrl.runs.store.snapshots import Snapshot
+
+_Policy = tuple[Path, Member, Any, int | None]  # its folder, its weights and the step of a best one
 
 
 class Saver:
@@ -38,20 +40,20 @@ class Saver:
         self.wait()
         self._is_copying = True
         try:
-            snapshot, policies = group.snapshot(), _finite_policies(group)
+            snapshot, policies = group.snapshot(), self._policies(group)
         finally:
             self._is_copying = False
-        step, finite_until = group.step, set(group.finite_until.tolist())
+        # A member that diverged keeps the last checkpoint in which it was finite, and a run that is
+        # made longer keeps the one at which it ended.
+        earlier_ends = map(group.timetable.round_up, group.timetable.totals[-2:-1])
+        step, kept = group.step, {*group.finite_until.tolist(), *earlier_ends}
 
         def write() -> None:
             store.save(step, snapshot)
             if store.group not in self._recorded:
                 self._recorded = self._folder.saved_groups() | {store.group}
                 self._folder.record_saved(self._recorded)
-            # A member that diverged keeps the last checkpoint in which it was finite.
-            store.prune(
-                self._config.keep_checkpoints, {store.newest_up_to(last) for last in finite_until}
-            )
+            store.prune(self._config.keep_checkpoints, set(map(store.newest_up_to, kept)))
             self._write_policies(policies)
 
         if cluster.is_leader():
@@ -59,7 +61,7 @@ class Saver:
         return snapshot
 
     def save_policies(self, group: Group) -> None:
-        policies = _finite_policies(group)
+        policies = self._policies(group)
         if cluster.is_leader():
             self._write_policies(policies)
 
@@ -81,11 +83,20 @@ class Saver:
         if self._pending is not None and self._pending.done():
             self.wait()
 
-    def _write_policies(self, policies: Sequence[tuple[Member, AgentPolicy]]) -> None:
-        for member, policy in policies:
-            save_policy(self._folder.policies, member, policy, self._config.eval_max_steps)
+    def _policies(self, group: Group) -> list[_Policy]:
+        folder, best = self._folder, group.selection
+        latest: list[_Policy] = [
+            (folder.policies, member, policy.weights, None)
+            for member, policy in zip(group.members, group.policies(), strict=True)
+            if member.index not in group.failures
+        ]
+        return latest + [
+            (folder.best, group.members[position], weights, int(best.steps[position]))
+            for position, weights in best.weights.items()
+        ]
 
-
-def _finite_policies(group: Group) -> list[tuple[Member, AgentPolicy]]:
-    pairs = zip(group.members, group.policies(), strict=True)
-    return [(member, policy) for member, policy in pairs if member.index not in group.failures]
+    def _write_policies(self, policies: Sequence[_Policy]) -> None:
+        for directory, member, weights, step in policies:
+            origin = {key: getattr(member, key) for key in ("seed", "env_seed", "overrides")}
+            origin |= {"step": step, "eval_max_steps": self._config.eval_max_steps}
+            write_policy(directory, member.index, weights, member.tables, **origin)

@@ -1,0 +1,115 @@
+"""The commands that use a trained policy."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jaxrl.cli.arguments import make_env, set_up_jax
+from jaxrl.cli.options import (
+    Best,
+    Cache,
+    Folder,
+    Member,
+    Seed,
+    Settings,
+    Speed,
+)
+from jaxrl.cli.text import say
+from jaxrl.runs.errors import InputError
+
+
+def evaluate(
+    folder: Folder,
+    episodes: Annotated[int, Option(min=1, max=10**7, help="Whole episodes to play.")] = 1000,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**32 - 1, help="By default that of the run's evaluation.")
+    ] = None,
+    member: Annotated[int | None, Option(min=0, help="One member; by default all.")] = None,
+    max_steps: Annotated[
+        int | None,
+        Option(min=1, max=2**31 - 1, help="Cuts longer episodes; by default as the run."),
+    ] = None,
+    best: Best = False,
+    cache: Cache = True,
+) -> int:
+    """Plays a run's policies and reports their returns."""
+    from jaxrl.cli.reports import print_failures, print_members
+    from jaxrl.runs.reports.rescoring import evaluate_saved
+    from jaxrl.runs.store.policies import policy_source
+
+    set_up_jax(cache)
+    entries = evaluate_saved(policy_source(folder, best), episodes, seed, member, max_steps)
+    print_members(entries)
+    return print_failures(entries)
+
+
+def render(
+    folder: Folder,
+    out: Annotated[
+        Path | None, Option(help="The GIF; by default DIR/game.gif, or best.gif.")
+    ] = None,
+    games: Annotated[int, Option(min=1, max=64, help="Games side by side in a grid.")] = 1,
+    seed: Seed = 0,
+    member: Member = 0,
+    fps: Speed = 12.5,
+    max_steps: Annotated[int, Option(min=1, max=10_000, help="Cuts longer games.")] = 500,
+    best: Best = False,
+    cache: Cache = True,
+) -> None:
+    """Writes a GIF of a trained policy playing."""
+    from jaxrl.runs.reports.animation import save_games
+    from jaxrl.runs.store.policies import load_policy, policy_source
+
+    set_up_jax(cache)
+    policy = load_policy(policy_source(folder, best), member)
+    out = out or folder / ("best.gif" if best else "game.gif")
+    returns, is_cut = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
+    cut = f"; cut after {max_steps:,} steps" * is_cut
+    say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)}{cut})")
+
+
+def play(
+    name: Annotated[str, Argument(metavar="ENV|DIR", help="A game to play, or a run to watch.")],
+    run: Annotated[Path | None, Option(metavar="DIR", help="Watches this run's policy.")] = None,
+    settings: Settings = None,
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="By default random.")] = None,
+    member: Member = 0,
+    fps: Speed = 7.0,
+    turns: Annotated[bool, Option("--turns", help="Moves only when a key is pressed.")] = False,
+    best: Best = False,
+    cache: Cache = True,
+) -> None:
+    """Plays a game with the arrow keys, or watches a trained run."""
+    from jaxrl.cli.play import play_in_terminal
+    from jaxrl.runs.store.policies import load_policy, policy_source
+
+    set_up_jax(cache)
+    if run is None and not best and not any(Path(name).glob("*.toml")):
+        play_in_terminal(make_env(name, settings), None, seed, fps, turns)
+        return
+    if settings:
+        raise InputError("--set does not apply to a run, which is watched in its own environment")
+    policy = load_policy(policy_source(run or Path(name), best), member)
+    if run is not None and not isinstance(policy.env.unwrapped, type(make_env(name, None))):
+        raise InputError(f"{run} was not trained on {name}; watch it with: jaxrl play DIR")
+    play_in_terminal(policy.env, policy, seed, fps)
+
+
+def export(
+    folder: Folder,
+    out: Annotated[Path | None, Option(help="The file; by default DIR/policy.jaxexport.")] = None,
+    member: Member = 0,
+    best: Best = False,
+) -> None:
+    """Writes a policy as one file that JAX runs without jaxrl."""
+    from jaxrl.cli.reports import print_signature
+    from jaxrl.runs.store.exports import export_policy
+    from jaxrl.runs.store.policies import load_policy, policy_source
+
+    set_up_jax(cache=False)
+    name = ("best" if best else "policy") + f"-{member}" * bool(member)
+    out = out or folder / f"{name}.jaxexport"
+    shapes = export_policy(load_policy(policy_source(folder, best), member), out)
+    say(f"wrote {out}")
+    print_signature(shapes)

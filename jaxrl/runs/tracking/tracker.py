@@ -1,0 +1,119 @@
+"""The run's side of a tracker. Nothing that its client does can stop or stall training."""
+
+import contextlib
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.core.names import match_name
+from jaxrl.runs.errors import InputError, RunError, require_extra
+from jaxrl.runs.reports.loggers import Logger
+from jaxrl.runs.reports.records import member_settings
+from jaxrl.runs.store.files import read_if_present, write_atomically, write_json
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.tracking.sender import FINISHED, TRACKERS
+
+__all__ = ["TRACKERS", "Tracker", "catch_up"]
+
+PATIENCE_SECONDS = 30.0
+"""Once the run has ended, for any one call of a client."""
+
+_HALT_SECONDS = 5.0  # a run that was stopped must end before its scheduler kills it
+
+
+class Tracker(Logger):
+    """Starts a `sender`, and tells it when the run has ended."""
+
+    def __init__(self, name: str, warn: Callable[[str], None]) -> None:
+        require_extra(name, "loggers: ")
+        self._name, self._warn = name, warn
+        self._sender: subprocess.Popen[bytes] | None = None
+
+    def start(
+        self, folder: Path, config: dict[str, Any], history: Sequence[dict[str, Any]]
+    ) -> None:
+        self._folder = RunFolder(folder)
+        plan = _file(self._folder, self._name, "json")
+        try:
+            write_json(plan, _plan(self._folder))
+            with plan.with_suffix(".log").open("wb") as output:
+                self._sender = subprocess.Popen(
+                    [sys.executable, "-m", "jaxrl.runs.tracking.sender", plan.absolute()],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    start_new_session=True,  # so that a Ctrl-C leaves it to send what is left
+                )
+        except (OSError, RunError) as error:
+            self._warn(f"{self._name} gets nothing of this run: {error}")
+
+    def log(self, row: dict[str, Any]) -> None:
+        if self._sender is not None and self._sender.poll() is not None:
+            self.close()
+
+    def close(self) -> None:
+        sender, self._sender = self._sender, None
+        if sender is None:
+            return
+        has_finished = False
+        with contextlib.suppress(InputError):
+            has_finished = self._folder.final_result() is not None
+        try:
+            # The sender ends itself when its client hangs.
+            sender.communicate(FINISHED * has_finished, None if has_finished else _HALT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return
+        if sender.returncode:
+            self._warn(self._describe_failure())
+        elif has_finished:
+            with contextlib.suppress(RunError):  # it would only be sent again
+                write_atomically(_file(self._folder, self._name, "sent"), _receipt(self._folder))
+
+    def _describe_failure(self) -> str:
+        output = _file(self._folder, self._name, "log")
+        lines = (read_if_present(output) or b"").decode(errors="replace").strip().splitlines()
+        has_hung = any(line.startswith("Timeout (") for line in lines)  # faulthandler's words
+        cause = f"no answer in {PATIENCE_SECONDS:.0f} s" if has_hung else "".join(lines[-1:])[:200]
+        return (
+            f"{self._name} failed ({cause}; see {output}). The run is unharmed, and jaxrl resume "
+            "sends what is missing, also after its end"
+        )
+
+
+def catch_up(folder: RunFolder, loggers: Any, warn: Callable[[str], None]) -> None:
+    """Sends a finished run to those trackers among its config's `loggers` that lack any of it."""
+    names = loggers if isinstance(loggers, list | tuple) else [loggers]
+    for name in filter(None, dict.fromkeys(match_name(str(x), TRACKERS) for x in names)):
+        if read_if_present(_file(folder, name, "sent")) != _receipt(folder):
+            try:
+                tracker = Tracker(name, warn)
+            except InputError as error:
+                warn(str(error))
+                continue
+            tracker.start(folder.path, {}, ())
+            tracker.close()
+
+
+def _file(folder: RunFolder, name: str, suffix: str) -> Path:
+    return folder.path / "trackers" / f"{name}.{suffix}"
+
+
+def _receipt(folder: RunFolder) -> bytes:
+    return f"{folder.totals()[-1]} steps\n".encode()
+
+
+def _plan(folder: RunFolder) -> dict[str, Any]:
+    run = folder.read_run()
+    origin = [run.get("id"), run.get("config_digest"), run["launches"][:1]]  # 0.1.0 drew no id
+    return {
+        "id": hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:12],
+        "name": folder.path.resolve().name,
+        "patience": PATIENCE_SECONDS,
+        "members": member_settings(folder),
+    }

@@ -1,0 +1,1 @@
+"""Searches for good settings: Optuna draws them, and batches of trials train together."""

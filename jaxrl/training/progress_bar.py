@@ -1,0 +1,51 @@
+"""A line that follows a compiled run, in a terminal or a notebook."""
+
+import datetime
+import math
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+_WIDTH = 24
+
+
+class ProgressBar:
+    """For rows that end at `steps`. The compiled program keeps it, so it serves every call."""
+
+    def __init__(self, steps: Sequence[int]) -> None:
+        self._steps = steps
+        self._began, self._return = 0.0, math.nan
+
+    def show(self, index: jax.Array, row: dict[str, jax.Array]) -> None:
+        """Traced code calls it after each row. It shows the mean return of all mapped seeds."""
+        value = row.get("episode_task_return", row.get("episode_return", jnp.float32(jnp.nan)))
+        jax.debug.callback(self._draw, index, _mean_over_mapped(value))
+
+    def _draw(self, index: Any, value: Any) -> None:
+        if index == 0:
+            self._began, self._return = time.monotonic(), math.nan
+        self._return = self._return if math.isnan(value) else float(value)
+        step, first, total = self._steps[int(index)], self._steps[0], self._steps[-1]
+        filled = _WIDTH * step // total
+        line = f"[{'#' * filled:{_WIDTH}}] {step / total:4.0%}  step {step:,}"
+        line += f"  return {self._return:.2f}" * (not math.isnan(self._return))
+        if first < step < total:
+            left = (time.monotonic() - self._began) * (total - step) / (step - first)
+            line += f"  {datetime.timedelta(seconds=round(left))} left"
+        is_last = index == len(self._steps) - 1
+        print(f"\r{line:79}", end="\n" * int(is_last), file=sys.stderr, flush=True)
+
+
+@jax.custom_batching.custom_vmap
+def _mean_over_mapped(value: jax.Array) -> jax.Array:
+    """A callback on a mapped value would run once for each member."""
+    return value
+
+
+@_mean_over_mapped.def_vmap
+def _(size: int, is_mapped: Any, values: jax.Array) -> tuple[jax.Array, bool]:
+    return _mean_over_mapped(jnp.nanmean(values)), False

@@ -1,0 +1,162 @@
+"""A whole run as one pure function."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxrl.agents.base import Agent, AgentPolicy
+from jaxrl.core.fields import INT32_MAX, Count, Interval, Steps, check
+from jaxrl.core.seeds import Seeds
+from jaxrl.core.statistics.counter import Clock, Counter, reschedule
+from jaxrl.core.statistics.moments import Moments
+from jaxrl.core.trees import named_leaves, select
+from jaxrl.simulation.evaluation import CURVE_EPISODES, curve_key, play_round, step_limit
+from jaxrl.training import loop
+from jaxrl.training.progress_bar import ProgressBar
+from jaxrl.training.sharding import across_devices
+
+Rows = dict[str, jax.Array]
+
+
+def train(
+    key: jax.Array | Seeds,
+    agent: Agent,
+    total_steps: int,
+    num_logs: int = 100,
+    *,
+    mesh: Mesh | None = None,
+    state: Any = None,
+    eval_every: int = 0,
+    eval_episodes: int = CURVE_EPISODES,
+    progress: bool = False,
+) -> tuple[Any, Rows]:
+    """Trains `agent` from `key`, as one compiled scan.
+
+    It is a pure function: `vmap` it over keys for several seeds, or over an agent's leaves for a
+    sweep. Under `jit`, all arguments but `key`, `agent` and `state` are static.
+
+    Args:
+        total_steps: Environment transitions, rounded up to whole iterations of the agent.
+        num_logs: Rows of metrics, evenly spaced.
+        mesh: Devices that share the environments and replay. The agent's sizes stay global.
+        state: One to go on from, for `total_steps` more. Schedules that would end before that are
+            stretched to the new end. `key` then seeds only the evaluations.
+        eval_every: Steps between evaluations of the policy, which change no training; 0 for none.
+            Each comes at the end of a row, and the last row has one.
+        eval_episodes: In each of those, all played at once.
+        progress: Whether to draw a bar on standard error, from a callback at each row.
+
+    Returns:
+        The agent's final state, and a dict of metrics with `num_logs` rows each. `step` is where a
+        row ends: int32, or float32 in a run that is too long for that or goes on from a state. The
+        `eval_` entries are NaN in a row without an evaluation. The others summarise the steps since
+        the row before, and are NaN where there was nothing to average.
+    """
+    if not isinstance(agent, Agent):
+        raise ValueError(f"agent must be a jaxrl.Agent, got {agent!r}")
+    if not isinstance(mesh, Mesh | None):
+        raise ValueError(f"mesh must be a jax.sharding.Mesh, got {mesh!r}")
+    result: tuple[Any, Rows] = _train(
+        Seeds.of(key),
+        agent,
+        state,
+        check("total_steps", Steps, total_steps),
+        check("num_logs", Count, num_logs),
+        mesh,
+        check("eval_every", Interval, eval_every),
+        check("eval_episodes", Count, eval_episodes),
+        check("progress", bool, progress),
+    )
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=range(3, 9))
+def _train(
+    seeds: Seeds,
+    agent: Agent,
+    state: Any,
+    total_steps: int,
+    num_logs: int,
+    mesh: Mesh | None,
+    eval_every: int,
+    eval_episodes: int,
+    shows_progress: bool,
+) -> tuple[Any, Rows]:
+    stride = agent.steps_per_iteration
+    ends = np.array([-(-total_steps * row // (num_logs * stride)) for row in range(num_logs + 1)])
+    if np.diff(ends).max() > INT32_MAX:
+        raise ValueError(f"num_logs must leave under 2**31 iterations to a row, got {num_logs}")
+    steps, done = ends * stride, Counter.of(0)
+    if state is None:
+        first = loop.start(agent, seeds, total_steps, mesh)
+    else:
+        _require_own_state(agent, seeds, state)
+        done = state.clock.steps if isinstance(getattr(state, "clock", None), Clock) else done
+        first = loop.go_on(agent, _stretched(state, total_steps, stride), mesh)
+    advance = across_devices(loop.advance_and_log, mesh)
+    bar = ProgressBar(steps[1:].tolist()) if shows_progress else None
+
+    def one_row(progress: loop.Progress, plan: tuple[Any, ...]) -> tuple[loop.Progress, Rows]:
+        index, iterations, step, is_due = plan
+        progress, row = advance(agent, progress, iterations)
+        if eval_every:
+            key = curve_key(seeds.env, done + step)
+            row |= _evaluate_if(is_due, key, agent.policy(progress.state), eval_episodes)
+        if bar is not None:
+            bar.show(index, row)
+        return progress, row
+
+    is_due = np.diff(steps // (eval_every or 1)) > 0
+    is_due[-1] = True
+    counters = Counter(*(jnp.asarray(x.astype(np.uint32)) for x in np.divmod(steps[1:], 2**32)))
+    plans = jnp.arange(num_logs), jnp.asarray(np.diff(ends), jnp.int32), counters, is_due
+    last, rows = jax.lax.scan(one_row, first, plans)
+    fits = state is None and steps[-1] <= INT32_MAX
+    step = counters.low.astype(jnp.int32) if fits else (done + counters).to_float()
+    return last.state, {"step": step, **rows}
+
+
+def _stretched(state: Any, more_steps: int, stride: int) -> Any:
+    """An end within the last iteration stays, so that rounding up to iterations moves none."""
+
+    def total(clock: Clock) -> Counter:
+        end = clock.steps + more_steps
+        return select(end < clock.total + stride, clock.total, end)
+
+    return reschedule(state, total)
+
+
+def _evaluate_if(is_due: jax.Array, key: jax.Array, policy: AgentPolicy, episodes: int) -> Rows:
+    @jax.jit
+    def evaluate(key: jax.Array, policy: AgentPolicy) -> Rows:
+        played = play_round(key, policy.env, policy, jnp.arange(episodes), step_limit(policy.env))
+        counts, scores = played.columns["length"] > 0, {}
+        for name, column in played.columns.items():
+            moments = Moments.of(column, counts)
+            scores[f"eval_{name}_mean"] = moments.mean
+            scores |= {f"eval_{name}_std": moments.std} if name.endswith("return") else {}
+        scores["eval_unfinished"] = played.unfinished.sum(dtype=jnp.float32)
+        return {name: jnp.where(played.saw_nan, jnp.nan, x) for name, x in scores.items()}
+
+    blank = dict.fromkeys(jax.eval_shape(evaluate, key, policy), jnp.float32(jnp.nan))
+    # `is_due` is the same for all mapped seeds, so this stays a branch under `vmap`.
+    scores: Rows = jax.lax.cond(is_due, evaluate, lambda *_: blank, key, policy)
+    return scores
+
+
+def _require_own_state(agent: Agent, seeds: Seeds, state: Any) -> None:
+    wanted, given = (
+        {name: jnp.shape(leaf) for name, leaf in named_leaves(tree).items()}
+        for tree in (jax.eval_shape(agent.init, seeds), state)
+    )
+    for name in wanted | given:
+        if wanted.get(name) != given.get(name):
+            raise ValueError(
+                f"state must be one of this agent's, but its {name or 'whole'} is "
+                f"{given.get(name, 'missing')} where the agent has {wanted.get(name, 'none')}; "
+                "go on with several seeds' states under vmap"
+            )

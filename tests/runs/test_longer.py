@@ -1,0 +1,182 @@
+"""Runs that are made longer, and runs that start from another's weights."""
+
+import json
+import shutil
+
+import chex
+import jax
+import pytest
+
+import jaxrl
+from tests.agents.problems import small
+from tests.runs.scripted import SCRIPTED
+from tests.runs.support import (
+    TINY,
+    assert_same_run,
+    cli,
+    compilations,
+    contents,
+    crash_at,
+    evaluations,
+    members,
+    policies,
+    rows,
+    write_config,
+)
+from tests.toys import Corridor
+
+SHORT = {"total_steps": 30, "log_every": 10, "sweep.agent.num_envs": [1, 2], "seeds": 2}
+
+
+@pytest.fixture(scope="module")
+def short(tmp_path_factory):
+    """Two groups of two members."""
+    folder = tmp_path_factory.mktemp("short") / "run"
+    jaxrl.run(SCRIPTED, folder, overrides=SHORT)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def longer(short, tmp_path_factory):
+    folder = shutil.copytree(short, tmp_path_factory.mktemp("longer") / "run")
+    assert cli("resume", folder, "--total-steps", "8e1").status == 0
+    return folder
+
+
+def test_schedules_go_on_as_those_of_the_longer_run(longer, short):
+    progress = [row["progress"] for row in rows(longer) if row["member"] == 3]
+    assert progress == pytest.approx([1 / 3, 2 / 3, 1, 4 / 8, 5 / 8, 6 / 8, 7 / 8, 1])
+    assert json.loads((longer / "run.json").read_text())["made_longer"] == [80]
+    assert (longer / "config.toml").read_text() == (short / "config.toml").read_text()
+    assert [(x["eval_return_mean"], x["best"]["step"]) for x in members(longer)] == [(0, 70)] * 4
+    assert float(jaxrl.load_policy(longer / "best", 3).weights["action"]) == 9
+    assert not (longer / "longer").exists()
+    assert "matched: all 64 " in cli("reproduce", longer).out
+
+
+def test_the_earlier_result_and_its_policies_stay_until_the_new_one_is_whole(
+    short, longer, tmp_path
+):
+    folder = shutil.copytree(short, tmp_path / "run")
+    with pytest.raises(SystemExit):
+        jaxrl.resume(folder, total_steps=80, loggers=[crash_at(60, member=2)])
+    assert (members(folder), policies(folder)) == (members(short), policies(short))
+    assert "its earlier result" in cli("compare", folder).err
+    assert cli("reproduce", folder).status == 0
+
+    jaxrl.run(SCRIPTED, folder, overrides=SHORT, resume=True)  # as a scheduler would
+    assert_same_run(folder, longer)
+    assert policies(folder) == policies(longer)
+    assert "already finished" in cli("resume", folder, "--total-steps", 80).out
+
+
+def test_it_does_not_matter_when_a_run_is_made_longer(longer, tmp_path):
+    with pytest.raises(SystemExit):
+        jaxrl.run(SCRIPTED, tmp_path, overrides=SHORT, loggers=[crash_at(20, member=2)])
+    jaxrl.resume(tmp_path, total_steps=80)
+    assert_same_run(tmp_path, longer)
+
+
+def test_a_longer_run_is_train_going_on_from_its_state(tmp_path):
+    agent, key = small("pqn", Corridor()), jax.random.key(0)
+    steps = 2 * agent.steps_per_iteration
+    keys = {"total_steps": steps, "eval_every": steps, "eval_episodes": 8, "pictures": False}
+    jaxrl.run(agent, tmp_path, overrides=keys)
+    jaxrl.resume(tmp_path, total_steps=2 * steps)
+
+    first, _ = jaxrl.train(key, agent, steps, 1)
+    state, log = jaxrl.train(key, agent, steps, 1, state=first, eval_every=steps, eval_episodes=8)
+    chex.assert_trees_all_close(jaxrl.load_policy(tmp_path).weights.params, state.params, atol=1e-6)
+    last = evaluations(tmp_path)[-1]
+    assert {name: log[name][0] for name in ("step", "eval_length_mean")}.items() <= last.items()
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"), [(159, "cannot be made shorter"), ("many", "total_steps must be")]
+)
+def test_a_bad_length_changes_nothing(finished, steps, message):
+    before = contents(finished)
+    cli("resume", finished, "--total-steps", steps).assert_error(2, message)
+    assert contents(finished) == before
+
+
+def test_a_run_that_cannot_go_on_is_left_as_it_is(finished, tmp_path):
+    shutil.rmtree(finished / "checkpoints")
+    cli("resume", finished, "--total-steps", 200).assert_error(2, "no whole checkpoint")
+    assert "already finished" in cli("resume", finished).out
+    jaxrl.run(SCRIPTED, tmp_path / "stopped", overrides={"stop_at_return": 1})
+    cli("resume", tmp_path / "stopped", "--total-steps", 80).assert_error(2, "stop_at_return")
+
+
+def test_a_run_starts_from_anothers_weights_and_then_stands_alone(tmp_path):
+    source, folder = tmp_path / "source", tmp_path / "run"
+    shared = {"agent.normalize_observations": True, "seeds": 2}
+    jaxrl.run(TINY, source, overrides=shared)
+    wanted = [jaxrl.load_policy(source, member).weights for member in range(2)]
+    frozen = shared | {"seed": 7, "agent.learning_rate": 0.0, "init_from": source}
+    with pytest.raises(SystemExit):
+        jaxrl.run(TINY, folder, overrides=frozen, loggers=[crash_at(40)])
+    shutil.rmtree(source)
+
+    jaxrl.resume(folder)
+    for member, weights in enumerate(wanted):
+        found = jaxrl.load_policy(folder, member).weights
+        chex.assert_trees_all_equal(found.params, weights.params)
+        assert int(found.normalizer.moments[0].count) == 2 * 160
+    assert cli("reproduce", folder).status == 0
+    jaxrl.run(folder / "config.toml", tmp_path / "again")
+    assert_same_run(tmp_path / "again", folder)
+
+
+def test_the_target_network_starts_from_those_weights_too():
+    agent = small("dqn", Corridor())
+    state, other = (jax.jit(agent.init)(jax.random.key(seed)) for seed in range(2))
+    started = agent.with_weights(state, agent.weights(other))
+    chex.assert_trees_all_equal(started.params, started.target_params, other.params)
+    assert started.key == state.key
+
+
+@pytest.mark.parametrize(
+    ("overrides", "phrases"),
+    [
+        (
+            {"env.length": 6},
+            ["head.kernel is stored as float32[5, 2] but expected as float32[7, 2]"],
+        ),
+        ({"agent.normalize_observations": True}, ["compare agent.normalize_observations"]),
+        ({"init_from": "nowhere"}, ["init_from: nowhere is not a run folder"]),
+    ],
+)
+def test_weights_that_do_not_fit_are_named_before_compiling(
+    reference, tmp_path, overrides, phrases
+):
+    config = write_config(tmp_path / "start.toml", {"init_from": str(reference)} | overrides)
+    with compilations() as compiled:
+        cli("train", config, "--out", tmp_path / "run").assert_error(2, *phrases)
+    assert "advance" not in str(compiled)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_policy_from_python_is_saved_and_starts_a_run(tmp_path, reference):
+    agent = small("pqn", Corridor())
+    state = jax.jit(agent.init)(jax.random.key(5))
+    jaxrl.save_policy(agent.policy(state), tmp_path / "mine", member=3)
+    chex.assert_trees_all_equal(
+        jaxrl.load_policy(tmp_path / "mine", 3).weights.params, state.params
+    )
+    assert cli("eval", tmp_path / "mine", "--episodes", 2).status == 0
+
+    keys = {"total_steps": 1, "eval_episodes": 1, "pictures": False, "agent.learning_rate": 0.0}
+    jaxrl.run(
+        agent, tmp_path / "run", overrides=keys | {"init_from": tmp_path / "mine/member-3.npz"}
+    )
+    chex.assert_trees_all_equal(jaxrl.load_policy(tmp_path / "run").weights.params, state.params)
+
+    mapped = jax.tree.map(lambda leaf: leaf[None], state)
+    for policy, folder, message in [
+        (agent.policy(state), reference / "policy", "belongs to a run"),
+        (agent.policy(mapped), tmp_path / "other", "one member's"),
+        (state, tmp_path / "other", "agent.policy"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jaxrl.save_policy(policy, folder)
