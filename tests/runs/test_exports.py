@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.core.trees import select
 from jaxrl.envs import make
 from jaxrl.networks import CNN
 from jaxrl.runs.store.exports import export_policy
+from jaxrl.simulation.rollouts import initial_carry
 from tests.agents.problems import Riddle, Treadmill, small
 from tests.runs.support import cli
 
@@ -78,12 +80,17 @@ def test_a_nested_observation_is_a_dict_by_path_and_the_mask_holds(tmp_path):
 def test_a_recurrent_policy_carries_its_memory_and_resets_it(tmp_path):
     policy, steps = trained_a_little(small("unreal", Riddle(), learning_rate=1.0), 32, 10)
     names, function = exported(policy, tmp_path)
-    assert names == ["observations", "masks", "carry", "is_first", "rewards"]
+    assert names == ["observations", "masks", "carry", "is_first", "rewards", "seeds"]
     shapes = jax.tree.unflatten(function.in_tree, function.in_avals)[0][2]
     carry = {name: np.full((32, *x.shape[1:]), 1, x.dtype) for name, x in shapes.items()}
     is_first, rewards = np.ones(32, bool), np.zeros(32, np.float32)
+    own = initial_carry(policy, 32)
     for time in range(10):
         seen = steps.observation[time], steps.action_mask[time]
-        actions, carry = function.call(*seen, carry, is_first, rewards)
-        assert actions.tolist() == steps.action[time].tolist()
-        is_first, rewards = steps.done[time], steps.reward[time]
+        seeds = np.arange(32, dtype=np.uint32) + 32 * time
+        actions, carry = function.call(*seen, carry, is_first, rewards, seeds)
+        own, wanted, _ = jax.jit(jax.vmap(policy))(jax.vmap(jax.random.key)(seeds), own, *seen)
+        assert actions.tolist() == wanted.tolist()
+        np.testing.assert_allclose(carry["memory"], own.memory, atol=1e-5)
+        is_first, rewards = steps.done[time], steps.reward[time] + 0.5
+        own = select(is_first, initial_carry(policy, 32), policy.observe_reward(own, rewards))

@@ -89,7 +89,9 @@ def test_a_folder_of_another_study_or_a_damaged_one_is_left_alone(tuned, tmp_pat
 
 def test_trials_of_other_shapes_race_together_and_diverged_ones_lose(tmp_path):
     search = {"agent.num_envs": [1, 2], "agent.breaks_at": [10, 1000]}
-    ending = tune(tmp_path / "study", 4, "--seeds", 1, config=SCRIPTED | {"search": search})
+    ending = tune(
+        tmp_path / "study", 4, "--seeds", 1, "--seed", 1, config=SCRIPTED | {"search": search}
+    )
     drawn = [trial.params for trial in trials(tmp_path / "study")]
     assert all(len({params[key] for params in drawn}) == 2 for key in search)
     assert ending.out.count(": diverged") == sum(x["agent.breaks_at"] == 10 for x in drawn)

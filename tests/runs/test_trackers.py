@@ -1,0 +1,105 @@
+"""The real clients: W&B's offline, and MLflow's on a local store."""
+
+import signal
+import sys
+import time
+
+import pytest
+import tomli_w
+
+import jaxrl
+from jaxrl.runs.config.schema import apply_overrides
+from jaxrl.runs.tracking import tracker
+from tests.runs.scripted import SCRIPT, SCRIPTED
+from tests.runs.support import cli, contents, edit, members, spawn, wait, write_config
+from tests.runs.tracked import from_mlflow, from_wandb
+
+TRACKED = {"loggers": ["wandb", "mlflow"], "sweep.agent.gain": [1.0, 2.0], "pictures": True}
+
+
+@pytest.fixture(autouse=True)
+def _with_a_local_store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "wandb-home"))
+
+
+def fake_wandb(monkeypatch, folder, source):
+    (folder / "fakes").mkdir()
+    (folder / "fakes" / "wandb.py").write_text(f"Settings = dict\n{source}")
+    monkeypatch.syspath_prepend(folder / "fakes")
+
+
+def assert_whole(folder, steps):
+    for read in (from_wandb, from_mlflow):
+        tracked = read(folder)
+        assert [(tracked[n].config["agent.gain"], tracked[n].games) for n in (0, 1)] == [
+            (1, 1),
+            (2, 0),
+        ]
+        scores = [2 * x for x in SCRIPT[: steps // 10]]
+        assert tracked[1].series["eval_return_mean"] == list(
+            zip(range(10, 90, 10), scores, strict=False)
+        )
+        assert tracked[1].series["loss"] == [(step, 0) for step in range(20, steps + 1, 20)]
+        assert tracked[1].scores["final/eval_return_mean"] == scores[-1]
+        assert tracked[1].scores["best/eval_return_mean"] == max(scores)
+
+
+@pytest.mark.slow
+def test_each_member_has_one_whole_run_across_a_kill_and_a_longer_end(tmp_path):
+    keys = TRACKED | {"loggers": [*TRACKED["loggers"], "tests.runs.mishaps:Mishap"]}
+    config, folder = tmp_path / "config.toml", tmp_path / "run"
+    config.write_text(tomli_w.dumps(apply_overrides(SCRIPTED, keys | {"checkpoint_seconds": 99})))
+    killed = wait(spawn("train", config, "--out", folder, variables={"MISHAP": "kill 60"}))
+    assert killed.status == -signal.SIGKILL
+
+    assert cli("resume", folder).err == ""
+    assert_whole(folder, 60)
+    before = contents(folder)
+    assert "already finished" in cli("resume", folder).out
+    assert contents(folder) == before
+
+    assert cli("resume", folder, "--total-steps", 80).err == ""
+    assert_whole(folder, 80)
+
+
+def test_a_tracker_that_fails_costs_a_warning_and_gets_the_run_later(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        fake_wandb(patch, tmp_path, "def init(**_): raise OSError('the server is down')")
+        with pytest.warns(UserWarning, match=r"wandb failed \(OSError: the server is down"):
+            jaxrl.run(SCRIPTED, tmp_path / "run", overrides={"loggers": "wandb"})
+    assert members(tmp_path / "run")[0]["eval_return_mean"] == 4
+
+    assert cli("resume", tmp_path / "run").err == ""
+    assert from_wandb(tmp_path / "run")[0].scores["final/eval_return_mean"] == 4
+
+
+def test_a_tracker_that_hangs_costs_a_warning(finished, tmp_path, monkeypatch):
+    fake_wandb(monkeypatch, tmp_path, "import time\ntime.sleep(600)")
+    monkeypatch.setattr(tracker, "PATIENCE_SECONDS", 1.0)
+    edit(finished / "config.toml", "loggers = []", 'loggers = ["wandb"]')
+    began, ending = time.monotonic(), cli("resume", finished)
+    assert (ending.status, time.monotonic() - began < 60) == (0, True)
+    assert "warning: wandb failed (no answer in 1 s" in ending.err
+
+
+def test_a_server_that_has_part_of_a_run_gets_only_the_rest(finished, tmp_path, monkeypatch):
+    source = """
+from unittest import mock
+def init(**_):
+    return mock.MagicMock(step=81, offline=False, dir="", log=lambda row, step, commit: print(step))
+"""
+    fake_wandb(monkeypatch, tmp_path, source)
+    edit(finished / "config.toml", "loggers = []", 'loggers = ["wandb"]')
+    assert cli("resume", finished).err == ""
+    assert (finished / "trackers" / "wandb.log").read_text().split() == ["120", "160"]
+
+
+@pytest.mark.parametrize("name", ["wandb", "mlflow"])
+def test_a_missing_extra_gives_the_install_command(name, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, name, None)
+    config = write_config(tmp_path / "config.toml", {"loggers": [name]})
+    cli("train", config, "--out", "run").assert_error(2, f'pip install ".[{name}]"')
+    assert not (tmp_path / "run").exists()
