@@ -2,9 +2,8 @@
 
     python -m experiments.evaluation_cost [PRESET ...]
 
-Two whole runs differ by more than that share, so it is timed within one: compiling the evaluation,
-playing it, and scoring the best policy at the end. Compiling counts in full, although it hides behind
-that of training when a second core is free.
+Two whole runs differ by more than that share, so it is timed within one: playing the evaluations,
+and scoring the best policy at the end. Both use the program of the evaluation that ends every run.
 """
 
 import collections
@@ -42,7 +41,6 @@ def measure(preset: str) -> str:
         jaxrl.run(preset, folder)
         whole = time.perf_counter() - began
     parts = {
-        "compiling": sum(_SECONDS["make_curve_evaluator"]),
         "playing": sum(_SECONDS["_evaluate"]),
         "scoring the best": sum(_SECONDS["__call__"][1:]),
     }
@@ -51,7 +49,6 @@ def measure(preset: str) -> str:
 
 
 if __name__ == "__main__":
-    _time(groups, "make_curve_evaluator")
     _time(groups.Group, "_evaluate")
     _time(Evaluator, "__call__")
     for name in sys.argv[1:] or presets():

@@ -2,12 +2,13 @@
 
     python -m experiments.soak --events 100  # Linux only
 
-Every run must end on the digests, the log and the policies of an unbroken one. The seed fixes the
-mishaps and their delays; where in a run each lands also depends on the machine.
+Every run must end on the digests, the logs, the policies and the trackers' series of an unbroken
+one. The seed fixes the mishaps and their delays; where each lands also depends on the machine.
 """
 
 import argparse
 import collections
+import contextlib
 import itertools
 import json
 import os
@@ -24,9 +25,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import tomli_w
 
+from experiments.tracked import from_mlflow, from_wandb
+
 _SHARED = {"checkpoint_seconds": 0.3, "eval_episodes": 16, "pictures": False, "log_every": 4096}
+_SHARED["eval_every"] = 20_000
 _SMALL = {"network": {"name": "mlp", "hidden": [16]}, "env": {"name": "cartpole"}}
 CONFIGS: dict[str, dict[str, Any]] = {
     "dqn": {
@@ -49,10 +54,24 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "agent": {"name": "pqn"},
         "sweep": {"network.hidden": [[8], [16]], "agent.gamma": [0.9, 0.99]},
     },
+    "tracked": {
+        "total_steps": 1_500_000,
+        "seeds": 3,
+        "stop_at_return": 450,
+        "loggers": ["wandb", "mlflow"],
+        "agent": {"name": "ppo", "learning_rate": 1e-4},
+    },
 }
 EVENTS = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGUSR1", "read error", "full disk", "truncated file")
 _EVENTS_TO_A_RUN = 12
 _TIMEOUT_SECONDS = 300
+
+
+def _kill_all(pid: int, number: int) -> None:
+    """As a scheduler does: the trackers' processes too."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
+            process.send_signal(number)
 
 
 class Job:
@@ -110,7 +129,8 @@ class Job:
             assert status == 0 or (status == 1 and "cannot write" in errors), errors
             return struck and status == 1
         number = getattr(signal, event)
-        status, errors, struck = self.launch(lambda pid: os.kill(pid, number))
+        strike = _kill_all if event == "SIGKILL" and self._random.random() < 0.5 else os.kill
+        status, errors, struck = self.launch(lambda pid: strike(pid, number))
         assert status in (0, -number, 128 + number), errors
         return struck and status != 0
 
@@ -125,7 +145,7 @@ class Job:
 
     def _truncate(self) -> bool:
         """A group's only checkpoint is spared: losing it rightly needs the user's word."""
-        kinds = [[*self.folder.glob(x)] for x in ("*.jsonl", "policy/member*", "*result*/*.json")]
+        kinds = [[*self.folder.glob(x)] for x in ("*.jsonl", "[pb]*/member*", "*result*/*.json")]
         kinds += [[*self.folder.glob("result.json")]]
         if len(checkpoints := self._checkpoints()) > 1 and not self.has_finished():
             kinds += [[x for x in checkpoints[-1].rglob("*") if x.is_file()]] * 2
@@ -159,18 +179,26 @@ class Job:
         return (self.folder / "result.json").exists()
 
     def outcome(self) -> tuple[Any, ...]:
-        """Runs to the end. Returns the members' results, the log and the policies."""
+        """Runs to the end. Returns the members' results, the logs, the policies and any series."""
         status, errors, _ = self.launch()
         assert status == 0, errors
         rows = map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines())
         policies = {}
-        for path in self.folder.glob("policy/*.npz"):
+        for path in self.folder.glob("*/member*.npz"):
             with np.load(path) as arrays:
-                policies[path.name] = {name: x.tobytes() for name, x in arrays.items()}
+                policies[path.relative_to(self.folder)] = {
+                    name: x.tobytes() for name, x in arrays.items()
+                }
         return (
             json.loads((self.folder / "result.json").read_text())["members"],
             [{key: x for key, x in row.items() if "second" not in key} for row in rows],
+            (self.folder / "evaluations.jsonl").read_text(),
             policies,
+            [
+                {member: run.untimed() for member, run in read(self.folder).items()}
+                for read in (from_wandb, from_mlflow)
+                if (self.folder / "trackers").exists()
+            ],
         )
 
 
@@ -209,6 +237,9 @@ def main() -> None:
     arguments = parser.parse_args()
     events = random.Random(arguments.seed).choices(EVENTS, k=arguments.events)
     scratch = Path(tempfile.mkdtemp(prefix="jaxrl-soak-"))  # kept after a failure, to look at
+    os.chdir(scratch)  # MLflow's local store is in the current folder
+    os.environ |= {"WANDB_MODE": "offline", "MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
+    os.environ |= {"WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
     runs = soak(scratch, CONFIGS, events, arguments.seed)
     shutil.rmtree(scratch)
     print(f"{dict(runs)} ended as unbroken runs do, after {dict(collections.Counter(events))}")

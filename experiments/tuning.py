@@ -2,8 +2,8 @@
 
     python -m experiments.tuning  # keep the machine otherwise idle
 
-Both sides begin with an empty compilation cache, and may then use it. The processes train each trial
-to its end, as many at a time as there are cores.
+Both sides begin with an empty compilation cache, and may then use it. The processes train
+each trial to its end, as many at a time as there are cores.
 """
 
 import json

@@ -20,7 +20,7 @@ from jaxrl.runs.config.schema import Config, Member, by_shape
 from jaxrl.runs.errors import InputError, RunError, as_input_error
 from jaxrl.runs.memory import Allowance
 from jaxrl.runs.reports import animation
-from jaxrl.runs.reports.scoring import Evaluator, name_failure
+from jaxrl.runs.reports.scoring import Evaluator, name_failure, width_for
 from jaxrl.runs.selection import Selection
 from jaxrl.runs.store.arrays import as_json, from_arrays, to_arrays
 from jaxrl.runs.store.initial import InitialPolicies
@@ -146,7 +146,7 @@ class Group:
             self._population.shapes.state,
             len(self.members),
             training=self._population.compile(lambda: (self._evaluator, self._curve_evaluator)),
-            evaluation=max(x.working_bytes for x in (self._evaluator, self._curve_evaluator) if x),
+            evaluation=max(x.working_bytes for x in (self._evaluator, self._curve_evaluator)),
             pictures=animation.drawing_bytes(env) if self.config.pictures else 0,
         )
         if self._progress is None:
@@ -195,11 +195,12 @@ class Group:
 
     def _evaluate(self, positions: Sequence[int]) -> tuple[list[Row], list[int]]:
         """A row for each of those members, and which of them stop here."""
-        assert self._curve_evaluator is not None
         everyone = self.policies()
         policies = {position: everyone[position] for position in positions}
         seeds = [self.members[position].env_seed for position in positions]
-        found = self._curve_evaluator.at_step(self.step, list(policies.values()), seeds)
+        found = self._curve_evaluator.at_step(
+            self.step, list(policies.values()), seeds, self.config.curve_episodes
+        )
         scores = dict(zip(positions, found, strict=True))
         weights = {position: policy.weights for position, policy in policies.items()}
         if stopping := self.selection.consider(self.step, scores, weights):
@@ -258,9 +259,9 @@ class Group:
         return Evaluator(policy, config.eval_episodes, config.eval_max_steps, self._options, frames)
 
     @functools.cached_property
-    def _curve_evaluator(self) -> Evaluator | None:
-        if not self.config.eval_every:
-            return None
+    def _curve_evaluator(self) -> Evaluator:
+        if not self.config.eval_every or width_for(len(self.members)) == 1:
+            return self._evaluator
         return make_curve_evaluator(self.config, self._policy_shapes, len(self.members))
 
     def describe_failure(self, member: Member) -> str:
@@ -317,7 +318,9 @@ def make_population(
 
 def make_curve_evaluator(config: Config, policy: AgentPolicy, members: int) -> Evaluator:
     options = hardware.compiler_options(config.deterministic)
-    return Evaluator(policy, config.curve_episodes, config.eval_max_steps, options, members=members)
+    return Evaluator(
+        policy, config.curve_episodes, config.eval_max_steps, options, width=width_for(members)
+    )
 
 
 def make_groups(

@@ -18,6 +18,7 @@ from tests.toys import Corridor
 
 def test_evaluation_in_smaller_batches_gives_the_same_scores(reference, monkeypatch):
     policy = jaxrl.load_policy(reference)
+    monkeypatch.setattr(scoring, "_CPU_BATCHES", 1)
     whole = scoring.Evaluator(policy, 1000)
     monkeypatch.setattr(scoring, "_MAX_BYTES", whole.working_bytes // 7)
     batched, calls = scoring.Evaluator(policy, 1000), []

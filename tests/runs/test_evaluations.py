@@ -8,8 +8,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import jaxrl
 from jaxrl.runs.reports.plots import read_curves
+from jaxrl.runs.reports.scoring import Evaluator
 from jaxrl.runs.store.policies import read_tables
-from tests.runs.scripted import SCRIPT, SCRIPTED
+from tests.runs.scripted import SCRIPT, SCRIPTED, Echo, Scripted
 from tests.runs.support import (
     TINY,
     assert_same_run,
@@ -172,3 +173,15 @@ def test_bad_input_changes_nothing(reference, tmp_path):
     assert not (tmp_path / "run").exists()
     for command in ("eval", "render", "play", "export", "compare"):
         cli(command, reference, "--best").assert_error(2, "only a run with eval_every")
+
+
+def test_policies_that_play_at_once_score_as_each_alone():
+    """As they do on an accelerator."""
+    policies = [
+        Scripted(Echo(noise)).policy({"action": np.float32(noise)}) for noise in (1.0, 2.0, 4.0)
+    ]
+    alone, wide = (
+        Evaluator(policies[0], 4, width=n).at_step(10, policies, [0, 1, 2], 6) for n in (1, 2)
+    )
+    assert wide == [pytest.approx(scores) for scores in alone]
+    assert [scores["eval_twice_mean"] for scores in wide] == [2, 4, 8]

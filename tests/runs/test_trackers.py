@@ -8,11 +8,11 @@ import pytest
 import tomli_w
 
 import jaxrl
+from experiments.tracked import from_mlflow, from_wandb
 from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.tracking import tracker
 from tests.runs.scripted import SCRIPT, SCRIPTED
 from tests.runs.support import cli, contents, edit, members, spawn, wait, write_config
-from tests.runs.tracked import from_mlflow, from_wandb
 
 TRACKED = {"loggers": ["wandb", "mlflow"], "sweep.agent.gain": [1.0, 2.0], "pictures": True}
 

@@ -12,9 +12,10 @@ import numpy as np
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import stream
 from jaxrl.core.statistics.counter import Counter
-from jaxrl.core.trees import stack
+from jaxrl.core.trees import select, stack
 from jaxrl.runs.store.arrays import as_json
 from jaxrl.simulation.evaluation import (
+    CURVE_EPISODES,
     DEFAULT_NUM_ENVS,
     Recording,
     curve_key,
@@ -23,6 +24,7 @@ from jaxrl.simulation.evaluation import (
 )
 
 _MAX_BYTES = 200 * 10**6
+_CPU_BATCHES = 32
 
 
 Scores = dict[str, Any]
@@ -33,9 +35,9 @@ class Evaluator:
     """An evaluation, compiled for policies like `policy`. Training saw none of its episodes.
 
     Args:
+        episodes: Those that end a run. They set the size of a batch.
         frames: States of one episode to record, so that a run's picture needs no other program.
-        members: For evaluations during training, how many policies `at_step` usually gets. As many
-            of them play at once as fill a batch.
+        width: The most policies that `at_step` is to play at once, as far as they fill a batch.
 
     Attributes:
         working_bytes: What it allocates, however many episodes there are.
@@ -48,12 +50,16 @@ class Evaluator:
         max_steps: int | None = None,
         compiler_options: dict[str, Any] | None = None,
         frames: int = 0,
-        members: int | None = None,
+        width: int = 1,
     ) -> None:
         self._episodes, self._batch = episodes, min(episodes, DEFAULT_NUM_ENVS)
-        self._width = min(members or 1, DEFAULT_NUM_ENVS // self._batch)
+        if _platform() == "cpu":
+            # A small batch compiles sooner and plays nearly as fast, and evaluations during
+            # training can then share its program.
+            self._batch = min(self._batch, max(CURVE_EPISODES, -(-episodes // _CPU_BATCHES)))
+        self._width = min(width, DEFAULT_NUM_ENVS // self._batch)
         play = jax.jit(_play, static_argnums=(4, 5), compiler_options=compiler_options)
-        step, before = None if members is None else _counter(0), math.inf
+        step, before = _counter(0), math.inf
         while True:
             like = jax.tree.map(self._widened, policy) if self._width > 1 else policy
             seeds, ids = np.zeros(self._width, np.uint32), np.zeros(self._batch, np.int32)
@@ -77,38 +83,48 @@ class Evaluator:
         self, policy: AgentPolicy, seed: int, between_batches: Callable[[], None] = lambda: None
     ) -> tuple[Scores, Recording]:
         """The evaluation that ends a run."""
-        [scores], recording = self._evaluate([policy], [seed], None, between_batches)
+        [scores], recording = self._evaluate([policy], [seed], 0, self._episodes, between_batches)
         return scores, recording
 
     def at_step(
-        self, step: int, policies: Sequence[AgentPolicy], seeds: Sequence[int]
+        self, step: int, policies: Sequence[AgentPolicy], seeds: Sequence[int], episodes: int
     ) -> list[Scores]:
         """An evaluation during training, on episodes that only this step has."""
         scores: list[Scores] = []
         for first in range(0, len(policies), self._width):
             picks = [min(first + offset, len(policies) - 1) for offset in range(self._width)]
             chosen = [policies[x] for x in picks], [seeds[x] for x in picks]
-            scores += self._evaluate(*chosen, _counter(step), lambda: None)[0]
+            scores += self._evaluate(*chosen, step, episodes, lambda: None)[0]
         return scores[: len(policies)]
 
     def _evaluate(
         self,
         policies: Sequence[AgentPolicy],
         seeds: Sequence[int],
-        step: Counter | None,
+        step: int,
+        episodes: int,
         between_batches: Callable[[], None],
     ) -> tuple[list[Scores], Recording]:
         policy = jax.device_put(stack(policies) if self._width > 1 else policies[0])
         sheets = [_Sheet() for _ in policies]
-        for first in range(-(-self._episodes % self._batch), self._episodes, self._batch):
+        for first in range(-(-episodes % self._batch), episodes, self._batch):
             if first > 0:
                 between_batches()
             ids = np.arange(first, first + self._batch, dtype=np.int32)
-            found, recording = self._play(policy, np.array(seeds, np.uint32), step, ids)
+            found, recording = self._play(policy, np.array(seeds, np.uint32), _counter(step), ids)
             columns, is_cut, saw_nan = jax.device_get(found)
             for row, sheet in enumerate(sheets):
                 sheet.add({name: x[row] for name, x in columns.items()}, is_cut[row], saw_nan[row])
-        return [sheet.scores(self._episodes) for sheet in sheets], recording
+        return [sheet.scores(episodes) for sheet in sheets], recording
+
+
+def width_for(members: int) -> int:
+    """An accelerator plays several policies in the time of one, and a CPU does not."""
+    return 1 if _platform() == "cpu" else members
+
+
+def _platform() -> str:
+    return str(next(iter(jax.device_put(0).devices())).platform)
 
 
 def _counter(step: int) -> Any:
@@ -118,16 +134,19 @@ def _counter(step: int) -> Any:
 def _play(
     policy: AgentPolicy,
     seeds: jax.Array,
-    step: Counter | None,
+    step: Counter,
     ids: jax.Array,
     max_steps: int | None,
     frames: int,
 ) -> Any:
-    """With several seeds, the policy is mapped. The first result has a row for each seed."""
+    """With several seeds, the policy is mapped. The first result has a row for each seed.
+
+    A `step` of 0 stands for the evaluation that ends a run.
+    """
 
     def play(policy: AgentPolicy, seed: jax.Array) -> Any:
         root, env = jax.random.key(seed), policy.env
-        key = stream(root, "evaluation") if step is None else curve_key(root, step)
+        key = select(Counter.of(0) < step, curve_key(root, step), stream(root, "evaluation"))
         played = play_round(key, env, policy, ids, max_steps or step_limit(env), frames)
         return (played.columns, played.unfinished, played.saw_nan), played.recording
 

@@ -95,7 +95,8 @@ class Race:
         policies = [
             AgentPolicy(x.agent, population.member(weights, n)) for n, x in enumerate(members)
         ]
-        scores = evaluator.at_step(end, policies, [member.env_seed for member in members])
+        seeds = [member.env_seed for member in members]
+        scores = evaluator.at_step(end, policies, seeds, self._config.curve_episodes)
         returns = np.array([np.nan if "error" in x else task_return(x) for x in scores])
         returns[np.ravel(progress.diverged)] = np.nan
         arrays = to_arrays(progress) if end < self._config.total_steps else {}

@@ -17,6 +17,11 @@ class Tracked:
     scores: dict = dataclasses.field(default_factory=dict)
     games: int = 0
 
+    def untimed(self):
+        """All that two runs of one config must agree on."""
+        series = {name: points for name, points in self.series.items() if "second" not in name}
+        return series, {name: x for name, x in self.scores.items() if not name.startswith("_")}
+
 
 def _records(content):
     """Of a `.wandb` file, which is a log in LevelDB's format behind a header of its own."""
