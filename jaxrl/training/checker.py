@@ -160,10 +160,8 @@ def _check_runs(agent: Agent, key: jax.Array) -> Iterator[str]:
     if keys and not set(keys) & set(_differences(first.state, whole.state)):
         yield f"{keys[0]}: step never changes it, so its draws repeat; split it and keep a part"
 
-    def train(key: jax.Array) -> Any:
-        return train(key, agent, steps, 1)
-
-    call("step, under vmap", jax.eval_shape, jax.vmap(train), jax.random.split(key))
+    mapped = jax.vmap(lambda key: train(key, agent, steps, 1))
+    call("step, under vmap", jax.eval_shape, mapped, jax.random.split(key))
     if jax.local_device_count() > 1 and all(n % 2 == 0 for n in agent.split_sizes.values()):
         yield from _check_devices(agent, key, steps)
 
