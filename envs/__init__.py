@@ -1,5 +1,6 @@
 """The built-in environments. `make("snake", rows=5)` builds one by name."""
 
+from jaxrl.envs.adapters.adapter import Adapter
 from jaxrl.envs.catch import Catch
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
 from jaxrl.envs.game2048 import Game2048
@@ -9,6 +10,7 @@ from jaxrl.envs.snake import ClassicSnake, Snake, SnakeArena
 
 __all__ = [
     "Acrobot",
+    "Adapter",
     "CartPole",
     "Catch",
     "ClassicSnake",

@@ -37,7 +37,8 @@ def make(name: str, /, **options: Any) -> Env:
 
     Args:
         name: A versioned name (`snake-v0`), a bare one for the newest version (`snake`), one from
-            another suite (`gymnax/Breakout-MinAtar`, `jumanji/Game2048-v1`, `pgx/2048`), or
+            another suite (`gymnax/Breakout-MinAtar`, `jumanji/Game2048-v1`, `pgx/2048`,
+            `playground/CheetahRun`, `craftax/Craftax-Symbolic-v1`), or
             `package.module:Class` for a subclass of `jaxrl.Env` or of gymnax's `Environment`,
             whose module is imported.
         **options: The environment's fields.
@@ -60,7 +61,8 @@ def resolve(name: str) -> tuple[str, type[Env]]:
     newest = {full.rpartition("-v")[0]: full for full in _CLASSES}
     known = match_name(name, [*_CLASSES, *newest])
     if known is None:
-        hint = suggest(name, [*newest, "gymnax/ID", "jumanji/ID", "pgx/ID", "package.module:Class"])
+        suites = [f"{suite}/ID" for suite in adapters.SUITES]
+        hint = suggest(name, [*newest, *suites, "package.module:Class"])
         raise ValueError(f"name {name!r} is not an environment; {hint}")
     full = newest.get(known, known)
     return full, _CLASSES[full]

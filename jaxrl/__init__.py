@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         spaces,
         wrappers,
     )
-    from jaxrl.agents import DQN, PPO, PQN, UNREAL, Agent, Algorithm
+    from jaxrl.agents import DQN, PPO, PQN, SAC, UNREAL, Agent, Algorithm
     from jaxrl.agents.dqn_update import dqn_update
     from jaxrl.core.description import static
     from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
@@ -41,6 +41,7 @@ __all__ = [
     "DQN",
     "PPO",
     "PQN",
+    "SAC",
     "UNREAL",
     "Agent",
     "Algorithm",
@@ -88,6 +89,7 @@ _HOMES = {
     "Outcome": "core.env",
     "PPO": "agents",
     "PQN": "agents",
+    "SAC": "agents",
     "Seeds": "core.seeds",
     "Transition": "core.transition",
     "UNREAL": "agents",

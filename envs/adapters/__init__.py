@@ -5,22 +5,27 @@ import importlib
 import sys
 
 from jaxrl.core.names import import_named, match_name, suggest
-from jaxrl.envs.adapters.base import Adapter
+from jaxrl.envs.adapters.base import NamedAdapter
 
-_ADAPTERS = {"gymnax": "GymnaxEnv", "jumanji": "JumanjiEnv", "pgx": "PgxEnv"}
+SUITES = {
+    "gymnax": "GymnaxEnv",
+    "jumanji": "JumanjiEnv",
+    "pgx": "PgxEnv",
+    "craftax": "CraftaxEnv",
+    "playground": "PlaygroundEnv",
+}
+_MODULES = {"playground": "mujoco_playground"}
 
 
-def resolve(name: str) -> tuple[str, type[Adapter]]:
+def resolve(name: str) -> tuple[str, type[NamedAdapter]]:
     """Returns the name as the suite spells it, and a class whose fields are the suite's options.
 
     `suite/module:id` first imports the module, which registers that id.
     """
     prefix, _, given = name.partition("/")
-    suite = match_name(prefix, _ADAPTERS)
+    suite = match_name(prefix, SUITES)
     if suite is None:
-        raise ValueError(
-            f"name {name!r} starts with an unknown suite; {suggest(prefix, _ADAPTERS)}"
-        )
+        raise ValueError(f"name {name!r} starts with an unknown suite; {suggest(prefix, SUITES)}")
     adapter = _adapter(suite, name)
     module, _, given = given.rpartition(":")
     if module:
@@ -36,7 +41,7 @@ def resolve(name: str) -> tuple[str, type[Adapter]]:
     return full, _specialize(adapter, full, suite_id)
 
 
-def resolve_class(name: str, found: object) -> type[Adapter] | None:
+def resolve_class(name: str, found: object) -> type[NamedAdapter] | None:
     """The adapter of `found`, which `package.module:Class` names, if it is a gymnax class."""
     gymnax = sys.modules.get("gymnax.environments.environment")
     if gymnax and isinstance(found, type) and issubclass(found, gymnax.Environment):
@@ -44,19 +49,19 @@ def resolve_class(name: str, found: object) -> type[Adapter] | None:
     return None
 
 
-def _adapter(suite: str, name: str) -> type[Adapter]:
+def _adapter(suite: str, name: str) -> type[NamedAdapter]:
     try:
-        importlib.import_module(suite)
+        importlib.import_module(_MODULES.get(suite, suite))
     except ImportError as error:
         raise ValueError(
             f"name {name!r} needs {suite} ({error}); "
             f'install it from the jaxrl folder with: pip install ".[{suite}]"'
         ) from error
     module = importlib.import_module(f"{__name__}.from_{suite}")
-    adapter: type[Adapter] = getattr(module, _ADAPTERS[suite])
+    adapter: type[NamedAdapter] = getattr(module, SUITES[suite])
     return adapter
 
 
 @functools.cache  # One class a name, or equal environments would compile separately.
-def _specialize(adapter: type[Adapter], name: str, suite_id: str) -> type[Adapter]:
+def _specialize(adapter: type[NamedAdapter], name: str, suite_id: str) -> type[NamedAdapter]:
     return adapter.specialize(name, suite_id)

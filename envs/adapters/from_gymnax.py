@@ -18,12 +18,12 @@ from jaxrl.core.env import Outcome
 from jaxrl.core.names import import_object
 from jaxrl.core.origins import is_users
 from jaxrl.core.trees import select
+from jaxrl.envs.adapters.adapter import box_like
 from jaxrl.envs.adapters.base import (
-    Adapter,
     AdapterState,
     Loaded,
+    NamedAdapter,
     Options,
-    box_like,
     constructor_options,
 )
 
@@ -31,7 +31,7 @@ _BUILT_IN_IDS = frozenset(gymnax.registration._BUILTIN_ENV_IDS)
 
 
 @dataclasses.dataclass(frozen=True)
-class GymnaxEnv(Adapter):
+class GymnaxEnv(NamedAdapter):
     """An environment of gymnax, which includes MinAtar and bsuite.
 
     Its options are the constructor's arguments and the numbers in its `EnvParams`. Reaching
@@ -84,11 +84,11 @@ class GymnaxEnv(Adapter):
         observation_space = _convert(env.observation_space(params), example)
         return Loaded((env, params), observation_space, _convert(env.action_space(params)))
 
-    def _reset(self, key: jax.Array) -> AdapterState:
+    def suite_reset(self, key: jax.Array) -> AdapterState:
         env, params = self.suite_env
         return self._pack(*_start(env, key, params))
 
-    def _step(
+    def suite_step(
         self, key: jax.Array, state: AdapterState, action: Any
     ) -> tuple[AdapterState, Outcome]:
         env, params = self.suite_env
@@ -100,7 +100,7 @@ class GymnaxEnv(Adapter):
         outcome = Outcome(reward, terminated, env.is_truncated(inner, params))
         return self._pack(observation, inner), outcome
 
-    def _observe(self, state: AdapterState) -> Any:
+    def suite_observe(self, state: AdapterState) -> Any:
         env, params = self.suite_env
         return env.get_obs(state.inner, params) if state.observation is None else state.observation
 

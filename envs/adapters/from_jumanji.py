@@ -12,12 +12,12 @@ from jumanji import registration, specs
 
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
+from jaxrl.envs.adapters.adapter import box_like
 from jaxrl.envs.adapters.base import (
-    Adapter,
     AdapterState,
     Loaded,
+    NamedAdapter,
     Options,
-    box_like,
     constructor_options,
 )
 
@@ -25,7 +25,7 @@ _MASK = "action_mask"
 
 
 @dataclasses.dataclass(frozen=True)
-class JumanjiEnv(Adapter):
+class JumanjiEnv(NamedAdapter):
     """An environment of Jumanji that pays one reward.
 
     Its options are the constructor's arguments. The observation is a dict of Jumanji's fields,
@@ -60,11 +60,11 @@ class JumanjiEnv(Adapter):
             return everything
         return jnp.asarray(state.observation[_MASK], bool).reshape(everything.shape)
 
-    def _reset(self, key: jax.Array) -> AdapterState:
+    def suite_reset(self, key: jax.Array) -> AdapterState:
         inner, first = self.suite_env.reset(key)
         return AdapterState(inner, _as_dict(first.observation))
 
-    def _step(
+    def suite_step(
         self, key: jax.Array, state: AdapterState, action: Any
     ) -> tuple[AdapterState, Outcome]:
         spec = self.suite_env.action_spec
@@ -76,7 +76,7 @@ class JumanjiEnv(Adapter):
         outcome = Outcome(result.reward, terminated, result.last(), dict(result.extras or {}))
         return AdapterState(inner, _as_dict(result.observation)), outcome
 
-    def _observe(self, state: AdapterState) -> Any:
+    def suite_observe(self, state: AdapterState) -> Any:
         return {name: value for name, value in state.observation.items() if name != _MASK}
 
 

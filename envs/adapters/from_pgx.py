@@ -8,18 +8,18 @@ import pgx
 
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
+from jaxrl.envs.adapters.adapter import box_like
 from jaxrl.envs.adapters.base import (
-    Adapter,
     AdapterState,
     Loaded,
+    NamedAdapter,
     Options,
-    box_like,
     constructor_options,
 )
 
 
 @dataclasses.dataclass(frozen=True)
-class PgxEnv(Adapter):
+class PgxEnv(NamedAdapter):
     """A game of Pgx for one player: 2048 or one of MinAtar's.
 
     Its options are the constructor's arguments. A masked action ends the game with reward −1.
@@ -51,14 +51,14 @@ class PgxEnv(Adapter):
         mask: jax.Array = state.inner.legal_action_mask
         return mask
 
-    def _reset(self, key: jax.Array) -> AdapterState:
+    def suite_reset(self, key: jax.Array) -> AdapterState:
         return AdapterState(self.suite_env.init(key))
 
-    def _step(
+    def suite_step(
         self, key: jax.Array, state: AdapterState, action: Any
     ) -> tuple[AdapterState, Outcome]:
         inner = self.suite_env.step(state.inner, action, key)
         return AdapterState(inner), Outcome(inner.rewards[0], inner.terminated, inner.truncated)
 
-    def _observe(self, state: AdapterState) -> Any:
+    def suite_observe(self, state: AdapterState) -> Any:
         return state.inner.observation

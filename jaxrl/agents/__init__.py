@@ -14,14 +14,16 @@ from jaxrl.agents.learning import (
     trainable,
     update_target,
 )
+from jaxrl.agents.memory import Memory
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.recurrence import unroll
+from jaxrl.agents.sac import SAC
 from jaxrl.agents.unreal import UNREAL
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
 
-AGENTS: dict[str, type[Agent]] = {"dqn": DQN, "ppo": PPO, "pqn": PQN, "unreal": UNREAL}
+AGENTS: dict[str, type[Agent]] = {"dqn": DQN, "ppo": PPO, "pqn": PQN, "sac": SAC, "unreal": UNREAL}
 """The agents that a config can name without a module."""
 
 __all__ = [
@@ -29,11 +31,13 @@ __all__ = [
     "DQN",
     "PPO",
     "PQN",
+    "SAC",
     "UNREAL",
     "Agent",
     "AgentState",
     "Algorithm",
     "Batch",
+    "Memory",
     "Minibatches",
     "Model",
     "Replay",

@@ -202,7 +202,11 @@ def action_advice(space: spaces.Space) -> str:
     if isinstance(space, spaces.Discrete) or (
         isinstance(space, spaces.Box) and jnp.issubdtype(space.dtype, jnp.floating)
     ):
-        return "PPO can take it, as can an agent that reads env.action_space and not num_actions"
+        return "PPO can take it; " + (
+            "DQN and PQN take one Discrete action"
+            if isinstance(space, spaces.Discrete)
+            else "SAC takes a Box with finite bounds"
+        )
     if isinstance(space, spaces.Box):
         return "declare whole numbers as Discrete(n, shape), and add the lower bound in step"
     return "declare one Discrete(n, shape) or one Box of floats, and split the action in step"

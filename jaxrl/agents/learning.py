@@ -30,6 +30,13 @@ Loss = Callable[[Any], tuple[jax.Array, Report]]
 """`loss(params) -> (value, report)`. The value is a mean over a batch, or one for each row."""
 
 
+@record
+class Recalled:
+    """What a memory has made of an episode so far. A `Model` takes it as an observation."""
+
+    features: Any
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
     """A Flax module whose first input is one observation of `space`, run in a precision.
@@ -53,6 +60,8 @@ class Model:
 
     def __call__(self, weights: Weights, observation: Any, *inputs: Any, **options: Any) -> Any:
         """For one observation, normalised if `weights` has a normaliser. A state serves too."""
+        if isinstance(observation, Recalled):
+            return self.apply(weights.params, observation.features, method="outputs")
         encoded = spaces.encode(self.space, observation)
         seen = encoded if weights.normalizer is None else weights.normalizer(encoded)
         return self.apply(weights.params, seen, *inputs, **options)

@@ -11,6 +11,7 @@ from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights, action_advice
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Minibatches, on_policy
+from jaxrl.agents.experience.reward_normalizer import RewardNormalizer
 from jaxrl.agents.learning import (
     Model,
     Report,
@@ -19,8 +20,9 @@ from jaxrl.agents.learning import (
     over_batch,
     standardize,
 )
+from jaxrl.agents.memory import Memory
 from jaxrl.core import spaces
-from jaxrl.core.description import static
+from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Fraction, NonNegative, Positive
 from jaxrl.core.seeds import Seeds, stream
@@ -28,10 +30,15 @@ from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import Distribution, PolicyActions
-from jaxrl.networks.heads import ActorCritic
+from jaxrl.networks.heads import ActorCritic, check_critic_only
 from jaxrl.returns import lambda_returns
 
 _KL_MARGIN = 1.5
+
+
+@record
+class NormalizingState(AgentState):
+    rewards: RewardNormalizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,6 +67,16 @@ class PPO(Algorithm):
         shared_network: Whether the policy and the value share `network`, or have a copy each.
         policy_hidden: The widths of the ReLU layers in the policy's head.
         value_hidden: Likewise for the value's.
+        normalize_rewards: Whether learning divides rewards by the running deviation of discounted
+            returns, and clips them to ±10. Values are then in those units.
+        state_dependent_std: Whether the Gaussian's deviation is an output of the network, and not
+            one learned number for each part of the action.
+        critic_only: Entries of a dict observation that the policy does not see, such as
+            Playground's `"privileged_state"`.
+        memory: `"gru"` or `"lstm"` puts that cell after `network`. Or a cell of your own, as a
+            `flax.linen.RNNCellBase` or its `package.module:Class`. A minibatch is then whole
+            sequences of `rollout_steps`, which is as far back as a gradient reaches.
+        memory_size: The cell's width.
     """
 
     learning_rate: NonNegative = 1e-3
@@ -79,6 +96,11 @@ class PPO(Algorithm):
     shared_network: bool = static(False)
     policy_hidden: tuple[Count, ...] = static(())
     value_hidden: tuple[Count, ...] = static(())
+    normalize_rewards: bool = static(False)
+    state_dependent_std: bool = static(False)
+    critic_only: tuple[str, ...] = static(())
+    memory: Any = static("none")
+    memory_size: Count = static(64)
 
     holds_normalizer: ClassVar[bool] = True  # so that the ratios start at 1
 
@@ -93,6 +115,11 @@ class PPO(Algorithm):
                 f"env has the action space {space}, and {type(self).__name__} needs a Discrete or "
                 f"a Box of floats; {action_advice(space)}"
             )
+        if self.state_dependent_std and not self.actions.is_continuous:
+            raise ValueError(f"state_dependent_std needs continuous actions, and env has {space}")
+        check_critic_only(self.critic_only, self.env.observation_space)
+        if self.critic_only and self.shared_network:
+            raise ValueError("critic_only needs shared_network to be false")
 
     @property
     def rollout_length(self) -> int:
@@ -100,7 +127,26 @@ class PPO(Algorithm):
 
     @property
     def minibatches(self) -> Minibatches:
-        return Minibatches(self.envs.num_rows * self.rollout_steps, self.batch_size, self.epochs)
+        length = 1 if self.cell is None else self.rollout_steps
+        return Minibatches(
+            self.envs.num_rows * self.rollout_steps, self.batch_size, self.epochs, length
+        )
+
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        return {"num_envs": self.num_envs} | self.minibatches.split_sizes
+
+    @property
+    def cell(self) -> Any:
+        return Memory.cell(self.memory, self.memory_size)
+
+    @property
+    def recall(self) -> Memory:
+        return Memory(self.model)
+
+    @property
+    def initial_carry(self) -> Any:
+        return self.recall.initial_carry
 
     @classmethod
     def default_network(cls, env: Env) -> nn.Module:
@@ -117,29 +163,36 @@ class PPO(Algorithm):
     def model(self) -> Model:
         size, gaussian = self.actions.num_outputs, self.actions.is_continuous
         heads = self.policy_hidden, self.value_hidden
-        return self.make_model(ActorCritic(self.torso, size, gaussian, self.shared_network, *heads))
+        options = self.state_dependent_std, self.critic_only, self.cell
+        module = ActorCritic(self.torso, size, gaussian, self.shared_network, *heads, *options)
+        return self.make_model(module)
 
     def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> AgentState:
         seeds = Seeds.of(key)
-        return self.start(seeds, total_steps, self.model.init(stream(seeds.agent, "network")))
+        state = self.start(seeds, total_steps, self.recall.init(stream(seeds.agent, "network")))
+        if not self.normalize_rewards:
+            return state
+        return NormalizingState(**vars(state), rewards=RewardNormalizer.empty(self.envs.num_rows))
 
     def predict(
         self, weights: Weights, observation: Any, mask: Any = None
     ) -> tuple[Distribution, jax.Array]:
-        """The action distribution and the value, for one observation."""
+        """The action distribution and the value, for one observation or `recall.step`'s result."""
         outputs, log_std, value = self.model(weights, observation)
         return self.actions.distribution(outputs, log_std, self.mask(mask)), value
 
     def act(
-        self, weights: Weights, key: jax.Array, carry: None, observation: Any, mask: Any
-    ) -> tuple[None, jax.Array, dict[str, jax.Array]]:
-        distribution, value = self.predict(weights, observation, mask)
+        self, weights: Weights, key: jax.Array, carry: Any, observation: Any, mask: Any
+    ) -> tuple[Any, jax.Array, dict[str, jax.Array]]:
+        carry, seen = self.recall.step(weights, carry, observation)
+        distribution, value = self.predict(weights, seen, mask)
         return carry, self.actions.to_env(distribution.mode()), {"value": value / self.reward_scale}
 
     def explore(
-        self, state: AgentState, key: jax.Array, carry: None, view: View
-    ) -> tuple[None, jax.Array, dict[str, jax.Array]]:
-        distribution, value = self.predict(state, view.observation, view.mask)
+        self, state: AgentState, key: jax.Array, carry: Any, view: View
+    ) -> tuple[Any, jax.Array, dict[str, jax.Array]]:
+        carry, seen = self.recall.step(state, carry, view.observation)
+        distribution, value = self.predict(state, seen, view.mask)
         action = distribution.sample(key)  # learning needs it as drawn, before any clip
         log_probability = distribution.log_probability(action)
         extras = {"action": action, "log_probability": log_probability, "value": value}
@@ -157,7 +210,8 @@ class PPO(Algorithm):
             advantages = standardize(advantages, step.valid)
 
         weights = Weights(params, state.normalizer)
-        policy, values = over_batch(self.predict, weights, step.observation, step.action_mask)
+        seen = self.recall.replay(weights, step, self.rollout_steps)
+        policy, values = over_batch(self.predict, weights, seen, step.action_mask)
         log_probabilities = policy.log_probability(old["action"])
         log_ratios = jnp.where(valid, log_probabilities - old["log_probability"], 0)
         reach = jnp.where(self.value_clip_range > 0, jnp.float32(self.value_clip_range), jnp.inf)
@@ -174,14 +228,18 @@ class PPO(Algorithm):
         return loss - self.entropy_weight * report["entropy"], report
 
     def learn(self, key: jax.Array, state: AgentState, rollout: Step) -> tuple[AgentState, Metrics]:
-        def value(observation: Any, _: Any) -> jax.Array:
-            return self.predict(state, observation)[1]
+        def value(observation: Any, _: Any, carry: Any = None) -> jax.Array:
+            return self.predict(state, self.recall.step(state, carry, observation)[1])[1]
 
         def is_too_far(report: Report) -> jax.Array:
             return (report["kl"] > _KL_MARGIN * self.target_kl) & (self.target_kl > 0)
 
+        rewards = rollout.reward
+        if isinstance(state, NormalizingState):
+            normalizer, rewards = state.rewards(rollout, self.gamma)
+            state = dataclasses.replace(state, rewards=normalizer)
         returns = lambda_returns(
-            rollout.reward * self.reward_scale,
+            rewards * self.reward_scale,
             rollout.terminated,
             rollout.truncated,
             self.minibatches.successor_values(self, state, value, rollout),

@@ -12,13 +12,15 @@ import numpy as np
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record
 
-# As we, gymnax, Gymnasium and Jumanji name them.
+# As we, gymnax, Gymnasium, Jumanji, Playground and Craftax name them.
 _LIMIT_NAMES = (
     "max_steps",
     "max_steps_in_episode",
     "max_episode_steps",
     "time_limit",
     "move_limit",
+    "episode_length",
+    "max_timesteps",
 )
 
 
@@ -56,6 +58,8 @@ class Env(Description, abc.ABC):
 
     Two class attributes help the terminal. `controls` maps `"up"`, `"down"`, `"left"` and `"right"`
     to actions, and `tile_size` is the side in pixels of a cell, if `render` draws a grid.
+
+    If `reset` costs more than a step, give the class an attribute `reset_share`; see `VectorEnv`.
     """
 
     controls: ClassVar[Mapping[str, int]] = {}
@@ -156,6 +160,13 @@ class MultiPlayerEnv(Env):
     def observe_player(self, state: Any, player: jax.Array) -> Any:
         """One player's row of `observe`. Override it where one row is cheaper than all."""
         return jax.tree.map(lambda leaf: leaf[player], self.observe(state))
+
+
+def reset_share(env: Env) -> float | None:
+    """That of `env`, or else of an environment that it wraps."""
+    share: float | None = getattr(env, "reset_share", None)
+    inner = getattr(env, "env", None)
+    return reset_share(inner) if share is None and isinstance(inner, Env) else share
 
 
 def episode_limits(env: Env) -> list[Any]:

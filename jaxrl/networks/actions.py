@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core import spaces
+from jaxrl.core.trees import is_known
 from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical
 
 Distribution = Categorical | MultiCategorical | Gaussian
@@ -61,6 +63,18 @@ class PolicyActions:
             last = jnp.where(has_high, high, first + 2)
             action = (first + last) / 2 + action * ((last - first) / 2)
         return jnp.clip(action, low, high).astype(self.space.dtype)
+
+    def from_env(self, action: jax.Array) -> jax.Array:
+        """The inverse of `to_env`, for a scaled box that `is_bounded`."""
+        low, high = self.space.low, self.space.high
+        width = jnp.where(high > low, high - low, 1)
+        return jnp.ravel((2 * action - low - high) / width).astype(jnp.float32)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Traced bounds are taken to be finite."""
+        bounds = self._has_bounds()
+        return not is_known(bounds) or bool(np.all(bounds[0]) and np.all(bounds[1]))
 
     def _has_bounds(self) -> tuple[Any, Any]:
         return self.space.low > -_UNBOUNDED, self.space.high < _UNBOUNDED

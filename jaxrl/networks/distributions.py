@@ -13,6 +13,7 @@ from jaxrl.core.masks import legal
 # Far enough down that its exponential is 0, and finite, so that `p * log(p)` is 0 and not NaN.
 _IMPOSSIBLE = -1e30
 _SHORTEST_WAIT = 2.0**-25  # half the spacing of the fractions, one of which is 0
+_HALF_A_STEP = 2.0**-24  # of twice those fractions: it keeps them inside ±1
 
 
 @record
@@ -85,3 +86,24 @@ class Gaussian:
 
     def entropy(self) -> jax.Array:
         return jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+
+
+@record
+class SquashedGaussian:
+    """The tanh of a Gaussian that is independent along the last axis, so within ±1."""
+
+    mean: jax.Array  # float32[..., size]
+    log_std: jax.Array  # float32[..., size]
+
+    def sample(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A draw and its log density, both with gradients. Near ±1 a draw alone would not tell."""
+        [fractions] = hash_fractions(key, 1, self.mean.shape)
+        noise = math.sqrt(2) * jax.lax.erf_inv(2 * fractions - 1 + _HALF_A_STEP)
+        raw = self.mean + jnp.exp(self.log_std) * noise
+        log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))  # log(1 - tanh²), safely
+        log_density = -0.5 * noise**2 - self.log_std - 0.5 * math.log(2 * math.pi) - log_slope
+        return jnp.tanh(raw), log_density.sum(axis=-1)
+
+    def mode(self) -> jax.Array:
+        """The tanh of the mean, which is the median."""
+        return jnp.tanh(self.mean)

@@ -1,11 +1,46 @@
-"""Output layers that agents put on a feature network."""
+"""Output layers that agents put on a feature network.
 
+Those that can have memory come in three stages, so that only `remember` has to run step by step:
+`features(observation)`, `remember(carry, features) -> (carry, features)` and `outputs(features)`.
+"""
+
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.linen.initializers import orthogonal
+
+from jaxrl.core import spaces
+from jaxrl.core.names import suggest
+from jaxrl.networks.torsos import CNN, MLP
+
+_PRIVILEGED = "privileged_state"  # as MuJoCo Playground names it
+
+
+def without(observation: Any, entries: Sequence[str]) -> Any:
+    """What an actor sees of a dict, some of whose entries are for a critic alone."""
+    return (
+        {name: x for name, x in observation.items() if name not in entries}
+        if entries
+        else observation
+    )
+
+
+def check_critic_only(entries: Sequence[str], space: spaces.Space) -> None:
+    """Raises `ValueError` unless `entries` are some, and not all, of the observation's."""
+    names = list(spaces.as_tree(space)) if isinstance(space, spaces.Dict) else []
+    for entry in (entry for entry in entries if entry not in names):
+        raise ValueError(f"critic_only: the observation has no {entry!r}; {suggest(entry, names)}")
+    if entries and set(entries) == set(names):
+        raise ValueError("critic_only must leave the policy something to see")
+    if _PRIVILEGED in names and not entries:
+        warnings.warn(
+            f"the policy sees {_PRIVILEGED}, which a robot would not have; set critic_only to it",
+            stacklevel=5,
+        )
 
 
 class QNetwork(nn.Module):
@@ -17,21 +52,36 @@ class QNetwork(nn.Module):
     torso: nn.Module
     num_actions: int
     dueling: bool = False
+    cell: Any = None
+
+    def __call__(self, observation: Any, carry: Any = None) -> jax.Array:
+        features = self.features(observation)
+        return self.outputs(self.remember(carry, features)[1] if self.cell else features)
+
+    def features(self, observation: Any) -> jax.Array:
+        return jnp.ravel(self.torso(observation))
+
+    def remember(self, carry: Any, features: jax.Array) -> Any:
+        return self.cell(carry, features)
 
     @nn.compact
-    def __call__(self, observation: Any) -> jax.Array:
-        features = jnp.ravel(self.torso(observation))
+    def outputs(self, features: jax.Array) -> jax.Array:
         q_values = nn.Dense(self.num_actions, name="head")(features)
         if self.dueling:
             q_values += nn.Dense(1, name="value")(features) - q_values.mean()
         return q_values
+
+    @nn.nowrap
+    def first_carry(self, of_a_cell: Any) -> Any:
+        return of_a_cell
 
 
 class ActorCritic(nn.Module):
     """Maps one observation to policy outputs, log deviations (or `None`), and a value.
 
     The outputs are logits, or with `gaussian` the means of actions. Its own layers start
-    orthogonal, with gains of √2, 0.01 for the policy's outputs and 1 for the value.
+    orthogonal, with gains of √2, 0.01 for the policy's outputs and 1 for the value. Unless they are
+    `shared`, the policy and the value have a torso, a cell, features and a carry each.
     """
 
     torso: nn.Module
@@ -40,26 +90,89 @@ class ActorCritic(nn.Module):
     shared: bool
     policy_hidden: tuple[int, ...]
     value_hidden: tuple[int, ...]
+    state_dependent_std: bool = False
+    critic_only: tuple[str, ...] = ()
+    cell: Any = None
+
+    def __call__(self, observation: Any, carry: Any = None) -> Any:
+        features = self.features(observation)
+        return self.outputs(self.remember(carry, features)[1] if self.cell else features)
 
     @nn.compact
-    def __call__(self, observation: Any) -> tuple[jax.Array, jax.Array | None, jax.Array]:
-        def head(name: str, x: jax.Array, hidden: tuple[int, ...], size: int, gain: float) -> Any:
+    def features(self, observation: Any) -> tuple[jax.Array, ...]:
+        features = jnp.ravel(self.torso(without(observation, self.critic_only)))
+        if self.shared:
+            return (features,)
+        return features, jnp.ravel(self.torso.clone(parent=self, name="value_torso")(observation))
+
+    @nn.compact
+    def remember(self, carry: Any, features: tuple[jax.Array, ...]) -> Any:
+        cells = [self.cell] + (
+            [] if self.shared else [self.cell.clone(parent=self, name="value_cell")]
+        )
+        steps = (cell(*inputs) for cell, *inputs in zip(cells, carry, features, strict=True))
+        return tuple(zip(*steps, strict=True))
+
+    @nn.compact
+    def outputs(self, features: tuple[jax.Array, ...]) -> tuple[jax.Array, Any, jax.Array]:
+        def layers(name: str, x: jax.Array, hidden: tuple[int, ...]) -> jax.Array:
             for index, width in enumerate(hidden):
                 x = nn.relu(
                     nn.Dense(width, kernel_init=orthogonal(2**0.5), name=f"{name}_{index}")(x)
                 )
-            return nn.Dense(size, kernel_init=orthogonal(gain), name=name)(x)
+            return x
 
-        features = value_features = jnp.ravel(self.torso(observation))
-        if not self.shared:
-            value_features = jnp.ravel(
-                self.torso.clone(parent=self, name="value_torso")(observation)
-            )
-        size = (self.num_outputs,)
-        log_std = (
-            self.param("log_std", nn.initializers.zeros, size, jnp.float32)
-            if self.gaussian
-            else None
+        size, zeros, log_std = self.num_outputs, nn.initializers.zeros, None
+        policy = layers("policy", features[0], self.policy_hidden)
+        if self.gaussian and self.state_dependent_std:
+            log_std = nn.Dense(size, kernel_init=zeros, name="log_std")(policy)
+        elif self.gaussian:
+            log_std = self.param("log_std", zeros, (size,), jnp.float32)
+        value = layers("value", features[-1], self.value_hidden)
+        return (
+            nn.Dense(size, kernel_init=orthogonal(0.01), name="policy")(policy),
+            log_std,
+            nn.Dense(1, kernel_init=orthogonal(1.0), name="value")(value)[0],
         )
-        outputs = head("policy", features, self.policy_hidden, self.num_outputs, 0.01)
-        return outputs, log_std, head("value", value_features, self.value_hidden, 1, 1.0)[0]
+
+    @nn.nowrap
+    def first_carry(self, of_a_cell: Any) -> Any:
+        return (of_a_cell,) * (1 if self.shared else 2)
+
+
+class SoftActorCritic(nn.Module):
+    """A Gaussian's means and log deviations for one observation, and two critics of an action.
+
+    The built-in torsos take the action beside the observation. Any other knows only observations,
+    so the action joins its features in two more layers.
+    """
+
+    torso: nn.Module
+    action_size: int
+    critic_only: tuple[str, ...] = ()
+
+    def __call__(self, observation: Any, action: jax.Array) -> Any:
+        """Touches every layer, for `init`."""
+        return self.policy(observation), self.q_values(observation, action)
+
+    @nn.compact
+    def policy(self, observation: Any) -> list[jax.Array]:
+        features = jnp.ravel(self.torso(without(observation, self.critic_only)))
+        small = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
+        return jnp.split(
+            nn.Dense(2 * self.action_size, kernel_init=small, name="actor")(features), 2
+        )
+
+    @nn.compact
+    def q_values(self, observation: Any, action: jax.Array) -> jax.Array:
+        """float[2]."""
+
+        def critic(name: str) -> jax.Array:
+            torso = self.torso.clone(parent=self, name=f"{name}_torso")
+            if isinstance(torso, MLP | CNN):
+                features = torso((observation, action))
+            else:
+                features = MLP(name=f"{name}_joint")((torso(observation), action))
+            return nn.Dense(1, name=name)(features)
+
+        return jnp.concatenate([critic("critic_0"), critic("critic_1")])

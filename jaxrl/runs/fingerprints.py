@@ -16,7 +16,8 @@ def class_names(tables: Mapping[str, Any]) -> list[str]:
     """The names with a module in them, such as `module:Class`, in one member's tables."""
     parts = [x for x in tables.values() if isinstance(x, dict)]
     parts += tables.get("env", {}).get("wrappers", ())
-    return [table["name"] for table in parts if ":" in str(table.get("name"))]
+    names = [*(table.get("name") for table in parts), tables.get("agent", {}).get("memory")]
+    return [name for name in names if isinstance(name, str) and ":" in name]
 
 
 def fingerprint(members: Iterable[Mapping[str, Any]]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Many instances of one environment, stepped together under `vmap`."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record, static
-from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.env import Env, MultiPlayerEnv, reset_share
 from jaxrl.core.fields import Count
 from jaxrl.core.hashing import branch
 from jaxrl.core.names import suggest
@@ -37,6 +38,12 @@ class VectorState:
 class VectorEnv(Description):
     """`num_envs` instances of `env`. What one sees depends on no other, nor on their number.
 
+    Under `"same_step"`, every instance draws a new start at every step, in case it ends. An
+    environment whose `reset` is dear avoids that with a static attribute `reset_share`, above 0 and
+    up to 1. Starts are then drawn only for instances that have ended, for that share of all at a
+    time. They are the same starts, so instances stay as independent as before. Choose about the
+    share that ends in a busy step, or 1 if all end together.
+
     Attributes:
         auto_reset: What follows an ending. `"same_step"` resets within the step that ends.
             `"next_step"` spends the next step on it, ignores that action and marks the row
@@ -54,6 +61,9 @@ class VectorEnv(Description):
         super().__post_init__()
         if not isinstance(self.env, Env):
             raise ValueError(f"env must be a jaxrl.Env, got {self.env!r}")
+        share = reset_share(self.env)
+        if share is not None and not (isinstance(share, int | float) and 0 < share <= 1):
+            raise ValueError(f"reset_share must be static, above 0 and up to 1, got {share}")
         if not isinstance(self.parameters, dict):
             raise ValueError(f"parameters must be a dict of arrays, got {self.parameters!r}")
         leaves = named_leaves(self.env)
@@ -135,7 +145,9 @@ class VectorEnv(Description):
         ids = None if env_id is None else as_ids(env_id, self.num_envs)
         rows = state if ids is None else self.instance(state, ids)
         actions = self._instance_action_space.batched(len(rows.env_id)).cast(actions, "actions")
-        rows, transition = self._map(self._advance_one, rows.env_id, rows, actions)
+        rows, transition, reset_keys = self._map(self._advance_one, rows.env_id, rows, actions)
+        if self.auto_reset == "same_step" and (share := reset_share(self.env)):
+            rows = self._reset_the_done(rows, reset_keys, math.ceil(share * len(rows.env_id)))
         if ids is None:
             return rows, transition
         usable = usable_ids(ids, self.num_envs)
@@ -190,9 +202,35 @@ class VectorEnv(Description):
         # JAX's reuse checker cannot tell that the other rows' keys are still unspent.
         return replace(written, key=jax.random.clone(written.key))
 
+    def _reset_the_done(self, state: VectorState, keys: jax.Array, at_once: int) -> VectorState:
+        """In a loop, which unlike a branch is still skipped when seeds are mapped."""
+        words, impl = jax.random.key_data(keys), jax.random.key_impl(keys)
+
+        def draw(env: Env, words: jax.Array) -> Any:
+            return strengthen(env.reset(jax.random.wrap_key_data(words, impl=impl)))
+
+        def reset_some(loop: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+            env_state, waiting = loop
+            if at_once == len(waiting):
+                fresh = self._map(draw, state.env_id, words)
+                return select(waiting, fresh, env_state), jnp.zeros_like(waiting)
+            rows = jax.lax.top_k(waiting.astype(jnp.float32), at_once)[1]
+            fresh = self._map(draw, state.env_id[rows], words[rows])
+            targets = jnp.where(waiting[rows], rows, len(waiting))
+            written = jax.tree.map(
+                lambda x, new: x.at[targets].set(new, mode="drop"), env_state, fresh
+            )
+            return written, waiting.at[rows].set(False)
+
+        first = state.env_state, state.done
+        env_state, done = jax.lax.while_loop(lambda loop: loop[1].any(), reset_some, first)
+        elapsed_step = jnp.where(state.done, 0, state.elapsed_step)
+        return replace(state, env_state=env_state, elapsed_step=elapsed_step, done=done)
+
     def _advance_one(
         self, env: Env, before: VectorState, action: Any
-    ) -> tuple[VectorState, Transition]:
+    ) -> tuple[VectorState, Transition, Any]:
+        """The last result is the key of a reset that is left for later, if the environment asks."""
         key, step_key, reset_key = branch(before.key, 3)
         env_state, outcome = env.step(step_key, before.env_state, action)
         if isinstance(env, MultiPlayerEnv):
@@ -204,7 +242,10 @@ class VectorEnv(Description):
             return strengthen(env_state), jnp.int32(elapsed_step), jnp.asarray(done, bool)
 
         after = slot(env_state, before.elapsed_step + 1, ended)
-        if self.auto_reset == "same_step":
+        is_deferred = self.auto_reset == "same_step" and reset_share(env) is not None
+        if is_deferred:
+            successor = after
+        elif self.auto_reset == "same_step":
             successor, after = after, select(after[2], slot(env.reset(reset_key), 0, False), after)
         else:
             if self.auto_reset == "next_step":
@@ -231,7 +272,7 @@ class VectorEnv(Description):
             info=strengthen(outcome.info),
         )
         state = VectorState(after[0], key, before.env_id, after[1], after[2])
-        return state, _void_unless(valid, transition)
+        return state, _void_unless(valid, transition), reset_key if is_deferred else None
 
 
 def _start(env: Env, key: jax.Array, env_id: jax.Array) -> VectorState:

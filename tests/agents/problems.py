@@ -1,6 +1,7 @@
 """Problems with known answers, and small agents for them."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -80,6 +81,26 @@ class Dartboard(jaxrl.Env):
         return state
 
 
+@functools.cache
+def _dialled(cls):
+    @dataclasses.dataclass(frozen=True)
+    class Dialled(cls):
+        action_space = spaces.Box(10.0, 30.0, ())
+
+        def step(self, key, state, action):
+            return super().step(key, state, 1 + jnp.int32(action > 20))
+
+        def action_mask(self, state):
+            return None
+
+    return Dialled
+
+
+def with_a_dial(env):
+    """The two halves of a box stand for the actions 1 and 2."""
+    return _dialled(type(env))(**vars(env))
+
+
 _SIZES = {
     "dqn": (
         jaxrl.DQN,
@@ -87,16 +108,25 @@ _SIZES = {
     ),
     "ppo": (jaxrl.PPO, {"rollout_steps": 4, "batch_size": 16, "epochs": 1}),
     "pqn": (jaxrl.PQN, {"rollout_steps": 4, "batch_size": 16, "epochs": 1}),
+    "sac": (
+        jaxrl.SAC,
+        {"capacity": 512, "batch_size": 32, "learning_starts": 16, "gradient_steps": 1, "tau": 0.2},
+    ),
     "unreal": (
         jaxrl.UNREAL,
         {"rollout_steps": 4, "memory_size": 8, "capacity": 256, "ready_at": 32, "batch_size": 8},
     ),
 }
 NAMES = list(_SIZES)
+RECURRENT = {"ppo-gru": "gru", "pqn-lstm": "lstm"}
 
 
 def small(name, env, network=LINEAR, **options):
-    cls, sizes = _SIZES[name]
+    cls, sizes = _SIZES[name.partition("-")[0]]
+    if name in RECURRENT:
+        sizes = sizes | {"memory": RECURRENT[name], "memory_size": 8}
+    if name == "sac" and isinstance(env.action_space, spaces.Discrete):
+        env = with_a_dial(env)
     shared = {"num_envs": 8, "gamma": 0.9, "learning_rate": 0.05, "learning_rate_decay": 1.0}
     if "optimizer" in options:
         del shared["learning_rate"]

@@ -17,13 +17,15 @@ from jaxrl.envs import make
 from jaxrl.networks import CNN
 from jaxrl.runs.store.arrays import digest, from_arrays, to_arrays
 from jaxrl.training.population import Population
-from tests.agents.problems import NAMES, Dartboard, Treadmill, small
+from tests.agents.problems import NAMES, RECURRENT, Dartboard, Treadmill, small
 
 TOTAL = 32_000
 ENVS = [Treadmill(), Treadmill(), Treadmill(0.1, terminates=True), Treadmill(trapped=True)]
 KEY = jax.random.key(0)
 
-pytestmark = pytest.mark.parametrize("name", NAMES)
+pytestmark = pytest.mark.parametrize(
+    "name", [*NAMES, *(pytest.param(x, marks=pytest.mark.slow) for x in RECURRENT)]
+)
 
 
 @functools.cache
@@ -41,6 +43,9 @@ def opinion(policy):
     """The first action, and the value of the fourth state."""
     envs = jaxrl.VectorEnv(policy.env, 16)
     steps = jaxrl.rollout(KEY, envs, policy, envs.reset(KEY), 4)[2]
+    if isinstance(policy.agent, jaxrl.SAC):
+        seen = jax.tree.map(lambda leaf: leaf[0, 0], steps.observation)
+        return steps.action, policy.agent.q_values(policy.weights, seen, jnp.zeros(1)).min()
     if "value" in steps.extras:
         return steps.action, steps.extras["value"].mean()
     return steps.action, steps.extras["q_values"][..., 1:].max(axis=-1).mean()
@@ -54,7 +59,7 @@ def member_opinion(name, index):
 
 def test_is_named_in_configs(name):
     assert list(AGENTS) == NAMES
-    assert isinstance(small(name, Treadmill()), AGENTS[name])
+    assert isinstance(small(name, Treadmill()), AGENTS[name.partition("-")[0]])
 
 
 def test_a_time_limit_is_not_a_termination(name):
@@ -64,6 +69,9 @@ def test_a_time_limit_is_not_a_termination(name):
 
 
 def test_a_masked_action_is_never_taken(name):
+    if name == "sac":  # a box is its only limit
+        assert 10 <= member_opinion(name, 0)[0].min() <= member_opinion(name, 0)[0].max() <= 30
+        return
     assert trained(name)[2]["action_frequencies"][:3, 0].tolist() == [0, 0, 0]
     assert member_opinion(name, 0)[0].min() > 0
 
@@ -71,7 +79,7 @@ def test_a_masked_action_is_never_taken(name):
 def test_an_all_false_mask_gives_valid_actions_and_finite_numbers(name):
     _, progress, row = trained(name)
     assert not progress.diverged.any()
-    assert row["action_frequencies"][3].sum() == pytest.approx(1, abs=1e-4)
+    assert name == "sac" or row["action_frequencies"][3].sum() == pytest.approx(1, abs=1e-4)
     assert np.isfinite(row["loss"][3])
 
 
@@ -85,7 +93,11 @@ def test_mapped_seeds_differ_in_weights_environments_and_exploration(name):
     population, _, row = trained(name)
     state = population.start().state
     weights = max(jax.tree.leaves(state.params), key=np.size)
-    for leaf in (weights, state.envs.env_state["noise"], row["action_frequencies"]):
+    for leaf in (
+        weights,
+        state.envs.env_state["noise"],
+        row.get("action_frequencies", row["loss"]),
+    ):
         assert not np.array_equal(leaf[0], leaf[1])
 
 
@@ -144,7 +156,8 @@ def test_no_key_is_used_twice_and_x64_keeps_the_carry(name):
 
 
 def test_a_step_keeps_every_type_so_it_is_traced_once(name):
-    agent = small(name, make("snake-arena", observation="egocentric"), precision="bfloat16")
+    env = make("pendulum") if name == "sac" else make("snake-arena", observation="egocentric")
+    agent = small(name, env, precision="bfloat16")
     state = jax.eval_shape(agent.init, KEY)
     program, (successor, metrics) = jax.make_jaxpr(agent.step, return_shape=True)(state)
     assert jax.tree.leaves(successor) == jax.tree.leaves(state)
@@ -164,8 +177,13 @@ def test_the_highest_precision_reaches_every_product_and_its_gradient(name):
 
 
 def test_an_action_space_that_it_cannot_handle_names_an_agent_that_can(name):
-    if name == "ppo":
+    if name.startswith("ppo"):
         assert small(name, Dartboard()).env == Dartboard()
+    elif name == "sac":
+        unbounded = type("Open", (Dartboard,), {"action_space": jaxrl.spaces.Box(0, np.inf, (2,))})
+        for env, advice in ((Treadmill(), "DQN and PQN"), (unbounded(), "finite bounds; PPO can")):
+            with pytest.raises(ValueError, match=advice):
+                jaxrl.SAC(env)
     else:
         with pytest.raises(ValueError, match="PPO can"):
             small(name, Dartboard())

@@ -13,7 +13,7 @@ import jaxrl
 from jaxrl import spaces
 from jaxrl.agents import Batch, Step, Weights
 from jaxrl.networks import MLP
-from tests.agents.problems import Dartboard, small
+from tests.agents.problems import Dartboard, Treadmill, small, with_a_dial
 from tests.toys import Corridor
 
 KEY = jax.random.key(0)
@@ -64,6 +64,7 @@ Q_LEARNING = {
     "reward_scale": 3.0,
 }
 ROLLOUTS = {"rollout_steps": 2, "epochs": 3, "batch_size": 8}
+MEMORY = {"memory": "gru", "memory_size": 3}
 ACTOR_CRITIC = {"gae_lambda": 0.3, "entropy_weight": 0.5, "value_weight": 0.1}
 OTHER_VALUES = {
     "dqn": SHARED
@@ -72,13 +73,19 @@ OTHER_VALUES = {
     | {"gradient_steps": 2, "tau": 0.5, "target_interval": 8, "exploration_hold": 3}
     | {"huber_delta": 0.1, "double": True, "n_step": 2, "prioritized": False}
     | {"priority_exponent": 0.1, "importance_start": 0.9, "storage": "observations"},
-    "pqn": SHARED | Q_LEARNING | ROLLOUTS | {"td_lambda": 0.1},
+    "pqn": SHARED | Q_LEARNING | ROLLOUTS | MEMORY | {"td_lambda": 0.1},
     "ppo": SHARED
     | ROLLOUTS
     | ACTOR_CRITIC
     | {"clip_range": 0.001, "value_clip_range": 0.001, "normalize_advantages": False}
     | {"target_kl": 1e-6, "reward_scale": 3.0, "shared_network": True}
-    | {"scale_actions": False, "policy_hidden": (2,), "value_hidden": (2,)},
+    | {"scale_actions": False, "policy_hidden": (2,), "value_hidden": (2,)}
+    | {"normalize_rewards": True, "state_dependent_std": True, "critic_only": ("kind",)}
+    | MEMORY,
+    "sac": SHARED
+    | {"env": with_a_dial(Noise(prize=3.0)), "capacity": 32, "learning_starts": 64, "batch_size": 8}
+    | {"train_frequency": 2, "gradient_steps": 2, "tau": 0.5, "n_step": 2, "reward_scale": 3.0}
+    | {"initial_temperature": 2.0, "target_entropy": 3.0, "critic_only": ("kind",)},
     "unreal": SHARED
     | ACTOR_CRITIC
     | {"rollout_steps": 2, "memory_size": 3, "capacity": 64, "ready_at": 128, "batch_size": 4}
@@ -88,11 +95,19 @@ OTHER_VALUES = {
     | {"pixel_control": False, "pixel_control_weight": 1.0, "pixel_control_gamma": 0.1}
     | {"change_signal": lambda before, after: after},
 }
+NEEDS = {
+    "scale_actions": {"env": Dartboard()},
+    "state_dependent_std": {"env": Dartboard()},
+    "critic_only": {"env": Treadmill()},
+    "memory_size": {"memory": "lstm"},
+}
 BASES = {"dqn": {"prioritized": True, "epsilon_fraction": 0.8}, "pqn": {"epsilon_fraction": 0.8}}
 
 
 def agent_with(name, **changes):
     agent = small(name, Noise(), MLP((4,), layer_norm=False), **BASES.get(name, {}))
+    if name == "sac" and "env" in changes and changes["env"] == Treadmill():
+        changes["env"] = with_a_dial(Treadmill())
     return dataclasses.replace(agent, **changes)
 
 
@@ -102,6 +117,7 @@ def settings(is_static):
         for name in OTHER_VALUES
         for field in dataclasses.fields(jaxrl.agents.AGENTS[name])
         if field.metadata.get("static", False) == is_static
+        and (name, field.name) != ("sac", "use_mask")  # a box has none
     ]
 
 
@@ -128,7 +144,7 @@ def test_another_number_changes_what_is_learned(name, setting):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "setting"), settings(is_static=True))
 def test_another_static_value_changes_how_the_weights_are_computed(name, setting):
-    base = {"env": Dartboard()} if setting == "scale_actions" else {}
+    base = NEEDS.get(setting, {}) if name != "unreal" else {}
     assert program(name, **base, **{setting: OTHER_VALUES[name][setting]}) != program(name, **base)
 
 

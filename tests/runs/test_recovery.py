@@ -112,7 +112,7 @@ def test_a_finished_run_is_not_trained_again_for_a_lost_policy(finished):
     shutil.rmtree(finished / "checkpoints")
     assert cli("resume", finished).status == 0  # people delete them to save room
     shutil.rmtree(finished / "policy")
-    cli("resume", finished).assert_error(2, "has lost policy/", "jaxrl train")
+    cli("resume", finished).assert_error(2, "has lost a policy", "jaxrl train")
 
 
 def test_rows_that_an_old_checkpoint_cannot_bring_back_are_named(unfinished):

@@ -22,20 +22,34 @@ from jaxrl.core.trees import select
 
 @dataclasses.dataclass(frozen=True)
 class Minibatches:
-    """Passes over one rollout of `size` transitions, shuffled anew for each of `epochs`."""
+    """Passes over one rollout of `size` transitions, shuffled anew for each of `epochs`.
+
+    Attributes:
+        length: 1 to shuffle steps, or the rollout's length to shuffle whole rows of it. A minibatch
+            is then `batch_size // length` sequences, as `[time, sequences]` made flat.
+    """
 
     size: int
     batch_size: int
     epochs: int = 1
+    length: int = 1
 
     def __post_init__(self) -> None:
-        if self.size % self.batch_size:
-            sizes = [n for n in range(1, 2 * min(self.batch_size, self.size)) if self.size % n == 0]
+        if self.size % self.batch_size or self.batch_size % self.length:
+            most = 2 * max(min(self.batch_size, self.size), self.length)
+            sizes = [n for n in range(self.length, most, self.length) if self.size % n == 0]
+            whole = f" into whole sequences of {self.length}" * (self.length > 1)
             nearest = min(sizes, key=lambda size: abs(size - self.batch_size))
             raise ValueError(
                 f"batch_size must divide the {self.size} transitions of a rollout "
-                f"(num_envs × rollout_steps), as {nearest} does, got {self.batch_size}"
+                f"(num_envs × rollout_steps){whole}, as {nearest} does, got {self.batch_size}"
             )
+
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        """For the agent's own."""
+        name = "batch_size" + " // rollout_steps" * (self.length > 1)
+        return {name: self.batch_size // self.length}
 
     def fit(
         self,
@@ -76,30 +90,36 @@ class Minibatches:
         """Scans `update(carry, minibatch)` over `rollout`, any pytree of `[time, rows, ...]`."""
         flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
         keys, size = jax.random.split(key, self.epochs), self.size // devices.count()
-        orders = jax.vmap(lambda key: hash_permutation(key, size))(keys)
+        width, count = size // self.length, self.batch_size // devices.count() // self.length
+        orders = jax.vmap(lambda key: hash_permutation(key, width))(keys).reshape(-1, count)
+        if self.length > 1:
+            times = width * jnp.arange(self.length)
+            orders = (times[:, None] + orders[:, None]).reshape(len(orders), -1)
 
         def step(carry: Carry, rows: jax.Array) -> tuple[Carry, Any]:
             return update(carry, jax.tree.map(lambda leaf: leaf[rows], flat))
 
-        return scan_packed(step, carry, orders.reshape(-1, self.batch_size // devices.count()))
+        return scan_packed(step, carry, orders)
 
     def successor_values(
-        self, agent: Agent, state: Any, value: Callable[[Any, Any], jax.Array], rollout: Step
+        self, agent: Agent, state: Any, value: Callable[..., jax.Array], rollout: Step
     ) -> jax.Array:
         """float32[time, rows]: the value of each step's successor, unless the step terminated.
 
         Args:
-            value: `(observation, mask) -> float32[]`, for one instance.
+            value: `(observation, mask) -> float32[]`, for one instance. If the agent has a carry,
+                that is a third argument: at a truncation, the one of the episode that was cut.
             rollout: From `on_policy`, with each step's own value as `extras["value"]`.
         """
-        values, over_rows = rollout.extras["value"], jax.vmap(value)
+        values = rollout.extras["value"]
+        over_rows = jax.vmap(lambda *row: value(*row[: 2 if row[2] is None else 3]))
         if rollout.next_observation is None:
             masks = agent.mask(agent.envs.action_mask(state.envs))
-            last = over_rows(agent.envs.observe(state.envs), masks)
+            last = over_rows(agent.envs.observe(state.envs), masks, state.carry)
             return jnp.concatenate([values[1:], last[None]])
         batches = jax.tree.map(
             lambda leaf: leaf.reshape(-1, self.batch_size // devices.count(), *leaf.shape[2:]),
-            (rollout.next_observation, rollout.next_action_mask),
+            (rollout.next_observation, rollout.next_action_mask, rollout.next_carry),
         )
         found: jax.Array = jax.lax.map(lambda batch: over_rows(*batch), batches)
         return found.reshape(values.shape)
@@ -122,4 +142,6 @@ def on_policy(agent: Agent, step: Step) -> Step:
         next_action_mask=agent.mask(step.next_action_mask) if truncates else None,
         valid=step.valid,
         extras=step.extras,
+        carry=step.carry,
+        next_carry=step.next_carry if truncates else None,
     )

@@ -19,6 +19,7 @@ from jaxrl.agents.learning import Learner, Report
 from jaxrl.core import devices
 from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv, may_truncate
+from jaxrl.core.hashing import fold
 from jaxrl.core.platforms import only_if, short_scan
 from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.transition import Transition
@@ -26,6 +27,7 @@ from jaxrl.exploration import linear_schedule
 from jaxrl.replay import Prioritized, Sample, Uniform
 from jaxrl.replay.windows import extend_transitions
 
+_LOSS_STREAM = 2**30  # far from the few that a buffer branches off the same key
 _MOST_READ_AT_ONCE = 4  # it bounds the memory, and the program's size on an accelerator
 
 
@@ -35,6 +37,7 @@ class Batch(Transition):
 
     discount: Any = None  # float32[batch]: for the successor's value; 0 after a termination
     weight: Any = None  # float32[batch]: the importance weight; 1 unless prioritised
+    key: Any = None  # key[batch]: for a loss or a target that draws
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,15 +126,16 @@ class Replay:
         """
         steps = self.gradient_steps
         at_once = max(n for n in range(1, _MOST_READ_AT_ONCE + 1) if steps % n == 0)
-        samples = jax.tree.map(
-            lambda leaf: leaf.reshape(steps // at_once, -1), self.draw(key, state)
+        drawn = self.draw(key, state)
+        samples, places = jax.tree.map(
+            lambda leaf: leaf.reshape(steps // at_once, -1), (drawn, jnp.arange(drawn.row.size))
         )
         ready = state.clock.steps.clipped() > jnp.uint32(self.learning_starts)
         if isinstance(self.agent.env, MultiPlayerEnv) or self.buffer.ready_at > 1:
             ready &= devices.everywhere(self.buffer.can_sample(state.replay))
 
-        def read_and_update(carry: Carry, sample: Sample) -> tuple[Carry, Report]:
-            batch = self.read(sample, state)
+        def read_and_update(carry: Carry, row: tuple[Sample, jax.Array]) -> tuple[Carry, Report]:
+            batch = replace(self.read(row[0], state), key=fold(fold(key, _LOSS_STREAM), row[1]))
             batches = jax.tree.map(
                 lambda leaf: leaf.reshape(at_once, -1, *leaf.shape[1:]),
                 prepare(batch) if prepare else batch,
@@ -139,7 +143,9 @@ class Replay:
             return short_scan(update, carry, batches)
 
         # Replay stays out of the branches' results, which `vmap` would copy in a select.
-        carry, reports = only_if(ready, lambda x: jax.lax.scan(read_and_update, x, samples), carry)
+        carry, reports = only_if(
+            ready, lambda x: jax.lax.scan(read_and_update, x, (samples, places)), carry
+        )
         if isinstance(self.buffer, Prioritized):
             if "td_errors" not in reports:
                 raise ValueError("prioritised replay needs td_errors, float[batch], in the report")

@@ -14,7 +14,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.fields import build, option_types
 from jaxrl.core.names import import_object, import_subclass, match_name, suggest
 from jaxrl.envs import registry
-from jaxrl.envs.adapters.base import Adapter
+from jaxrl.envs.adapters.base import NamedAdapter
 from jaxrl.networks import CNN, MLP
 from jaxrl.networks.modules import as_linen, is_nnx_class
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, earlier_defaults
@@ -113,7 +113,7 @@ def _is_default(field: "dataclasses.Field[Any]", value: Any) -> bool:
 
 
 def _name_of(cls: type, classes: Mapping[str, type]) -> str:
-    if issubclass(cls, Adapter):
+    if issubclass(cls, NamedAdapter):
         return cls.name
     names = (name for name, known in classes.items() if known is cls)
     return next(names, f"{cls.__module__}:{cls.__qualname__}")
@@ -179,7 +179,7 @@ def _build(where: str, cls: Any, table: Table, **given: Any) -> Any:
     options = {key: value for key, value in table.items() if key != "name"}
     for key, annotation in option_types(cls).items():
         # `hidden=64,64` is a list, so `hidden=64` is one too.
-        if typing.get_origin(annotation) is tuple and isinstance(options.get(key), int | float):
+        if typing.get_origin(annotation) is tuple and isinstance(options.get(key), _PLAIN_TYPES):
             options[key] = [options[key]]
     try:
         return build(cls, options, **given)
