@@ -22,7 +22,7 @@ ACCELERATOR ?= $(shell \
 # Takes the network away from a command, where the system allows that.
 OFFLINE = $(shell for flags in -n -rn; do unshare $$flags true 2>/dev/null && echo unshare $$flags && break; done)
 
-.PHONY: train test test-slow test-core test-compilers lint docs wheel-check bench checkup
+.PHONY: train test test-slow test-suites test-core test-compilers lint docs wheel-check bench checkup
 
 train: $(VENV)/.has-$(or $(ACCELERATOR),core)
 	$(BIN)/jaxrl train $(PRESET) $(ARGS)
@@ -32,6 +32,9 @@ test: $(VENV)/.has-test
 
 test-slow: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 -m slow $(ARGS)
+
+test-suites: $(VENV)/.has-test-suites
+	$(BIN)/pytest -n 2 tests/suites $(ARGS)
 
 # What needs no other suite, some of which hold JAX back.
 test-core: $(VENV)/.has-test-core

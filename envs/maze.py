@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,18 @@ _TILE = 16
 _STRIDES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)], np.int32)
 _COLORS = np.array([[34, 40, 50], [120, 132, 150], [248, 81, 73], [240, 200, 70]], np.float32)
 _WALKER = np.array([88, 166, 255], np.float32)
+_SPRITE = 6
+
+
+def _sprites() -> np.ndarray:
+    """uint8[4, side, side, 3]: a speckled floor, bricks, a round apple and a diamond goal."""
+    down, right = np.mgrid[:_SPRITE, :_SPRITE]
+    across, along = np.abs([down, right] - np.float32(_SPRITE - 1) / 2)
+    floor = _COLORS[FLOOR] * (1 + (3 * down + 5 * right) % 4 / 3)[..., None]
+    is_mortar = (down % 3 == 2) | ((right + down // 3 * 3) % _SPRITE == 0)
+    shapes = {WALL: ~is_mortar, APPLE: np.hypot(across, along) < 2, GOAL: across + along < 3.5}
+    drawn = [np.where(shape[..., None], _COLORS[kind], floor) for kind, shape in shapes.items()]
+    return np.array([floor, *drawn], np.uint8)
 
 
 @record
@@ -46,6 +58,7 @@ class Maze(Env):
     Attributes:
         shortcuts: The chance that a wall which is not needed for a path is missing, making loops.
         max_steps: The shortest path is `4 * (rooms - 1)` moves, so raise it with `rooms`.
+        observation: With `"pixels"` the same cells are an RGB image, uint8 and 6 pixels to a cell.
     """
 
     rooms: Annotated[int, Field(ge=2, le=16)] = static(4)
@@ -55,6 +68,7 @@ class Maze(Env):
     apple_reward: Finite = 0.1
     goal_reward: Finite = 1.0
     max_steps: Count = 50
+    observation: Literal["planes", "pixels"] = static("planes")
 
     controls: ClassVar[Mapping[str, int]] = {"up": 0, "down": 1, "left": 2, "right": 3}
     tile_size: ClassVar[int | None] = _TILE
@@ -68,7 +82,10 @@ class Maze(Env):
 
     @property
     def observation_space(self) -> spaces.Box:
-        return spaces.Box(0.0, 1.0, (2 * self.sight + 1, 2 * self.sight + 1, 3))
+        width = 2 * self.sight + 1
+        if self.observation == "pixels":
+            return spaces.Box(0, 255, (width * _SPRITE, width * _SPRITE, 3), np.uint8)
+        return spaces.Box(0.0, 1.0, (width, width, 3))
 
     @property
     def action_space(self) -> spaces.Discrete:
@@ -120,6 +137,10 @@ class Maze(Env):
     def observe(self, state: MazeState) -> jax.Array:
         padded, width = jnp.pad(state.grid, self.sight, constant_values=WALL), 2 * self.sight + 1
         view = slice_at(padded, state.position, (width, width))
+        if self.observation == "pixels":
+            cells = view[:, None, :, None, None]
+            image = sum((cells == kind) * sprite[:, None] for kind, sprite in enumerate(_sprites()))
+            return jnp.reshape(image, self.observation_space.shape)
         return (view[..., None] == np.array([WALL, APPLE, GOAL], np.uint8)).astype(jnp.float32)
 
     def render(self, state: MazeState) -> jax.Array:

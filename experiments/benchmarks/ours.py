@@ -79,6 +79,13 @@ def cartpole(algorithm: Literal["dqn", "ppo"], steps: int, **changes: Any) -> Wo
     return training(agent, steps // agent.steps_per_iteration, total=workloads.CARTPOLE_STEPS)
 
 
+def pendulum_sac(width: int, steps: int, **changes: Any) -> Work:
+    """Likewise."""
+    network = jaxrl.networks.MLP((width, width), layer_norm=False)
+    agent = jaxrl.SAC(make("pendulum"), network, **workloads.PENDULUM_SAC | changes)
+    return training(agent, steps // agent.steps_per_iteration)
+
+
 def preset_agent(name: str, changes: dict[str, Any]) -> Any:
     overrides = {f"agent.{key}": value for key, value in changes.items()}
     return resolve(apply_overrides(read_source(name), overrides))[1][0].agent
@@ -92,8 +99,8 @@ def training(agent: Any, iterations: int, deterministic: bool = False, total: in
 
     progress = jax.jit(loop.start, static_argnums=2)(agent, jax.random.key(0), total)
     stride, filling = agent.steps_per_iteration, None
-    if isinstance(agent, jaxrl.DQN):
-        rows = max(agent.buffer.rows, agent.learning_starts // agent.num_envs + 1)
+    if isinstance(agent, jaxrl.DQN | jaxrl.SAC):
+        rows = max(agent.replay.buffer.rows, agent.learning_starts // agent.num_envs + 1)
         filling = dataclasses.replace(agent, learning_starts=INT32_MAX), jnp.int32(rows)
     facts = {
         "flops": product_flops(agent.step, progress.state) / stride,

@@ -92,6 +92,20 @@ def training(platform: str) -> Rows:
     }
 
 
+def sac(platform: str) -> Rows:
+    def pendulum(**work: Any) -> dict[str, Side]:
+        return {
+            "jaxrl": _ours("pendulum_sac", **work),
+            "Rejax": _peer("rejax", "pendulum_sac", **work),
+        }
+
+    return {
+        "Pendulum SAC, 64 × 64, replay of 1,024": pendulum(width=64, steps=6400),
+        "Pendulum SAC, 256 × 256, replay of 1,024": pendulum(width=256, steps=1280),
+        "Pendulum SAC, 64 × 64, replay of 65,536": pendulum(width=64, steps=640, capacity=65_536),
+    }
+
+
 def scaling(platform: str) -> Rows:
     """Sweeps of our own. A row is a curve, and its sides are named for their sizes."""
     on_cpu = platform == "cpu"

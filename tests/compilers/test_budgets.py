@@ -27,6 +27,9 @@ AGENTS = {
     "dqn-prioritized": DQN | {"prioritized": True, "n_step": 3},
     "pqn": {"name": "pqn", "batch_size": 4096},
     "ppo": {"name": "ppo", "batch_size": 8192},
+    "pqn-lstm": {"name": "pqn", "batch_size": 4096, "memory": "lstm"},
+    "ppo-gru": {"name": "ppo", "batch_size": 8192, "memory": "gru", "normalize_rewards": True},
+    "sac": {"name": "sac", "capacity": 512 * NUM_ENVS, "batch_size": 512, "n_step": 3},
     "unreal": {"name": "unreal", "capacity": 64 * NUM_ENVS, "batch_size": 512},
 }
 WITH_REPLAY = [name for name, options in AGENTS.items() if "capacity" in options]
@@ -34,6 +37,7 @@ WITH_REPLAY = [name for name, options in AGENTS.items() if "capacity" in options
 ENVS = {name: {"name": name} for name in names()} | {
     "snake-egocentric": {"name": "snake", "observation": "egocentric"},
     "snake-arena-egocentric": {"name": "snake-arena", "observation": "egocentric"},
+    "maze-pixels": {"name": "maze", "observation": "pixels"},
     "2048-planes": {"name": "2048", "observation": "planes"},
 }
 WRAPPER_OPTIONS = {
@@ -49,7 +53,7 @@ ENVS |= {
 
 def tables(name):
     return {
-        "env": ENVS["snake-egocentric"],
+        "env": ENVS["pendulum-v0" if name == "sac" else "snake-egocentric"],
         "agent": AGENTS[name] | {"num_envs": NUM_ENVS},
         "network": {"name": "mlp", "hidden": [256, 256]},
     }

@@ -167,9 +167,9 @@ def test_an_environment_can_first_be_made_under_jit():
     assert jax.eval_shape(first, KEY) == jax.eval_shape(lambda key: first(key), KEY)
 
 
-@pytest.mark.parametrize("suite", ["gymnax", "jumanji", "pgx"])
+@pytest.mark.parametrize("suite", ["gymnax", "jumanji", "pgx", "craftax", "playground"])
 def test_a_missing_extra_gives_the_install_command(suite, monkeypatch):
-    monkeypatch.setitem(sys.modules, suite, None)
+    monkeypatch.setitem(sys.modules, suite.replace("playground", "mujoco_playground"), None)
     with pytest.raises(ValueError, match=rf'^name .* pip install "\.\[{suite}\]"'):
         make(f"{suite}/anything")
 

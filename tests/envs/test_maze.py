@@ -56,3 +56,13 @@ def test_random_walks_agree_with_a_plain_model():
 def test_too_many_apples_are_refused():
     with pytest.raises(ValueError, match="num_apples must be at most the 2 free rooms"):
         make("maze", rooms=2)
+
+
+def test_pixels_show_the_cells_of_the_planes_each_by_one_picture():
+    states, pixels = starts(make("maze")), make("maze", observation="pixels")
+    kinds = np.array(jax.vmap(make("maze").observe)(states)) @ [WALL, APPLE, GOAL]
+    images = np.array(jax.vmap(pixels.observe)(states))
+    assert pixels.observation_space.contains(images[0])
+    tiles = images.reshape(-1, 5, 6, 5, 6, 3).swapaxes(2, 3).reshape(kinds.size, -1)
+    pairs = {(kind, tile.tobytes()) for kind, tile in zip(kinds.ravel(), tiles, strict=True)}
+    assert len(pairs) == len({tile for _, tile in pairs}) == len(np.unique(kinds)) >= 3

@@ -37,7 +37,9 @@ def assert_round_trip(raw):
 
 @pytest.mark.parametrize("name", sources.presets())
 def test_every_preset_resolves_and_says_what_it_is(name):
-    assert_round_trip(sources.read_source(name))
+    raw = sources.read_source(name)
+    if not raw["env"]["name"].startswith(("playground/", "craftax/")):  # tests/suites has those
+        assert_round_trip(raw)
     assert sources.presets()[name].startswith("# ")
 
 

@@ -1,4 +1,4 @@
-"""Rejax's DQN and PPO on gymnax's CartPole, with the settings in `workloads`."""
+"""Rejax's DQN and PPO on CartPole and its SAC on Pendulum, with the settings in `workloads`."""
 
 from typing import Any, Literal
 
@@ -26,6 +26,28 @@ def cartpole(algorithm: Literal["dqn", "ppo"], steps: int | None = None, **chang
     if algorithm == "dqn":
         for _ in range(settings["learning_starts"] // steps + 1):
             work.run()
+    return work
+
+
+def pendulum_sac(width: int, steps: int, **changes: Any) -> Work:
+    """As `cartpole`, with two ReLU layers of that `width`."""
+    settings = workloads.PENDULUM_SAC | changes
+    agent = rejax.SAC.create(
+        env=workloads.GYM_IDS["pendulum"],
+        hidden_layer_sizes=(width, width),
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        buffer_size=settings["capacity"],
+        fill_buffer=settings["learning_starts"],
+        num_epochs=settings["gradient_steps"],
+        polyak=1 - settings["tau"],
+        **{name: settings[name] for name in ("num_envs", "batch_size", "learning_rate", "gamma")},
+    ).replace(eval_callback=lambda *_: ())
+    state = jax.jit(agent.init_state)(jax.random.PRNGKey(0))
+    work = repeated(lambda state: agent.train(train_state=state)[0], state, units=steps)
+    for _ in range(settings["learning_starts"] // steps + 1):
+        work.run()
     return work
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from experiments.benchmarks.loops import scanned
 from experiments.benchmarks.worker import Work
 
-GYM_IDS = {"cartpole": "CartPole-v1", "acrobot": "Acrobot-v1"}
+GYM_IDS = {"cartpole": "CartPole-v1", "acrobot": "Acrobot-v1", "pendulum": "Pendulum-v1"}
 
 # One buffer operation adds an item for each of NUM_ENVS environments, and samples BATCH items,
 # singly or in sequences of LENGTH. The prioritised one also sets the priorities of its sample.
@@ -56,6 +56,20 @@ CARTPOLE_AGENTS: dict[str, dict[str, Any]] = {
         "entropy_weight": 0.01,
         "value_weight": 0.25,
     },
+}
+
+
+# Rejax's SAC on Pendulum, with its default network. Rejax ranks its whole buffer to draw a batch,
+# so the buffer is small, which leaves the race to the updates.
+PENDULUM_SAC: dict[str, Any] = {
+    "num_envs": 32,
+    "capacity": 1024,
+    "learning_starts": 512,
+    "batch_size": 256,
+    "gradient_steps": 4,
+    "learning_rate": 1e-3,
+    "gamma": 0.99,
+    "tau": 0.01,
 }
 
 

@@ -61,6 +61,9 @@ class UNREAL(Algorithm):
         change_signal: `(observation, next_observation) -> float[...]`, that task's rewards. It
             gets observations as floats. By default, the change in each pixel of an image, or in
             each number of anything else.
+        scale_tasks: Whether the tasks' weights mean the same for any observation and rollout. Pixel
+            control is then a mean over cells and not a sum, and a reward window counts as one step
+            of a rollout, as in the paper, and not as a whole one.
         capacity: Frames kept in replay.
         ready_at: Frames that must be stored before the tasks begin.
         batch_size: Sequences, and reward windows, replayed in each update.
@@ -83,6 +86,7 @@ class UNREAL(Algorithm):
     pixel_control_weight: NonNegative = 0.05
     pixel_control_gamma: Fraction = 0.9
     change_signal: Callable[[Any, Any], jax.Array] | None = static(None)
+    scale_tasks: bool = static(True)
     capacity: Count = static(32_768)
     ready_at: Count = static(2_000)
     batch_size: Count = static(32)
@@ -178,7 +182,7 @@ class UNREAL(Algorithm):
             weights = Weights(params, state.normalizer)
             total, report = self.loss(weights, rollout)
             for task, value in self.tasks.losses(weights, samples).items():
-                total += getattr(self, f"{task}_weight") * value
+                total += self.tasks.weight(task) * value
                 report[f"{task}_loss"] = value
             return total, report
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -71,6 +72,13 @@ class AuxiliaryTasks:
         example = jax.eval_shape(self.agent.env.observation_space.zeros)
         shape: tuple[int, ...] = jax.eval_shape(lambda x: self._change(x, x), example).shape
         return shape
+
+    def weight(self, task: str) -> Any:
+        """That of a task's loss in the whole."""
+        cells = math.prod(self.change_shape or ())
+        shares = {"pixel_control": cells, "reward_prediction": self.agent.rollout_steps}
+        divisor = shares.get(task, 1) if self.agent.scale_tasks else 1
+        return getattr(self.agent, f"{task}_weight") / divisor
 
     def init(self) -> Any:
         """Empty replay, or `None`. A stored frame's signal is its successor's mask."""

@@ -15,6 +15,7 @@ _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
         },
         ("agent", "ppo"): {"scale_actions": False},
         ("agent", "pqn"): {"td_lambda": 0.65, "learning_rate_decay": 0.0},
+        ("agent", "unreal"): {"scale_tasks": False},
         ("network", "cnn"): {"strides": 1},
     },
 }
