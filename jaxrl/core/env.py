@@ -210,7 +210,8 @@ def _traced_outcome(env: Env) -> Outcome:
     def step(env: Env) -> None:
         key = jax.random.key(0)
         state = env.reset(jax.random.clone(key))
-        outcomes.append(env.step(key, state, env.action_space.zeros())[1])
+        space = env.joint_action_space if isinstance(env, MultiPlayerEnv) else env.action_space
+        outcomes.append(env.step(key, state, space.zeros())[1])
 
     # The options are traced too, so that the answer holds for all their values.
     jax.eval_shape(step, env)
