@@ -33,7 +33,7 @@ def tune(
     ] = None,
     cache: Cache = True,
 ) -> int:
-    """Searches the config's [search] ranges, and scores the best on fresh seeds."""
+    """Finds good settings within a config's [search] ranges."""
     require_extra("optuna", extra="tune")
     from jaxrl.cli.launch import follow_study
     from jaxrl.runs.config.schema import apply_overrides

@@ -26,6 +26,7 @@ from jaxrl.runs.store.log import is_evaluation
 from jaxrl.runs.store.policies import load_policy, mark_policy
 from jaxrl.runs.store.saving import Saver
 from jaxrl.runs.store.snapshots import Snapshot
+from jaxrl.runs.tracking.tracker import Tracker
 from jaxrl.runs.watcher import Watcher
 from jaxrl.simulation.evaluation import Recording
 
@@ -85,7 +86,12 @@ class Execution:
         if not any(member["state_digest"] for member in members):
             step = self.stores[0].newest_up_to(self.groups[0].finite_until[0])
             kept = f"the last good checkpoint is {self.stores[0].path(step)}"
-            raise RunError(f"{members[0]['error']}; {kept if step else 'no checkpoint was due'}")
+            kept = kept if step else "no checkpoint was due"
+            if self.writes and (earlier := self.folder.read_result()):
+                kept = f"the run keeps its result of {earlier['env_steps']:,} steps"
+            for tracker in (x for x in self.loggers if isinstance(x, Tracker)):
+                tracker.has_failed = True
+            raise RunError(f"{members[0]['error']}; {kept}")
         result = {
             "total_steps": self.groups[0].timetable.totals[-1],
             "env_steps": max(x.step for x in results),
@@ -140,7 +146,7 @@ class Execution:
             group.release()
             self.saver.wait()
         self._mark_failures(entries)
-        result = GroupResult(group.step, group.compile_seconds, group.train_seconds, entries)
+        result = GroupResult(group.last_step, group.compile_seconds, group.train_seconds, entries)
         if self.writes and index < len(self.groups) - 1:
             write_group_result(self.folder, index, result, standing.rows)
         standing.rows = []

@@ -107,6 +107,12 @@ class Group:
         return self.step >= self.total_steps or not self._training()
 
     @property
+    def last_step(self) -> int:
+        """At which a member trained. `step` may be further on, as far as a chunk happened to go."""
+        stops = (int(self.selection.steps[x]) for x in self.selection.final_digests)
+        return self.step if self._training() else max([*stops, *self.failures.values()])
+
+    @property
     def has_failed(self) -> bool:
         return len(self.failures) == len(self.members)
 

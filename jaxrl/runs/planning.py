@@ -65,6 +65,6 @@ def planned_again(
 
     @functools.cache
     def initial() -> InitialPolicies | None:
-        return InitialPolicies.read(folder.initial) if "init_from" in raw else None
+        return InitialPolicies.copied_into(folder) if "init_from" in raw else None
 
     return planned(raw, folder.defaults_version(), folder.totals(), initial)

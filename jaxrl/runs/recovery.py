@@ -79,8 +79,10 @@ class Recovery:
         self._saved = folder.saved_groups()
         self._found = {file: file.read() for file in (folder.log.metrics, folder.log.evaluations)}
         self.result, self._result_is_damaged = None, False
+        self._earlier: list[dict[str, Any]] = []  # the members' results before it was made longer
         try:
             self.result = folder.final_result()
+            self._earlier = (folder.read_result() or {}).get("members", [])
         except Damaged:
             self._result_is_damaged = True
 
@@ -100,6 +102,9 @@ class Recovery:
     def history(self) -> list[Row]:
         return [row for standing in self.standings for row in standing.rows]
 
+    def _owned(self, index: int) -> set[int]:
+        return {member.index for member in self._groups[index].members}
+
     def _find_standing(self, index: int, start_over: bool) -> Standing:
         folder, group, logged = self._folder, self._groups[index], self._logged[index]
         # Several processes restore every group, since they must all take the same steps.
@@ -111,7 +116,7 @@ class Recovery:
         if snapshot is None:
             policies = any(policy_files(folder.policies, member.index) for member in group.members)
             had_progress = bool(damaged) or policies or index in self._saved
-            had_progress |= folder.result_file.exists() and not self._result_is_damaged
+            had_progress |= any(x["member"] in self._owned(index) for x in _scored(self._earlier))
             if had_progress and not start_over:
                 found = "; ".join(f"{self._stores[index].path(x)}: {damaged[x]}" for x in damaged)
                 raise InputError(
@@ -149,7 +154,7 @@ class Recovery:
                 "which to rebuild that. Restore either from a copy, or train anew with: "
                 f"jaxrl train {folder.config_file}"
             )
-        return kept if has_policies else dataclasses.replace(kept, result=None)
+        return kept if has_policies else dataclasses.replace(kept, step=step, result=None)
 
     def mend(self, warn: Callable[[str], None]) -> None:
         """Sets aside what is damaged, and takes the log back to the checkpoints."""

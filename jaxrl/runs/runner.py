@@ -16,6 +16,7 @@ from jaxrl.runs.config.loggers import make_loggers
 from jaxrl.runs.config.parts import describe_agent
 from jaxrl.runs.config.schema import (
     OPERATIONAL_KEYS,
+    Config,
     apply_overrides,
 )
 from jaxrl.runs.config.sources import read_source
@@ -81,9 +82,7 @@ def run(
         defaults = _defaults_version(config)
         initial = _initial_policies(config, raw)
         resolved, groups, devices = stack.enter_context(planned(raw, defaults, (), lambda: initial))
-        for key in ("eval_episodes", "eval_every_episodes"):
-            if (episodes := getattr(resolved, key) or 0) > MAX_EVAL_EPISODES:
-                raise InputError(f"{key} must be at most {MAX_EVAL_EPISODES:,}, got {episodes:,}")
+        limit_episodes(resolved)
         if initial is not None:
             for group in groups:
                 initial.check(group.members, watcher.warn)
@@ -101,6 +100,13 @@ def run(
         stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
         return Execution(folder, resolved, groups, loggers, watcher, stops).finish()
+
+
+def limit_episodes(config: Config) -> None:
+    """For a new run only: one that a release wrote must open, whatever it asked for."""
+    for key in ("eval_episodes", "eval_every_episodes"):
+        if (episodes := getattr(config, key) or 0) > MAX_EVAL_EPISODES:
+            raise InputError(f"{key} must be at most {MAX_EVAL_EPISODES:,}, got {episodes:,}")
 
 
 def resume(
@@ -199,7 +205,7 @@ def _initial_policies(source: Any, raw: Mapping[str, Any]) -> InitialPolicies | 
     if not isinstance(source, Mapping) and Path(source).name == "config.toml":
         beside = RunFolder(Path(source).parent)
         if beside.initial.is_dir() and beside.read_config().get("init_from") == path:
-            path = beside.initial
+            return InitialPolicies.copied_into(beside)
     return InitialPolicies.read(Path(path))
 
 

@@ -56,6 +56,9 @@ class Scripted(jaxrl.Agent):
     def weights(self, state):
         return {"action": state["action"]}
 
+    def with_weights(self, state, weights):
+        return state | weights
+
     def act(self, weights, key, carry, observation, mask):
         return carry, weights["action"], None
 

@@ -125,3 +125,15 @@ def test_pandas_takes_the_rows_as_they_are(sweep, reference):
         [5, 10],
         [6, 10],
     ]
+
+
+def test_a_setting_that_one_run_of_a_class_lacks_is_a_difference(reference, tmp_path):
+    other = shutil.copytree(reference, tmp_path / "other")
+    edit(other / "config.toml", "[env]\n", "[env]\nmore = 2\n")
+    assert [row["env.more"] for row in table(tmp_path, reference, other)[0]] == ["", "2"]
+
+
+def test_a_log_that_is_cut_short_gives_no_steps_or_seconds(finished):
+    log = finished / "metrics.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:2]))
+    cli("compare", finished).assert_error(2, "is cut short", "jaxrl resume")

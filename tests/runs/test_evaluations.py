@@ -185,3 +185,24 @@ def test_policies_that_play_at_once_score_as_each_alone():
     )
     assert wide == [pytest.approx(scores) for scores in alone]
     assert [scores["eval_twice_mean"] for scores in wide] == [2, 4, 8]
+
+
+def test_the_steps_of_a_run_whose_members_stop_do_not_depend_on_its_chunks(tmp_path):
+    keys = {"stop_at_return": 6, "chunk_steps": 60}
+    assert jaxrl.run(SCRIPTED, tmp_path, overrides=keys)["env_steps"] == 30
+
+
+def test_a_sweep_that_wraps_some_rewards_has_the_tasks_curve_at_every_point(tmp_path):
+    jaxrl.run(SCRIPTED, tmp_path, overrides={"sweep.env.wrappers": [[], ["clip-reward"]]})
+    curves = read_curves(tmp_path, "run", None, "steps", is_greedy=True)
+    assert [curve.mean.tolist() for curve in curves] == [SCRIPT[:6]] * 2
+
+
+def test_a_seed_that_stops_between_two_rows_is_no_point_of_its_own(tmp_path):
+    noisy = {"seeds": 4, "env.noise": 40.0, "eval_every_episodes": 1, "stop_at_return": 30}
+    jaxrl.run(SCRIPTED, tmp_path, overrides=noisy | {"log_every": 60})
+    stops = [x.get("stopped_at", 60) for x in members(tmp_path)]
+    assert min(stops) < max(stops)
+    [progress] = read_curves(tmp_path, "run", "progress", "steps")
+    assert progress.x.tolist() == [max(stops)]
+    assert progress.mean == pytest.approx((10 + np.mean(stops)) / 2 / 60)  # a mean over each row

@@ -94,3 +94,7 @@ def test_a_recurrent_policy_carries_its_memory_and_resets_it(tmp_path):
         np.testing.assert_allclose(carry["memory"], own.memory, atol=1e-5)
         is_first, rewards = steps.done[time], steps.reward[time] + 0.5
         own = select(is_first, initial_carry(policy, 32), policy.observe_reward(own, rewards))
+
+
+def test_a_folder_is_no_place_for_the_file(reference, tmp_path):
+    cli("export", reference, "--out", tmp_path).assert_error(2, "is a folder")

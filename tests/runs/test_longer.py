@@ -180,3 +180,27 @@ def test_a_policy_from_python_is_saved_and_starts_a_run(tmp_path, reference):
     ]:
         with pytest.raises(ValueError, match=message):
             jaxrl.save_policy(policy, folder)
+
+
+def test_a_longer_run_that_diverges_keeps_its_earlier_result(tmp_path):
+    jaxrl.run(SCRIPTED, tmp_path, overrides={"agent.breaks_at": 70})
+    before = members(tmp_path), policies(tmp_path)
+    ending = cli("resume", tmp_path, "--total-steps", 80)
+    assert (ending.status, "keeps its result of 60 steps" in ending.err) == (1, True)
+    assert (members(tmp_path), policies(tmp_path)) == before
+
+
+def test_rows_have_the_length_that_a_run_was_given(longer):
+    for source in ("metrics", "results"):
+        assert {row["total_steps"] for row in jaxrl.read_runs(longer, source)} == {80}
+
+
+def test_a_lost_source_never_gives_a_member_anothers_weights(short, tmp_path):
+    folder, keys = tmp_path / "run", {"seeds": 3}
+    source = shutil.copytree(short / "policy", tmp_path / "source")
+    jaxrl.run(SCRIPTED, folder, overrides=keys | {"init_from": source})
+    for file in (*folder.glob("initial/member-2.*"), *source.glob("member-1.*")):
+        file.unlink()
+    cli("reproduce", folder).assert_error(2, "member-2.npz is missing")
+    with pytest.raises(ValueError, match="lacks member 1"):
+        jaxrl.run(SCRIPTED, tmp_path / "other", overrides=keys | {"init_from": source})

@@ -103,3 +103,16 @@ def test_a_missing_extra_gives_the_install_command(name, tmp_path, monkeypatch):
     config = write_config(tmp_path / "config.toml", {"loggers": [name]})
     cli("train", config, "--out", "run").assert_error(2, f'pip install ".[{name}]"')
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_whose_members_all_diverge_has_failed_with_all_its_rows(tmp_path):
+    with pytest.raises(RuntimeError, match="diverged"):
+        jaxrl.run(SCRIPTED, "run", overrides={"loggers": "wandb", "agent.breaks_at": 50})
+    series = from_wandb(tmp_path / "run")[0].series
+    assert [step for step, _ in series["eval_return_mean"]] == [10, 20, 30, 40]
+
+
+def test_a_module_in_the_current_folder_does_not_hide_the_client(finished, tmp_path):
+    (tmp_path / "json.py").write_text("raise SystemExit('not the real one')")
+    edit(finished / "config.toml", "loggers = []", 'loggers = ["wandb"]')
+    assert cli("resume", finished).err == ""

@@ -121,6 +121,7 @@ def test_a_range_has_the_type_of_its_setting():
         ({"agent.gamma": {"low": 0, "high": 1, "log": True}}, "low above 0"),
         ({"agent.gamma": {"low": 0.5, "high": 2}}, "agent.gamma must be less than or equal to 1"),
         ({"agent.gamma": {"low": 0.5, "hihg": 1}}, "did you mean high"),
+        ({"agent.gamma": {"low": -1e308, "high": 1e308}}, "too wide"),
         ({"agent.gamma": 0.5}, "must be a list of choices or a table"),
         ({"agent.gama": [0.5]}, "did you mean gamma"),
         ({"total_steps": [10, 20]}, "cannot be searched"),
@@ -134,3 +135,17 @@ def test_a_bad_range_is_refused(tmp_path, search, message):
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, study.optuna.__name__, None)
     tune(tmp_path / "study").assert_error(2, 'pip install ".[tune]"')
+
+
+@pytest.mark.slow
+def test_a_trial_that_is_too_large_for_memory_is_left_out(tmp_path):
+    config = TINY | {"search": {"agent.capacity": [64, 2**30]}, "env": {"name": "snake"}}
+    ending = tune(tmp_path / "study", 4, "--seeds", 1, "--set", "devices=1", config=config)
+    assert (ending.status, "is left out" in ending.err) == (0, True)
+    assert read_toml(tmp_path / "study" / "best.toml")["agent"]["capacity"] == 64
+
+
+def test_weights_must_fit_every_choice(reference, tmp_path):
+    config = TINY | {"init_from": str(reference), "search": {"network.hidden": [[], [8]]}}
+    tune(tmp_path / "study", config=config).assert_error(2, "does not fit")
+    assert not (tmp_path / "study").exists()

@@ -173,6 +173,7 @@ def apply_overrides(
                 search.pop(key, None)
         else:
             raise InputError(f"{key}: {table} is not a table; {suggest(table, TABLES)}")
+    result["search"] = flatten_keys(_require_table("search", result["search"]))
     return {key: value for key, value in result.items() if (key, value) != ("search", {})}
 
 
@@ -224,13 +225,16 @@ def resolve(
     for point, member in zip(positions, members[:: config.seeds], strict=True):
         for key, position in zip(sweep, point, strict=True):
             sweep[key][position] = member.overrides[key]
+    episodes = config.curve_episodes if config.eval_every else config.eval_every_episodes
     resolved = dataclasses.replace(
         config,
         seed=seed,
         env_seed=env_seed,
         agent_seed=agent_seed,
         log_every=config.log_every or -(-config.total_steps // _DEFAULT_NUM_LOGS),
-        eval_every_episodes=config.curve_episodes if config.eval_every else None,
+        eval_every_episodes=config.curve_episodes
+        if config.eval_every
+        else config.eval_every_episodes,
         sweep=sweep,
         **shared,
     )

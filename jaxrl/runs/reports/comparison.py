@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.records import member_settings, require_result, run_names
+from jaxrl.runs.reports.records import REWARD_WRAPPERS, member_settings, require_result, run_names
 from jaxrl.runs.reports.summary import improvement, summarize_seeds, task_returns
 from jaxrl.runs.store.folder import RunFolder
 
@@ -54,6 +54,10 @@ def compare(paths: Sequence[Path], best: bool = False) -> Comparison:
     for path, name in zip(paths, run_names(list(paths)), strict=True):
         folder = RunFolder.open(path)
         points += _read_points(folder, name, best)
+        wrappers = {x.get("name") for x in folder.read_config()["env"].get("wrappers", ())}
+        has_own = any("eval_task_return_mean" in x for x in require_result(folder)["members"])
+        if wrappers & REWARD_WRAPPERS and not has_own:
+            warnings.append(f"{name} has only its wrapped returns; jaxrl eval gives the task's own")
         if folder.final_result() is None:
             warnings.append(f"{name} is being made longer, and this is its earlier result")
     for index, point in enumerate(points[1:], 1):
@@ -73,8 +77,14 @@ def _read_points(folder: RunFolder, name: str, best: bool) -> Iterator[Point]:
     last_rows, seeds = {row["member"]: row for row in logged}, config.get("seeds", 1)
     for first in range(0, len(entries), seeds):
         members = entries[first : first + seeds]
-        ends = [last_rows[x["member"]] for x in members if x["member"] in last_rows]
-        ends = [x for x in ends if entries[x["member"]]["state_digest"]] or ends
+        trained = [x for x in members if x["state_digest"]]
+        ends = [
+            x.get("stopped_at", result.get("total_steps", config["total_steps"])) for x in trained
+        ]
+        finals = [last_rows.get(x["member"], {"step": 0}) for x in trained]
+        if any(row["step"] < end for row, end in zip(finals, ends, strict=True)):
+            raise InputError(f"{folder.log.metrics.path} is cut short; jaxrl resume rebuilds it")
+        finals = finals or [last_rows[x["member"]] for x in members if x["member"] in last_rows]
         if best:
             members = [x["best"] | {"overrides": {}} if "best" in x else x for x in members]
         [summary] = summarize_seeds([member | {"overrides": {}} for member in members])
@@ -86,17 +96,18 @@ def _read_points(folder: RunFolder, name: str, best: bool) -> Iterator[Point]:
             cut_episodes=summary["unfinished"],
             mean=Estimate(summary["mean"], summary["mean_interval"]),
             iqm=Estimate(summary["iqm"], summary["iqm_interval"]),
-            steps=round(statistics.fmean([row["step"] for row in ends] or [0])),
-            seconds=statistics.fmean([row["seconds"] for row in ends] or [0]),
+            steps=round(statistics.fmean([row["step"] for row in finals] or [0])),
+            seconds=statistics.fmean([row["seconds"] for row in finals] or [0]),
         )
 
 
 def _differing(points: Sequence[Point]) -> Iterator[str]:
     """An option that only one class has is no difference beyond that of the classes' names."""
     for key in dict.fromkeys(key for point in points for key in point.settings):
-        _, dot, option = key.partition(".")
-        has_classes = dot and option != "name"
-        values = {repr(x.settings.get(key)) for x in points if key in x.settings or not has_classes}
+        name = key.partition(".")[0] + ".name"
+        owners = {x.settings.get(name) for x in points if key in x.settings}
+        rivals = [x for x in points if key == name or x.settings.get(name) in owners]
+        values = {repr(point.settings.get(key)) for point in rivals}
         if len(values) > 1:
             yield key
 

@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.names import suggest
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.records import run_names
+from jaxrl.runs.reports.records import REWARD_WRAPPERS, run_names
 from jaxrl.runs.reports.summary import bootstrap, task_return
 from jaxrl.runs.store.files import require_local, write_atomically
 from jaxrl.runs.store.folder import RunFolder
@@ -94,18 +94,19 @@ def read_curves(
     if not rows:
         raise InputError(f"{path} has logged nothing yet")
     evaluations = _with_seconds(folder.read_evaluations(), rows)
+    # Row by row, because a sweep may wrap the reward at some of its points only.
+    if is_greedy:
+        metric = "eval_return_mean"
+        evaluations = [row | {metric: task_return(row)} for row in evaluations]
+    if metric is None:
+        wrappers = {x.get("name") for x in config.get("env", {}).get("wrappers", ())}
+        if wrappers & REWARD_WRAPPERS and not any(_TASK_RETURN in row for row in rows):
+            name += ", wrapped reward"  # all that version 0.1.0 logged
+        metric = _RETURN
+        rows = [row | {metric: row[_TASK_RETURN]} if _TASK_RETURN in row else row for row in rows]
     scalars = {
         key for row in rows + evaluations for key, x in row.items() if not isinstance(x, list | str)
     }
-    if is_greedy:
-        metric = (
-            "eval_task_return_mean" if "eval_task_return_mean" in scalars else "eval_return_mean"
-        )
-    if metric is None:  # version 0.1.0 logged only the wrapped return
-        metric = _TASK_RETURN if _TASK_RETURN in rows[0] else _RETURN
-        wrappers = {x.get("name") for x in config.get("env", {}).get("wrappers", ())}
-        is_wrapped = metric == _RETURN and bool(wrappers & {"clip-reward", "scale-reward"})
-        name += ", wrapped reward" * is_wrapped
     if metric not in scalars:
         raise InputError(f"metric {metric!r} is not in {path}; {suggest(metric, scalars)}")
 
@@ -160,8 +161,14 @@ def _held_after_stops(rows: list[Row], config: dict[str, Any], evaluations: list
     returns = ((row["member"], task_return(row)) for row in evaluations)
     stopped = {member for member, value in returns if value is not None and value >= aim}
     last = {row["member"]: row for row in rows if row["member"] in stopped}
-    times = {(row["member"] // seeds, row["step"]): row["seconds"] for row in rows}
-    return rows + [
+    # A stop between two rows of the others would be a point of that one seed.
+    reached = {row["member"] // seeds: row["step"] for row in sorted(rows, key=lambda x: x["step"])}
+    others = [row for row in rows if row is not last.get(row["member"])]
+    times = {
+        (row["member"] // seeds, row["step"]): row["seconds"]
+        for row in others + [x for x in last.values() if x["step"] == reached[x["member"] // seeds]]
+    }
+    return [row for row in rows if (row["member"] // seeds, row["step"]) in times] + [
         row | {"step": step, "seconds": seconds}
         for member, row in last.items()
         for (point, step), seconds in times.items()

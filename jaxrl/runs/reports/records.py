@@ -14,6 +14,8 @@ from jaxrl.runs.errors import InputError
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row, flattened
 
+REWARD_WRAPPERS = {"clip-reward", "scale-reward"}
+
 Source = Literal["metrics", "evaluations", "results"]
 
 
@@ -40,7 +42,9 @@ def read_runs(
         folder = RunFolder.open(path)
         settings = member_settings(folder)
         if source == "results":
-            rows = list(map(_flat_entry, require_result(folder)["members"]))
+            result = require_result(folder)
+            length = {"total_steps": result.get("total_steps", folder.totals()[0])}
+            rows = [_flat_entry(entry) | length for entry in result["members"]]
         else:
             rows = folder.read_rows() if source == "metrics" else folder.read_evaluations()
         for row in rows:
@@ -69,6 +73,7 @@ def run_names(paths: list[Path]) -> list[str]:
 def member_settings(folder: RunFolder) -> list[dict[str, Any]]:
     """For each member, `seed` and every other setting that shapes its result, by dotted key."""
     config, version = folder.read_config(), folder.defaults_version()
+    config["total_steps"] = folder.totals()[-1]
     sweep, seeds = flatten_keys(config.pop("sweep", {})), config.pop("seeds", 1)
     shared = {key: x for key, x in flatten_keys(config).items() if key not in OPERATIONAL_KEYS}
     members = []

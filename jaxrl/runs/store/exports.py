@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.trees import named_leaves, select, strengthen
-from jaxrl.runs.errors import RunError
+from jaxrl.runs.errors import InputError, RunError
 from jaxrl.runs.store.files import require_local, write_atomically
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
@@ -24,6 +24,8 @@ def export_policy(policy: AgentPolicy, out: Path) -> dict[str, Any]:
         The shapes of the arguments, by name and in order.
     """
     require_local(out)
+    if out.is_dir():
+        raise InputError(f"out must name a file, and {out} is a folder")
     example = _example_row(policy)
 
     def act_on_a_row(row: dict[str, Any]) -> Any:

@@ -135,7 +135,7 @@ class RunFolder:
         self.require_empty()
         run = {"format_version": FORMAT_VERSION, "config_digest": _digest(config.as_dict())}
         run |= {"defaults_version": defaults, "id": secrets.token_hex(8), "launches": []}
-        self._write_run(run, setup)
+        self._write_run(run | ({"initial_files": list(initial)} if initial else {}), setup)
         shutil.rmtree(self.initial, ignore_errors=True)
         for name, content in initial.items():
             write_atomically(self.initial / name, content)

@@ -16,8 +16,8 @@ from jaxrl.core.seeds import Seeds
 from jaxrl.runs.config.schema import Member
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.store.arrays import from_arrays
-from jaxrl.runs.store.files import read_if_present
-from jaxrl.runs.store.folder import require_format
+from jaxrl.runs.store.files import names_in, read_if_present
+from jaxrl.runs.store.folder import RunFolder, require_format
 from jaxrl.runs.store.policies import failures, saved_members, weight_shapes
 
 _SUFFIXES = ("toml", "npz")
@@ -39,11 +39,22 @@ class InitialPolicies:
             saved = {n: x for n, x in saved.items() if not is_one or x.stem == source.stem}
             if not saved:
                 raise InputError(f"{source} is neither a run, a policy folder nor a file of one")
+            if len(saved) > 1 and (gaps := set(range(max(saved))) - saved.keys()):
+                raise InputError(
+                    f"{source} lacks member {min(gaps)}, so members would get others' weights; "
+                    "restore it, or name one member's file"
+                )
         contents = {
             member: tuple(read_if_present(path.with_suffix(f".{x}")) or b"" for x in _SUFFIXES)
             for member, path in saved.items()
         }
         return InitialPolicies(source, contents)
+
+    @staticmethod
+    def copied_into(run: RunFolder) -> "InitialPolicies":
+        for name in sorted({*run.read_run().get("initial_files", ())} - {*names_in(run.initial)}):
+            raise InputError(f"{run.initial / name} is missing; restore it from init_from's source")
+        return InitialPolicies.read(run.initial)
 
     def files(self, members: int) -> dict[str, bytes]:
         """Those that a run of so many members uses, by name."""

@@ -1,7 +1,7 @@
 """A process that follows a run's logs, and gives a tracker whatever it lacks of them.
 
-Its argument is a plan in the run's `trackers/`. The end of its input says that the run has ended.
-It imports no JAX.
+Its argument is a plan in the run's `trackers/`. A line of input says how the run has ended, and
+the end of its input that the run was killed. It imports no JAX.
 """
 
 import collections
@@ -10,6 +10,7 @@ import io
 import json
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,7 +21,7 @@ from jaxrl.runs.store.log import figures_of
 from jaxrl.runs.tracking.series import MLflowSeries, Series, WandbSeries
 
 TRACKERS: dict[str, Callable[..., Series]] = {"mlflow": MLflowSeries, "wandb": WandbSeries}
-FINISHED = b"finished"
+FINISHED, FAILED, STOPPED = b"finished\n", b"failed\n", b"stopped\n"
 
 _POLL_SECONDS = 2.0
 
@@ -49,16 +50,18 @@ class Sender:
         self._series: dict[int, Series] = {}
         self._waiting: dict[int, dict[int, dict[str, float]]] = collections.defaultdict(dict)
         self._newest_row: dict[int, int] = {}
-        self.has_ended, self._has_finished = threading.Event(), False
+        self.has_ended, self._ending = threading.Event(), b""
+        self._pulse = plan_file.with_suffix(".pulse")
 
     def await_the_end(self) -> None:
-        self._has_finished = io.FileIO(0).readall() == FINISHED  # unbuffered, so it holds no lock
+        self._ending = io.FileIO(0).readline()  # unbuffered, so it holds no lock
         self.has_ended.set()
         self._show_life()
 
     def _show_life(self) -> None:
-        """After the run's end, a timer in C ends this process unless it is put back in time."""
+        """After the run's end, to the run if it waits, and to a timer that ends an orphan."""
         if self.has_ended.is_set():
+            self._pulse.write_text(str(time.monotonic()))
             faulthandler.dump_traceback_later(self._plan["patience"], exit=True)
 
     def send_what_is_new(self, is_all: bool = False) -> None:
@@ -76,11 +79,12 @@ class Sender:
                 self._show_life()
 
     def close(self) -> None:
-        self.send_what_is_new(self._has_finished)
-        if self._has_finished:
+        self.send_what_is_new(self._ending in (FINISHED, FAILED))
+        if self._ending == FINISHED:
             self._send_the_result()
         for series in self._series.values():
-            series.close(self._has_finished)
+            series.has_failed |= self._ending == FAILED
+            series.close(self._ending == FINISHED)
             self._show_life()
 
     def _send_the_result(self) -> None:
@@ -94,7 +98,8 @@ class Sender:
             game = self._folder / "game.gif" if is_shown else game
             step = self._newest_row.get(entry["member"], 0)
             picture = game if is_shown and game and game.exists() else None
-            self._of(entry["member"]).conclude(step, scores, picture, "error" in entry)
+            self._of(entry["member"]).conclude(step, scores, picture)
+            self._of(entry["member"]).has_failed = "error" in entry
             self._show_life()
 
     def _of(self, member: int) -> Series:

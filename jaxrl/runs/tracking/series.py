@@ -19,12 +19,14 @@ _MLFLOW_BATCH = 1000
 class Series(abc.ABC):
     """Subclasses take the run folder, an identity that lasts, a group, a name and the settings."""
 
+    has_failed = False
+
     @abc.abstractmethod
     def log(self, steps: Mapping[int, Figures]) -> None:
         """In the order of the steps."""
 
     @abc.abstractmethod
-    def conclude(self, step: int, scores: Figures, game: Path | None, has_failed: bool) -> None:
+    def conclude(self, step: int, scores: Figures, game: Path | None) -> None:
         """The result."""
 
     @abc.abstractmethod
@@ -49,24 +51,23 @@ class WandbSeries(Series):
             reinit="create_new",
             settings=wandb.Settings(console="off"),
         )
-        self._first_new_step, self._has_failed = self._run.step, False
+        self._first_new_step = self._run.step
 
     def log(self, steps: Mapping[int, Figures]) -> None:
         for step, figures in steps.items():
             if step >= self._first_new_step:
                 self._run.log(dict(figures), step=step, commit=True)
 
-    def conclude(self, step: int, scores: Figures, game: Path | None, has_failed: bool) -> None:
+    def conclude(self, step: int, scores: Figures, game: Path | None) -> None:
         import wandb
 
-        self._has_failed = has_failed
         self._run.summary.update(dict(scores))
         if game is not None:
             self._run.summary["game"] = wandb.Video(str(game), format="gif")
 
     def close(self, has_finished: bool) -> None:
         own, identity, is_offline = Path(self._run.dir).parent, self._run.id, self._run.offline
-        self._run.finish(exit_code=int(self._has_failed or not has_finished))
+        self._run.finish(exit_code=int(self.has_failed or not has_finished))
         # Offline, W&B cannot resume. This launch has written the whole history under the same id.
         for earlier in own.parent.glob(f"offline-run-*-{identity}") if is_offline else ():
             if earlier != own:
@@ -87,7 +88,7 @@ class MLflowSeries(Series):
         found = client.search_runs([experiment], f"tags.`jaxrl.id` = '{identity}'")
         tags = {"jaxrl.id": identity, "jaxrl.run": group}
         run = found[0] if found else client.create_run(experiment, tags=tags, run_name=name)
-        self._id, self._has_failed = run.info.run_id, False
+        self._id = run.info.run_id
         self._known = {
             key: {point.step for point in client.get_metric_history(self._id, key)}
             for key in run.data.metrics
@@ -110,14 +111,13 @@ class MLflowSeries(Series):
         while batch := list(itertools.islice(new, _MLFLOW_BATCH)):
             self._client.log_batch(self._id, batch)
 
-    def conclude(self, step: int, scores: Figures, game: Path | None, has_failed: bool) -> None:
-        self._has_failed = has_failed
+    def conclude(self, step: int, scores: Figures, game: Path | None) -> None:
         self.log({step: scores})
         if game is not None:
             self._client.log_artifact(self._id, str(game))
 
     def close(self, has_finished: bool) -> None:
-        ending = "FAILED" if self._has_failed else "FINISHED" if has_finished else "KILLED"
+        ending = "FAILED" if self.has_failed else "FINISHED" if has_finished else "KILLED"
         self._client.set_terminated(self._id, ending)
 
 

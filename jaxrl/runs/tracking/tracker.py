@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from jaxrl.runs.reports.loggers import Logger
 from jaxrl.runs.reports.records import member_settings
 from jaxrl.runs.store.files import read_if_present, write_atomically, write_json
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.tracking.sender import FINISHED, TRACKERS
+from jaxrl.runs.tracking.sender import FAILED, FINISHED, STOPPED, TRACKERS
 
 __all__ = ["TRACKERS", "Tracker", "catch_up"]
 
@@ -27,11 +28,15 @@ _HALT_SECONDS = 5.0  # a run that was stopped must end before its scheduler kill
 
 
 class Tracker(Logger):
-    """Starts a `sender`, and tells it when the run has ended."""
+    """Starts a `sender`, and tells it when the run has ended.
+
+    Attributes:
+        has_failed: The run sets it if every member has diverged, which leaves no result.
+    """
 
     def __init__(self, name: str, warn: Callable[[str], None]) -> None:
         require_extra(name, "loggers: ")
-        self._name, self._warn = name, warn
+        self._name, self._warn, self.has_failed = name, warn, False
         self._sender: subprocess.Popen[bytes] | None = None
 
     def start(
@@ -43,7 +48,7 @@ class Tracker(Logger):
             write_json(plan, _plan(self._folder))
             with plan.with_suffix(".log").open("wb") as output:
                 self._sender = subprocess.Popen(
-                    [sys.executable, "-m", "jaxrl.runs.tracking.sender", plan.absolute()],
+                    [sys.executable, "-P", "-m", "jaxrl.runs.tracking.sender", plan.absolute()],
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
@@ -64,10 +69,16 @@ class Tracker(Logger):
         has_finished = False
         with contextlib.suppress(InputError):
             has_finished = self._folder.final_result() is not None
-        try:
-            # The sender ends itself when its client hangs.
-            sender.communicate(FINISHED * has_finished, None if has_finished else _HALT_SECONDS)
-        except subprocess.TimeoutExpired:
+        assert sender.stdin is not None
+        with contextlib.suppress(BrokenPipeError), sender.stdin:
+            sender.stdin.write(FINISHED if has_finished else FAILED if self.has_failed else STOPPED)
+        if not (has_finished or self.has_failed):  # it may go on alone, and ends itself if it hangs
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                sender.wait(_HALT_SECONDS)
+        elif not self._ends_in_time(sender):
+            sender.kill()
+            sender.wait()
+            self._warn(self._describe_failure(f"no answer in {PATIENCE_SECONDS:.0f} s"))
             return
         if sender.returncode:
             self._warn(self._describe_failure())
@@ -75,11 +86,20 @@ class Tracker(Logger):
             with contextlib.suppress(RunError):  # it would only be sent again
                 write_atomically(_file(self._folder, self._name, "sent"), _receipt(self._folder))
 
-    def _describe_failure(self) -> str:
+    def _ends_in_time(self, sender: "subprocess.Popen[bytes]") -> bool:
+        """It is waited for as long as it shows that it is getting on."""
+        pulse, last, since = _file(self._folder, self._name, "pulse"), None, time.monotonic()
+        while sender.poll() is None and time.monotonic() - since < PATIENCE_SECONDS:
+            with contextlib.suppress(InputError):
+                if (now := read_if_present(pulse)) != last:
+                    last, since = now, time.monotonic()
+            time.sleep(0.05)
+        return sender.poll() is not None
+
+    def _describe_failure(self, cause: str = "") -> str:
         output = _file(self._folder, self._name, "log")
         lines = (read_if_present(output) or b"").decode(errors="replace").strip().splitlines()
-        has_hung = any(line.startswith("Timeout (") for line in lines)  # faulthandler's words
-        cause = f"no answer in {PATIENCE_SECONDS:.0f} s" if has_hung else "".join(lines[-1:])[:200]
+        cause = cause or "".join(lines[-1:])[:200]
         return (
             f"{self._name} failed ({cause}; see {output}). The run is unharmed, and jaxrl resume "
             "sends what is missing, also after its end"
@@ -114,6 +134,6 @@ def _plan(folder: RunFolder) -> dict[str, Any]:
     return {
         "id": hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:12],
         "name": folder.path.resolve().name,
-        "patience": PATIENCE_SECONDS,
+        "patience": 2 * PATIENCE_SECONDS,
         "members": member_settings(folder),
     }

@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import INT32_MAX
 from jaxrl.runs.config.schema import Config, Member, by_shape
+from jaxrl.runs.errors import InputError
 from jaxrl.runs.groups import make_curve_evaluator, make_population
 from jaxrl.runs.memory import Allowance
 from jaxrl.runs.reports.scoring import Evaluator
@@ -32,6 +33,7 @@ class Entrant:
     members: list[Member]
     returns: dict[int, float] = dataclasses.field(default_factory=dict)  # by step; NaN if it failed
     has_finished: bool = False
+    refusal: str = ""  # why it could not train
     states: list[Arrays] = dataclasses.field(default_factory=list)  # on the host, between rungs
 
     @property
@@ -66,7 +68,11 @@ class Race:
             on_rung(len(running), step)
             for group in by_shape([entrant.members[0] for entrant in running]):
                 alike = [x for x in running if any(x.members[0] is first for first in group)]
-                self._train(alike, done, step)
+                try:
+                    self._train(alike, done, step)
+                except InputError as error:  # such as a shape too large for memory
+                    for entrant in alike:
+                        entrant.returns[step], entrant.refusal = math.nan, str(error)
             done = step
         for entrant in entrants:
             entrant.has_finished = done in entrant.returns and entrant.merit[0] > -math.inf

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -26,12 +27,18 @@ class Range:
         check_fields(self)
         if self.low >= self.high:
             raise ValueError(f"is empty: low must be below high, got {self.low} and {self.high}")
+        if math.isinf(self.high - self.low):
+            raise ValueError(f"is too wide to draw from: {self.low} to {self.high}")
         if self.log and self.low <= 0:
             raise ValueError(f"must have a low above 0 on a log scale, got {self.low}")
 
 
 class Search:
-    """The settings that a config leaves open. Making one checks the ends of every range."""
+    """The settings that a config leaves open. Making one checks the ends of every range.
+
+    Attributes:
+        extremes: A member for each choice and each end, with the config's other settings.
+    """
 
     def __init__(self, raw: Mapping[str, Any]) -> None:
         """`raw` has been through `apply_overrides`, which flattens the table."""
@@ -42,6 +49,7 @@ class Search:
                 "agent.learning_rate = { low = 1e-4, high = 1e-2, log = true }"
             )
         self._choices: dict[str, dict[Any, Any]] = {}
+        self.extremes: list[Member] = []
         self.distributions = {key: self._parse(key, x) for key, x in raw["search"].items()}
 
     def _parse(self, key: str, given: Any) -> Distributions.BaseDistribution:
@@ -72,7 +80,8 @@ class Search:
 
     def _try(self, key: str, value: Any) -> Member:
         with as_input_error("search: "):
-            return resolve(self.config({key: value}) | {"seeds": 1})[1][0]
+            self.extremes += resolve(self.config({key: value}) | {"seeds": 1})[1]
+        return self.extremes[-1]
 
     def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """The values that a trial's parameters stand for."""

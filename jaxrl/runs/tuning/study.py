@@ -22,7 +22,7 @@ from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import InputError, RunError
 from jaxrl.runs.execution import Result
 from jaxrl.runs.planning import request_devices
-from jaxrl.runs.runner import run
+from jaxrl.runs.runner import limit_episodes, run
 from jaxrl.runs.store.files import names_in, read_if_present, require_local, write_atomically
 from jaxrl.runs.store.folder import STUDY_FILE, RunFolder
 from jaxrl.runs.store.initial import InitialPolicies
@@ -63,6 +63,7 @@ class Study:
         if self._has_begun and path is not None:
             raw["seed"] = read_toml(path / STUDY_FILE)["seed"]
         self._config: Config = resolve(raw)[0]
+        limit_episodes(self._config)
         self._raw = raw | {"seed": self._config.seed}
         self._search = Search(self._raw)
         _, fresh = resolve(self._final_config({}))
@@ -72,6 +73,8 @@ class Study:
             source = path / "initial" if self._has_begun and path else self._config.init_from
             self._initial = InitialPolicies.read(Path(source))
             self._initial.check(fresh, watcher.warn)
+            for member in self._search.extremes:
+                self._initial.check([member], lambda _: None)
         self._devices = hardware.select_devices(self._config.platform, self._config.devices)
 
     @staticmethod
@@ -143,7 +146,10 @@ class Study:
                 study.tell(trial, entrant.merit[0])
             else:  # not as failed, which the sampler would ignore, and so draw again
                 study.tell(trial, state=TrialState.PRUNED)
-            self._watcher.note(self._describe(trial, entrant))
+            if entrant.refusal:
+                self._watcher.warn(f"trial {trial.number} is left out: {entrant.refusal}")
+            else:
+                self._watcher.note(self._describe(trial, entrant))
 
     def _describe(self, trial: optuna.Trial, entrant: Entrant) -> str:
         step, value = list(entrant.returns.items())[-1]
@@ -171,12 +177,15 @@ class Study:
         best = max(finished, key=lambda trial: tuple(trial.user_attrs["merit"]))
         settings = self._search.settings(best.params)
         config = self._final_config(settings)
-        config |= {"init_from": str((path / "initial").resolve())} if self._initial else {}
+        out = RunFolder(path / f"trial-{best.number}")
+        if self._initial:
+            config["init_from"] = str((path / "initial").resolve())
         write_atomically(path / "best.toml", tomli_w.dumps(config).encode())
         self._watcher.note(f"trial {best.number} is the best, and now trains on fresh seeds")
-        out = path / f"trial-{best.number}"
-        result = run(config, out, watcher=self._watcher, resume=True)
-        return Finding(best.number, settings, path / "best.toml", out, result)
+        if self._initial and out.has_begun():  # the study may have moved since
+            config["init_from"] = out.read_config()["init_from"]
+        result = run(config, out.path, watcher=self._watcher, resume=True)
+        return Finding(best.number, settings, path / "best.toml", out.path, result)
 
 
 def _load(file: Path) -> optuna.Study:
