@@ -173,7 +173,9 @@ class Job:
         return True
 
     def _contents(self) -> dict[Path, bytes]:
-        return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
+        """Without the trackers' own files, which an earlier launch's sender may still write."""
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        return {x: x.read_bytes() for x in files if not {"trackers", "wandb"} & {*x.parts}}
 
     def has_finished(self) -> bool:
         return (self.folder / "result.json").exists()
@@ -234,13 +236,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=CONFIGS, nargs="+", default=CONFIGS)
     arguments = parser.parse_args()
     events = random.Random(arguments.seed).choices(EVENTS, k=arguments.events)
     scratch = Path(tempfile.mkdtemp(prefix="jaxrl-soak-"))  # kept after a failure, to look at
     os.chdir(scratch)  # MLflow's local store is in the current folder
     os.environ |= {"WANDB_MODE": "offline", "MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
     os.environ |= {"WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
-    runs = soak(scratch, CONFIGS, events, arguments.seed)
+    runs = soak(scratch, {x: CONFIGS[x] for x in arguments.only}, events, arguments.seed)
     shutil.rmtree(scratch)
     print(f"{dict(runs)} ended as unbroken runs do, after {dict(collections.Counter(events))}")
 

@@ -24,6 +24,8 @@ _PICTURE = (240, 320, 3)
 _POSE = ("qpos", "mocap_pos", "mocap_quat")
 # OpenGL's contexts belong to a thread, and JAX calls back from any.
 _PAINTER = ThreadPoolExecutor(1)
+# MJX takes many seconds to trace, and a run has several programs.
+_traced_once = functools.cache(jax.jit)
 
 
 @record
@@ -65,11 +67,11 @@ class PlaygroundEnv(NamedAdapter):
             )
         given = {name.replace("__", "."): x for name, x in options.items() if name != "reset_share"}
         env = registry.load(cls.suite_id, config_overrides=given | {"impl": "jax"})
-        example = jax.eval_shape(env.reset, jax.random.PRNGKey(0)).obs
+        example = jax.eval_shape(_traced_once(env.reset), jax.random.PRNGKey(0)).obs
         return Loaded(env, space_like(example), spaces.Box(-1.0, 1.0, (env.action_size,)))
 
     def suite_reset(self, key: jax.Array) -> PlaygroundState:
-        inner = self.suite_env.reset(key)
+        inner = _traced_once(self.suite_env.reset)(key)
         totals = {name: jnp.float32(0) for name, x in inner.metrics.items() if not jnp.ndim(x)}
         return PlaygroundState(inner, jnp.int32(0), totals)
 
@@ -79,7 +81,7 @@ class PlaygroundEnv(NamedAdapter):
         """The suite draws from a key that it keeps in its state."""
 
         def repeat(state: PlaygroundState, _: None) -> tuple[PlaygroundState, Any]:
-            inner = self.suite_env.step(state.inner, action)
+            inner = _traced_once(self.suite_env.step)(state.inner, action)
             inner = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), inner, state.inner)
             totals = {name: total + inner.metrics[name] for name, total in state.totals.items()}
             return PlaygroundState(inner, state.steps + 1, totals), (inner.reward, inner.done)

@@ -66,8 +66,9 @@ def test_a_truncation_is_valued_with_the_carry_of_the_episode_that_it_cuts():
     def count(observation, mask, carry):
         return agent.recall.step(state, carry, observation)[1].features[0]
 
+    rollout = dataclasses.replace(rollout, extras={"value": 0 * rollout.reward})
     values = agent.minibatches.successor_values(agent, state, count, rollout)
-    assert values[:, 0].tolist() == [2, 3, 4, 2, 3, 4, 2, 3]
+    assert values[:, 0].tolist() == [0, 0, 4, 0, 0, 4, 0, 3]  # the others are the next rows'
 
 
 @pytest.mark.slow

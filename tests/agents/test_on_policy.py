@@ -9,6 +9,7 @@ import optax
 import pytest
 
 import jaxrl
+from jaxrl.agents.collect import collect
 from jaxrl.envs import make
 from jaxrl.networks import MLP
 from jaxrl.wrappers import TimeLimit
@@ -66,15 +67,26 @@ def test_pqn_learns_a_corridor_with_a_users_network_and_optimiser():
     np.testing.assert_allclose(q_values, [[0.729, 0.81], [0.729, 0.9], [0.81, 1]], atol=0.02)
 
 
-@pytest.mark.parametrize("name", ["ppo", "pqn"])
-def test_the_next_rows_values_serve_as_successors_where_nothing_truncates(name):
-    snake = make("snake", rows=3, columns=3, observation="egocentric", move_limit=3)
-    # The limit is never reached, but it makes the agent value every successor by itself.
-    shifted, exact = (
-        jaxrl.train(KEY, small(name, env, optimizer=optax.sgd(0.1)), 64, 1)[0].params
-        for env in (snake, TimeLimit(snake, 99))
-    )
-    chex.assert_trees_all_close(shifted, exact, atol=1e-6)
+@pytest.mark.parametrize("observation", ["planes", "vector"])
+def test_each_successor_has_its_own_value_across_truncations(observation):
+    """A snapshot is smaller than the planes, and larger than CartPole's vector."""
+
+    class Keeping(jaxrl.PQN):
+        def record(self, state, step):
+            return state, (super().record(state, step)[1], step)
+
+    def value(seen, mask):
+        return jnp.where(mask, agent.q_values(state, seen), -jnp.inf).max()
+
+    env = make("snake", observation="planes") if observation == "planes" else make("cartpole")
+    sizes = {"num_envs": 4, "rollout_steps": 8, "batch_size": 4}
+    agent = Keeping(TimeLimit(env, 3), MLP((4,)), **sizes)
+    state, (kept, whole), _ = jax.jit(lambda: collect(agent, KEY, agent.init(KEY)))()
+    assert (kept.next_observation is None) == (observation == "planes")
+    found = jax.jit(lambda: agent.minibatches.successor_values(agent, state, value, kept))()
+    wanted = jax.jit(jax.vmap(jax.vmap(value)))(whole.next_observation, whole.next_action_mask)
+    assert whole.truncated.any()
+    chex.assert_trees_all_close(found[~whole.terminated], wanted[~whole.terminated], atol=1e-5)
 
 
 @pytest.mark.slow

@@ -93,10 +93,10 @@ def test_every_agent_learns_and_its_replicas_stay_identical(name):
             first, *others = (to_arrays(shard.data) for shard in leaf.addressable_shards)
             for other in others:
                 np.testing.assert_array_equal(other[""], first[""], path)
-    extras = agent_for(name).policy(progress.state)(
-        KEY, agent_for(name).initial_carry, Treadmill().observe(None)
-    )[2]
-    assert max(np.max(value) for value in extras.values()) > 3  # on its way from 0 to 10
+    agent, seen = agent_for(name), Treadmill().observe(None)
+    _, action, extras = agent.policy(progress.state)(KEY, agent.initial_carry, seen)
+    values = extras.values() if extras else agent.q_values(progress.state, seen, 0 * action.ravel())
+    assert max(map(np.max, values)) > 3  # on its way from 0 to 10
 
 
 @pytest.mark.parametrize("name", NAMES)

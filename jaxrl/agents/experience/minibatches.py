@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,10 +12,12 @@ import optax
 from jaxrl.agents.base import Agent
 from jaxrl.agents.collect import Step
 from jaxrl.agents.experience.descent import BatchLoss, Carry, Update, descent, learned_state
+from jaxrl.agents.experience.storage import Storage
 from jaxrl.agents.learning import Learner, Report
 from jaxrl.core import devices
 from jaxrl.core.env import may_truncate
 from jaxrl.core.hashing import hash_permutation
+from jaxrl.core.platforms import only_if
 from jaxrl.core.scans import scan_packed
 from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.trees import select
@@ -111,37 +114,48 @@ class Minibatches:
                 that is a third argument: at a truncation, the one of the episode that was cut.
             rollout: From `on_policy`, with each step's own value as `extras["value"]`.
         """
-        values = rollout.extras["value"]
+        envs = agent.envs
         over_rows = jax.vmap(lambda *row: value(*row[: 2 if row[2] is None else 3]))
-        if rollout.next_observation is None:
-            masks = agent.mask(agent.envs.action_mask(state.envs))
-            last = over_rows(agent.envs.observe(state.envs), masks, state.carry)
-            return jnp.concatenate([values[1:], last[None]])
+        masks = agent.mask(envs.action_mask(state.envs))
+        last = over_rows(envs.observe(state.envs), masks, state.carry)
+        following = jnp.concatenate([rollout.extras["value"][1:], last[None]])
+        if not may_truncate(agent.env):
+            return following
+
+        def mend(batch: Any) -> jax.Array:
+            """After a truncation, the next row belongs to another episode."""
+            steps, following = batch
+
+            def at_cuts(values: jax.Array) -> tuple[jax.Array, None]:
+                seen, masks = steps.next_observation, steps.next_action_mask
+                if seen is None:
+                    seen, masks = jax.vmap(envs.look, axis_size=len(values))(steps.next_snapshot)
+                own = over_rows(seen, agent.mask(masks), steps.next_carry)
+                return jnp.where(steps.truncated, own, values), None
+
+            return only_if(steps.truncated.any(), at_cuts, following)[0]
+
         batches = jax.tree.map(
             lambda leaf: leaf.reshape(-1, self.batch_size // devices.count(), *leaf.shape[2:]),
-            (rollout.next_observation, rollout.next_action_mask, rollout.next_carry),
+            (rollout, following),
         )
-        found: jax.Array = jax.lax.map(lambda batch: over_rows(*batch), batches)
-        return found.reshape(values.shape)
+        found: jax.Array = jax.lax.map(mend, batches)
+        return found.reshape(following.shape)
 
 
 def on_policy(agent: Agent, step: Step) -> Step:
     """What an on-policy agent keeps of a step, with the masks that it acts under.
 
-    Successors stay only if the environment can truncate. Otherwise the next row has them.
+    Successors stay only if the environment can truncate, as snapshots if those are smaller.
     """
-    truncates = may_truncate(agent.env)
-    return Step(
-        step.observation,
-        step.action,
-        step.reward,
-        step.terminated,
-        step.truncated,
-        step.next_observation if truncates else None,
-        action_mask=agent.mask(step.action_mask),
-        next_action_mask=agent.mask(step.next_action_mask) if truncates else None,
-        valid=step.valid,
-        extras=step.extras,
-        carry=step.carry,
-        next_carry=step.next_carry if truncates else None,
+    outcome = step.reward, step.terminated, step.truncated
+    kept = Step(step.observation, step.action, *outcome, None, valid=step.valid, carry=step.carry)
+    kept = replace(kept, action_mask=agent.mask(step.action_mask), extras=step.extras)
+    if not may_truncate(agent.env):
+        return kept
+    kept = replace(kept, next_carry=step.next_carry)
+    if Storage.choose(agent.envs, "auto").keeps_states:
+        return replace(kept, next_snapshot=step.next_snapshot)
+    return replace(
+        kept, next_observation=step.next_observation, next_action_mask=step.next_action_mask
     )

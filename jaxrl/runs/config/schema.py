@@ -232,9 +232,7 @@ def resolve(
         env_seed=env_seed,
         agent_seed=agent_seed,
         log_every=config.log_every or -(-config.total_steps // _DEFAULT_NUM_LOGS),
-        eval_every_episodes=config.curve_episodes
-        if config.eval_every
-        else config.eval_every_episodes,
+        eval_every_episodes=episodes,
         sweep=sweep,
         **shared,
     )
