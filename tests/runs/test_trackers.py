@@ -1,8 +1,10 @@
 """The real clients: W&B's offline, and MLflow's on a local store."""
 
 import signal
+import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 import tomli_w
@@ -95,6 +97,28 @@ def init(**_):
     edit(finished / "config.toml", "loggers = []", 'loggers = ["wandb"]')
     assert cli("resume", finished).err == ""
     assert (finished / "trackers" / "wandb.log").read_text().split() == ["120", "160"]
+
+
+def test_the_late_sender_of_a_killed_launch_leaves_the_tracker_alone(
+    finished, tmp_path, monkeypatch
+):
+    source = """
+from unittest import mock
+def init(**_):
+    print("sent")
+    return mock.MagicMock(step=0, offline=False, dir="")
+"""
+    fake_wandb(monkeypatch, tmp_path, source)
+    edit(finished / "config.toml", "loggers = []", 'loggers = ["wandb"]')
+    with mock.patch.object(subprocess, "Popen", wraps=subprocess.Popen) as start:
+        for _ in range(2):
+            (finished / "trackers" / "wandb.sent").unlink(missing_ok=True)
+            assert cli("resume", finished).err == ""
+    outputs = [
+        subprocess.check_output(*call.args, input=b"", env=call.kwargs["env"])
+        for call in start.call_args_list
+    ]
+    assert outputs == [b"", b"sent\n"]
 
 
 @pytest.mark.parametrize("name", ["wandb", "mlflow"])

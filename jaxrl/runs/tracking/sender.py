@@ -1,7 +1,8 @@
 """A process that follows a run's logs, and gives a tracker whatever it lacks of them.
 
-Its argument is a plan in the run's `trackers/`. A line of input says how the run has ended, and
-the end of its input that the run was killed. It imports no JAX.
+Its arguments are a plan in the run's `trackers/`, and the turn that the plan named when it was
+written. A line of input says how the run has ended, and the end of its input that the run was
+killed. It imports no JAX.
 """
 
 import collections
@@ -115,15 +116,18 @@ class Sender:
         return self._series[member]
 
 
-def main(plan_file: Path) -> None:
+def main(plan_file: Path, turn: str) -> None:
     sender = Sender(plan_file)
     threading.Thread(target=sender.await_the_end, daemon=True).start()
     # The sender of a launch that was killed may still be at work.
     with filelock.FileLock(plan_file.with_suffix(".lock")):
+        # The lock is not taken in order, and a later launch's sender knows more.
+        if json.loads(plan_file.read_bytes())["turn"] != turn:
+            return
         while not sender.has_ended.wait(_POLL_SECONDS):
             sender.send_what_is_new()
         sender.close()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -43,12 +44,12 @@ class Tracker(Logger):
         self, folder: Path, config: dict[str, Any], history: Sequence[dict[str, Any]]
     ) -> None:
         self._folder = RunFolder(folder)
-        plan = _file(self._folder, self._name, "json")
+        plan, turn = _file(self._folder, self._name, "json").absolute(), uuid.uuid4().hex
         try:
-            write_json(plan, _plan(self._folder))
+            write_json(plan, _plan(self._folder) | {"turn": turn})
             with plan.with_suffix(".log").open("wb") as output:
                 self._sender = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "jaxrl.runs.tracking.sender", plan.absolute()],
+                    [sys.executable, "-P", "-m", "jaxrl.runs.tracking.sender", plan, turn],
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
