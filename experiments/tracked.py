@@ -19,8 +19,10 @@ class Tracked:
 
     def untimed(self):
         """All that two runs of one config must agree on."""
-        series = {name: points for name, points in self.series.items() if "second" not in name}
-        return series, {name: x for name, x in self.scores.items() if not name.startswith("_")}
+        return [
+            {name: x for name, x in part.items() if "second" not in name and name[0] != "_"}
+            for part in (self.series, self.scores)
+        ]
 
 
 def _records(content):
