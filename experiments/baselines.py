@@ -1,6 +1,6 @@
-"""Trains presets from five seeds, one run at a time, and prints their table.
+"""Trains presets from several seeds, one run at a time, and prints their table.
 
-    python -m experiments.baselines               # everything: about an hour on one core
+    python -m experiments.baselines               # everything: a few hours on one core
     python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
     python -m experiments.baselines --table       # only print
 
@@ -19,13 +19,15 @@ import jaxrl
 from experiments import arena, recording
 from jaxrl.runs.config.sources import presets
 from jaxrl.runs.hardware import describe_devices, request_virtual_devices
-from jaxrl.runs.reports.summary import bootstrap
+from jaxrl.runs.reports.summary import bootstrap, task_return
 from jaxrl.runs.store.folder import RunFolder
 
-SEEDS = range(5)
+SEEDS = 5
 CURVE_POINTS = 20
 
-_TOO_LONG = ("snake-dqn-gpu", "snake-dqn-long", "snake-dqn-rlop")
+_TOO_LONG = ("craftax-classic-ppo", "snake-dqn-gpu", "snake-dqn-long", "snake-dqn-rlop")
+_MINATAR = ("asterix-pqn", "breakout-pqn", "freeway-pqn", "space-invaders-pqn")
+_FEWER_SEEDS = dict.fromkeys([*_MINATAR, "snake-fill"], 3) | {"cheetah-run-sac": 1}
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -39,22 +41,25 @@ ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
 }
 
 
-def measure(preset: str | dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+def measure(preset: str | dict[str, Any], overrides: dict[str, Any], seeds: int) -> dict[str, Any]:
     results, curves, contests = [], [], []
     with tempfile.TemporaryDirectory() as scratch:
-        for seed in SEEDS:
+        for seed in range(seeds):
             folder = Path(scratch, str(seed))
             settings = {**overrides, "seed": seed, "pictures": False}
             results.append(jaxrl.run(preset, folder, overrides=settings))
             curves.append(curve(RunFolder(folder).read_rows()))
             if preset == "snake-arena-dqn":
                 contests.append(arena.win_rates(jaxrl.load_policy(folder)))
+    members = [result["members"][0] for result in results]
+    filling = [name for name in ("filled", "moves_to_fill") if f"eval_{name}_mean" in members[0]]
     return {
         "steps": results[0]["env_steps"],
         "compile_seconds": results[0]["compile_seconds"],  # the later seeds find it cached
         "train_seconds": float(np.median([result["train_seconds"] for result in results])),
-        "returns": [result["members"][0]["eval_return_mean"] for result in results],
+        "returns": [task_return(member) for member in members],
         "curves": curves,
+        **{name: [x[f"eval_{name}_mean"] for x in members] for name in filling},
         **({"win_rates": contests} if contests else {}),
     }
 
@@ -64,7 +69,9 @@ def curve(rows: list[dict[str, Any]]) -> list[float | None]:
     totals, counts = np.zeros((2, CURVE_POINTS))
     for row in rows:
         point = (row["step"] - 1) * CURVE_POINTS // rows[-1]["step"]
-        totals[point] += row["episodes"] * (row["episode_return"] or 0)
+        totals[point] += row["episodes"] * (
+            row.get("episode_task_return", row["episode_return"]) or 0
+        )
         counts[point] += row["episodes"]
     return [total / count if count else None for total, count in zip(totals, counts, strict=True)]
 
@@ -95,7 +102,8 @@ def main() -> None:
         jax.config.update("jax_compilation_cache_dir", cache)
         setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
         for name in [] if arguments.table else arguments.names or ROWS:
-            recording.save(f"learning/{name}", measure(*ROWS[name]), setting)
+            figures = measure(*ROWS[name], _FEWER_SEEDS.get(name, SEEDS))
+            recording.save(f"learning/{name}", figures, setting)
     print_table()
 
 

@@ -40,7 +40,7 @@ ROWS = {
     "chain-ppo": {"total_steps": 200_000, "env": _CHAIN, "agent": _PPO},
     "chain-pqn": {"total_steps": 200_000, "env": _CHAIN, "agent": _PQN | {"reward_scale": 1.0}},
     "cartpole-ppo": {"total_steps": 1_000_000, "env": _POLE, "agent": _PPO},
-    "cartpole-pqn": {"total_steps": 1_000_000, "env": _POLE, "agent": _PQN},
+    "cartpole-pqn": {"total_steps": 2_000_000, "env": _POLE, "agent": _PQN},
 }
 
 

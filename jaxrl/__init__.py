@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         spaces,
         wrappers,
     )
-    from jaxrl.agents import DQN, PPO, PQN, SAC, UNREAL, Agent, Algorithm
+    from jaxrl.agents import DQN, PPO, PQN, SAC, UNREAL, Agent, Algorithm, AlphaZero, Planner
     from jaxrl.agents.dqn_update import dqn_update
     from jaxrl.core.description import static
     from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
@@ -45,10 +45,12 @@ __all__ = [
     "UNREAL",
     "Agent",
     "Algorithm",
+    "AlphaZero",
     "Env",
     "Logger",
     "MultiPlayerEnv",
     "Outcome",
+    "Planner",
     "Seeds",
     "Transition",
     "VectorEnv",
@@ -82,6 +84,7 @@ __all__ = [
 _HOMES = {
     "Agent": "agents",
     "Algorithm": "agents",
+    "AlphaZero": "agents",
     "DQN": "agents",
     "Env": "core.env",
     "Logger": "runs.reports.loggers",
@@ -89,6 +92,7 @@ _HOMES = {
     "Outcome": "core.env",
     "PPO": "agents",
     "PQN": "agents",
+    "Planner": "agents",
     "SAC": "agents",
     "Seeds": "core.seeds",
     "Transition": "core.transition",

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from pydantic import Field
 
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
@@ -15,7 +16,7 @@ from jaxrl.core.fields import Count
 from jaxrl.core.hashing import hash_words
 from jaxrl.envs.episodes import as_choice, timed_outcome
 from jaxrl.envs.grid import DOWN, LEFT, RIGHT, UP, Board
-from jaxrl.envs.snake import drawing
+from jaxrl.envs.snake import drawing, turning_view
 
 _MAX_CELLS = 2**15 - 1
 # The heading of each action, in the numbering that `drawing` uses.
@@ -31,7 +32,7 @@ class ClassicSnakeState:
     column: jax.Array  # int16[]
     length: jax.Array  # []
     food: jax.Array  # []: a cell, or the number of cells once the board is full
-    last_action: jax.Array  # uint8[]: only for drawing the eyes
+    last_action: jax.Array  # uint8[]: the heading, from 0 for up, clockwise
     step: jax.Array  # int32[]: moves made
 
 
@@ -50,11 +51,19 @@ class ClassicSnake(Env):
 
     Endings: `terminated` on hitting a wall or the body, and on filling the board; `truncated` after
     `max_steps`, where Jumanji terminates.
+
+    Attributes:
+        observation: `"egocentric"` is a vector that turns with the snake, which starts facing up.
+            The actions are then 0 left, 1 straight and 2 right, and the totals include `filled`,
+            `crashed` and `moves_to_fill`.
+        sight: The cells that the egocentric view shows on each side of the head.
     """
 
     rows: Count = static(12)
     columns: Count = static(12)
     max_steps: Count = 4000
+    observation: Literal["planes", "egocentric"] = static("planes")
+    sight: Annotated[int, Field(ge=1, le=64)] = static(5)
 
     controls: ClassVar[Mapping[str, int]] = {"up": 0, "right": 1, "down": 2, "left": 3}
     tile_size: ClassVar[int | None] = drawing.TILE
@@ -73,11 +82,13 @@ class ClassicSnake(Env):
 
     @property
     def observation_space(self) -> spaces.Box:
+        if self.observation == "egocentric":
+            return spaces.Box(-1.0, 1.0, (turning_view.size(self.board, self.sight),))
         return spaces.Box(0.0, 1.0, (self.rows, self.columns, 5))
 
     @property
     def action_space(self) -> spaces.Discrete:
-        return spaces.Discrete(4)
+        return spaces.Discrete(3 if self.observation == "egocentric" else 4)
 
     def reset(self, key: jax.Array) -> ClassicSnakeState:
         board = self.board
@@ -96,7 +107,7 @@ class ClassicSnake(Env):
     def step(
         self, key: jax.Array, state: ClassicSnakeState, action: Any
     ) -> tuple[ClassicSnakeState, Outcome]:
-        board, action = self.board, as_choice(action, 4)
+        board, action = self.board, self._heading(state, as_choice(action, self.action_space.n))
         row, column, safe = self._aim(state, action)
         head = self._cell(row, column)
         ate = safe & (head == state.food)
@@ -106,14 +117,18 @@ class ClassicSnake(Env):
         food = jnp.where(ate, board.empty_cell(word, body == 0), state.food)
 
         step, eaten = state.step + 1, length.astype(jnp.int32) - 1
-        ended = ~safe | (length == board.cells)
-        outcome = timed_outcome(
-            ate, ended, step >= self.max_steps, score=eaten, totals={"foods": eaten}
-        )
+        filled = length == board.cells
+        info: dict[str, Any] = {"score": eaten, "totals": {"foods": eaten}}
+        if self.observation == "egocentric":  # with planes, the structure of `info` is released
+            info["totals"] |= {"filled": filled, "crashed": ~safe, "moves_to_fill": step}
+            info["totals_valid"] = {"moves_to_fill": filled}
+        outcome = timed_outcome(ate, ~safe | filled, step >= self.max_steps, **info)
         state = ClassicSnakeState(body, row, column, length, food, action.astype(jnp.uint8), step)
         return state, outcome
 
     def observe(self, state: ClassicSnakeState) -> jax.Array:
+        if self.observation == "egocentric":
+            return turning_view.observe(self.board, self.sight, state)
         board, body = self.board, state.body
         head = self._cell(state.row, state.column)
         highest = jnp.maximum(state.length - (head == board.cells), 1)
@@ -124,13 +139,16 @@ class ClassicSnake(Env):
         return planes.reshape(self.observation_space.shape)
 
     def action_mask(self, state: ClassicSnakeState) -> jax.Array:
-        return self._aim(state, jnp.arange(4))[2]
+        return self._aim(state, self._heading(state, jnp.arange(self.action_space.n)))[2]
 
     def render(self, state: ClassicSnakeState) -> jax.Array:
         from_head = jnp.where(state.body > 0, state.length + 1 - state.body, 0)
         shown = jnp.where(self._is_inside(state.row, state.column) | (from_head > 1), from_head, 0)
         heading = jnp.asarray(_HEADINGS)[state.last_action]
         return drawing.draw(self.board, shown[None], heading[None], state.food[None])
+
+    def _heading(self, state: ClassicSnakeState, action: jax.Array) -> jax.Array:
+        return (state.last_action + action + 3) & 3 if self.observation == "egocentric" else action
 
     def _aim(
         self, state: ClassicSnakeState, action: jax.Array

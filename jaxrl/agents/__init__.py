@@ -1,6 +1,7 @@
 """Learning algorithms, and the parts that they are written from."""
 
 from jaxrl.agents.algorithm import Algorithm
+from jaxrl.agents.alphazero import AlphaZero
 from jaxrl.agents.base import Agent, AgentState, Weights
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.dqn import DQN
@@ -15,15 +16,24 @@ from jaxrl.agents.learning import (
     update_target,
 )
 from jaxrl.agents.memory import Memory
+from jaxrl.agents.planner import Planner
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.recurrence import unroll
 from jaxrl.agents.sac import SAC
+from jaxrl.agents.search import Search
 from jaxrl.agents.unreal import UNREAL
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
 
-AGENTS: dict[str, type[Agent]] = {"dqn": DQN, "ppo": PPO, "pqn": PQN, "sac": SAC, "unreal": UNREAL}
+AGENTS: dict[str, type[Agent]] = {
+    "alphazero": AlphaZero,
+    "dqn": DQN,
+    "ppo": PPO,
+    "pqn": PQN,
+    "sac": SAC,
+    "unreal": UNREAL,
+}
 """The agents that a config can name without a module."""
 
 __all__ = [
@@ -36,11 +46,14 @@ __all__ = [
     "Agent",
     "AgentState",
     "Algorithm",
+    "AlphaZero",
     "Batch",
     "Memory",
     "Minibatches",
     "Model",
+    "Planner",
     "Replay",
+    "Search",
     "Step",
     "View",
     "Weights",

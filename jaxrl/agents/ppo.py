@@ -30,6 +30,7 @@ from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import Distribution, PolicyActions
+from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.heads import ActorCritic, check_critic_only
 from jaxrl.returns import lambda_returns
 
@@ -186,7 +187,10 @@ class PPO(Algorithm):
     ) -> tuple[Any, jax.Array, dict[str, jax.Array]]:
         carry, seen = self.recall.step(weights, carry, observation)
         distribution, value = self.predict(weights, seen, mask)
-        return carry, self.actions.to_env(distribution.mode()), {"value": value / self.reward_scale}
+        extras = {"value": value / self.reward_scale}
+        if isinstance(distribution, Categorical):
+            extras["logits"] = distribution.log_probabilities
+        return carry, self.actions.to_env(distribution.mode()), extras
 
     def explore(
         self, state: AgentState, key: jax.Array, carry: Any, view: View

@@ -37,3 +37,6 @@ StartOver = Annotated[
 Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
 Best = Annotated[bool, Option("--best", help="Takes the policies of the best evaluations.")]
 Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")]
+Search = Annotated[
+    int, Option(min=0, max=4096, metavar="N", help="Plans with N simulations before each move.")
+]

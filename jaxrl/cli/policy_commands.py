@@ -11,6 +11,7 @@ from jaxrl.cli.options import (
     Cache,
     Folder,
     Member,
+    Search,
     Seed,
     Settings,
     Speed,
@@ -31,6 +32,7 @@ def evaluate(
         Option(min=1, max=2**31 - 1, help="Cuts longer episodes; by default as the run."),
     ] = None,
     best: Best = False,
+    search: Search = 0,
     cache: Cache = True,
 ) -> int:
     """Plays a run's policies and reports their returns."""
@@ -39,7 +41,7 @@ def evaluate(
     from jaxrl.runs.store.policies import policy_source
 
     set_up_jax(cache)
-    entries = evaluate_saved(policy_source(folder, best), episodes, seed, member, max_steps)
+    entries = evaluate_saved(policy_source(folder, best), episodes, seed, member, max_steps, search)
     print_members(entries)
     return print_failures(entries)
 
@@ -55,14 +57,15 @@ def render(
     fps: Speed = 12.5,
     max_steps: Annotated[int, Option(min=1, max=10_000, help="Cuts longer games.")] = 500,
     best: Best = False,
+    search: Search = 0,
     cache: Cache = True,
 ) -> None:
     """Writes a GIF of a trained policy playing."""
     from jaxrl.runs.reports.animation import save_games
-    from jaxrl.runs.store.policies import load_policy, policy_source
+    from jaxrl.runs.store.policies import load_policy, policy_source, searching
 
     set_up_jax(cache)
-    policy = load_policy(policy_source(folder, best), member)
+    policy = searching(load_policy(policy_source(folder, best), member), search)
     out = out or folder / ("best.gif" if best else "game.gif")
     returns, is_cut = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
     cut = f"; cut after {max_steps:,} steps" * is_cut
@@ -78,19 +81,22 @@ def play(
     fps: Speed = 7.0,
     turns: Annotated[bool, Option("--turns", help="Moves only when a key is pressed.")] = False,
     best: Best = False,
+    search: Search = 0,
     cache: Cache = True,
 ) -> None:
     """Plays a game with the arrow keys, or watches a trained run."""
     from jaxrl.cli.play import play_in_terminal
-    from jaxrl.runs.store.policies import load_policy, policy_source
+    from jaxrl.runs.store.policies import load_policy, policy_source, searching
 
     set_up_jax(cache)
     if run is None and not best and not any(Path(name).glob("*.toml")):
+        if search:
+            raise InputError("--search needs a trained run; watch one with: jaxrl play DIR")
         play_in_terminal(make_env(name, settings), None, seed, fps, turns)
         return
     if settings:
         raise InputError("--set does not apply to a run, which is watched in its own environment")
-    policy = load_policy(policy_source(run or Path(name), best), member)
+    policy = searching(load_policy(policy_source(run or Path(name), best), member), search)
     if run is not None and not isinstance(policy.env.unwrapped, type(make_env(name, None))):
         raise InputError(f"{run} was not trained on {name}; watch it with: jaxrl play DIR")
     play_in_terminal(policy.env, policy, seed, fps)

@@ -1,5 +1,6 @@
 """What the commands print when they end."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from jaxrl.runs.reports.summary import summarize_seeds, task_return
 from jaxrl.runs.reports.tables import cells, setting
 from jaxrl.runs.reproduction import Verdict
 
+_TOTALS_SHOWN = 4
 _SETTINGS_BESIDE = 3
 
 
@@ -127,6 +129,7 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
             for member in members
         ],
     )
+    _print_totals(members)
     points = [point for point in summarize_seeds(members) if point["seeds"] > 1]
     if points:
         print_table(
@@ -141,6 +144,16 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
             f"warning: {cut:,} episodes were cut before their end; eval_max_steps sets where",
             "yellow",
         )
+
+
+def _print_totals(members: Sequence[dict[str, Any]]) -> None:
+    """An environment's own, if there are few enough for a terminal."""
+    found = (re.fullmatch("eval_(.+)_mean", key) for member in members for key in member)
+    keys = {x[1]: x[0] for x in found if x and x[1] not in ("return", "task_return", "length")}
+    if 0 < len(keys) <= _TOTALS_SHOWN:
+        rows = [[x["member"], *(x.get(key) for key in keys.values())] for x in members]
+        shown = [[row[0], *("" if x is None else f"{x:.5g}" for x in row[1:])] for row in rows]
+        print_table(["member", *(f"mean {name}" for name in keys)], shown)
 
 
 def print_verdict(verdict: Verdict) -> int:

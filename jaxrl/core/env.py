@@ -28,9 +28,10 @@ _LIMIT_NAMES = (
 class Outcome:
     """What one step yields besides the next state.
 
-    Two entries of `info` mean something to training. Each number in the dict `info["totals"]` is
+    Three entries of `info` mean something to training. Each number in the dict `info["totals"]` is
     logged at an episode's end as `episode_<name>`, and in evaluations as `eval_<name>_mean`.
-    `info["score"]` is logged as a moving mean.
+    A total that only some episodes have, such as the time to a goal, has a bool[] of the same name
+    in `info["totals_valid"]`. `info["score"]` is logged as a moving mean.
 
     An environment that never truncates can say so with `numpy.False_`, which saves agents work.
     """

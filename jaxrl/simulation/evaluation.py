@@ -12,6 +12,8 @@ from jaxrl.core.fields import Count, check
 from jaxrl.core.seeds import as_key, instance_keys, stream
 from jaxrl.core.statistics.counter import Counter
 from jaxrl.core.statistics.moments import Moments
+from jaxrl.core.transition import Transition
+from jaxrl.core.trees import select
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
 from jaxrl.simulation.statistics import Episodes, Summary
@@ -21,6 +23,9 @@ MAX_EPISODE_STEPS = 10_000
 DEFAULT_NUM_ENVS = 1024
 CURVE_EPISODES = 32
 """In an evaluation during training, by default."""
+
+Column = tuple[jax.Array, jax.Array]
+"""A value for each row, and whether it counts."""
 
 
 @record
@@ -48,7 +53,7 @@ class Round:
 
     episodes: Episodes
     task_returns: Any  # float32[instances]: by `info["task_reward"]`; `None` if there is none
-    totals: dict[str, jax.Array]  # float32[instances]: `info["totals"]` at the last step
+    totals: dict[str, Column]  # `info["totals"]` at the last step
     unfinished: jax.Array  # bool[instances]
     final_states: Any
     rewards: Moments
@@ -56,11 +61,11 @@ class Round:
     recording: Recording  # of the last instance
 
     @property
-    def columns(self) -> dict[str, jax.Array]:
-        """What is reported of each episode, a row for each player. Idle rows have no length."""
+    def columns(self) -> dict[str, Column]:
+        """What is reported of each episode, a row for each player. Idle rows do not count."""
         columns = {"return": self.episodes.returns.ravel(), "length": self.episodes.lengths.ravel()}
         columns |= {} if self.task_returns is None else {"task_return": self.task_returns}
-        return self.totals | columns
+        return self.totals | {name: (x, columns["length"] > 0) for name, x in columns.items()}
 
 
 def evaluate(
@@ -142,10 +147,7 @@ def play_round(
             so_far,
             episodes=so_far.episodes.extend(transition),
             task_returns=task_returns,
-            totals={
-                name: jnp.where(valid, jnp.float32(transition.info["totals"][name]), total)
-                for name, total in so_far.totals.items()
-            },
+            totals=select(valid, {x: _total(transition, x) for x in so_far.totals}, so_far.totals),
             rewards=so_far.rewards.merge(Moments.of(transition.reward, valid)),
             saw_nan=so_far.saw_nan | _has_nan((transition.action, transition.extras), valid),
             recording=_with_frame(so_far.recording, count + 1, state, ~before.done[-1], frames),
@@ -161,7 +163,9 @@ def play_round(
     first = Round(
         episodes=Episodes.start(rows),
         task_returns=jnp.zeros(rows, jnp.float32) if has_task_reward(env) else None,
-        totals={name: jnp.zeros(rows, jnp.float32) for name in total_names(env)},
+        totals=dict.fromkeys(
+            total_names(env), (jnp.zeros(rows, jnp.float32), jnp.zeros(rows, bool))
+        ),
         unfinished=~state.done,
         final_states=None,
         rewards=Moments.empty(),
@@ -175,6 +179,11 @@ def play_round(
     if isinstance(env, MultiPlayerEnv):
         episodes = jax.tree.map(lambda leaf: leaf.reshape(len(episode_ids), -1), episodes)
     return replace(played, episodes=episodes, unfinished=~state.done, final_states=state.env_state)
+
+
+def _total(transition: Transition, name: str) -> Column:
+    counts = transition.valid & transition.info.get("totals_valid", {}).get(name, True)
+    return jnp.float32(transition.info["totals"][name]), counts
 
 
 def _has_nan(rows: Any, valid: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from jaxrl.simulation.statistics import Episodes, episode_columns, is_valid
 
 SCORE_WINDOW = 200
 
-_READ = ("score", "totals", "task_reward")
+_READ = ("score", "totals", "totals_valid", "task_reward")
 
 
 def monitored(step: Transition) -> Transition:
@@ -54,7 +54,8 @@ class Monitor:
         if isinstance(action_space, spaces.Discrete):
             columns["action_frequencies"] = spaces.encode(action_space, steps.action), valid
         for name, total in info.get("totals", {}).items():
-            columns.setdefault(f"episode_{name}", (total, valid & steps.done))
+            counts = valid & steps.done & info.get("totals_valid", {}).get(name, True)
+            columns.setdefault(f"episode_{name}", (total, counts))
         task_returns = self.task_returns
         if task_returns is not None:
             before = replace(self.episodes, returns=task_returns)

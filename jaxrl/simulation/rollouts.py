@@ -21,6 +21,7 @@ Policy = Callable[[jax.Array, Any, Any, Any], tuple[Any, Any, Any]]
 
 A recurrent policy has an attribute `initial_carry`; any other starts from `None`. One that
 uses rewards has a method `observe_reward(carry, reward) -> carry`, which follows every step.
+A planner has a method `plan(key, carry, env_state)`, which is called in its place.
 """
 
 
@@ -61,10 +62,12 @@ def act(
 ) -> tuple[VectorState, Any, Transition]:
     """One step of `rollout`."""
     keys = instance_keys(key, batch.row_ids(state))
+    if hasattr(policy, "plan"):
+        choose, seen = policy.plan, [state.env_state]
+    else:
+        choose, seen = policy, [batch.observe(state), batch.action_mask(state)]
     # The lambda keeps `vmap` from hashing a policy that holds arrays.
-    carry, actions, extras = jax.vmap(lambda *row: policy(*row))(
-        keys, carry, batch.observe(state), batch.action_mask(state)
-    )
+    carry, actions, extras = jax.vmap(lambda *row: choose(*row))(keys, carry, *seen)
     state, transition = batch.step(state, actions)
     if carry is not None and hasattr(policy, "observe_reward"):
         carry = jax.vmap(policy.observe_reward)(carry, transition.reward)

@@ -134,9 +134,9 @@ def _evaluate_if(is_due: jax.Array, key: jax.Array, policy: AgentPolicy, episode
     @jax.jit
     def evaluate(key: jax.Array, policy: AgentPolicy) -> Rows:
         played = play_round(key, policy.env, policy, jnp.arange(episodes), step_limit(policy.env))
-        counts, scores = played.columns["length"] > 0, {}
+        scores = {}
         for name, column in played.columns.items():
-            moments = Moments.of(column, counts)
+            moments = Moments.of(*column)
             scores[f"eval_{name}_mean"] = moments.mean
             scores |= {f"eval_{name}_std": moments.std} if name.endswith("return") else {}
         scores["eval_unfinished"] = played.unfinished.sum(dtype=jnp.float32)

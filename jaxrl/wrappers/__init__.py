@@ -3,10 +3,11 @@
 from jaxrl.wrappers.base import Wrapper
 from jaxrl.wrappers.dynamics import Randomize, StickyActions, TimeLimit
 from jaxrl.wrappers.observations import Flatten, FrameStack, PreviousActionReward
-from jaxrl.wrappers.rewards import ClipReward, ScaleReward
+from jaxrl.wrappers.rewards import ClipReward, FinalReward, ScaleReward
 
 WRAPPERS: dict[str, type[Wrapper]] = {
     "clip-reward": ClipReward,
+    "final-reward": FinalReward,
     "flatten": Flatten,
     "frame-stack": FrameStack,
     "previous-action-reward": PreviousActionReward,
@@ -20,6 +21,7 @@ WRAPPERS: dict[str, type[Wrapper]] = {
 __all__ = [
     "WRAPPERS",
     "ClipReward",
+    "FinalReward",
     "Flatten",
     "FrameStack",
     "PreviousActionReward",

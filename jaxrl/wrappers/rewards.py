@@ -6,8 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.env import Outcome
+from jaxrl.core.description import static
+from jaxrl.core.env import Outcome, total_names
 from jaxrl.core.fields import Finite
+from jaxrl.core.names import suggest
 from jaxrl.core.trees import require_ordered
 from jaxrl.wrappers.base import Wrapper
 
@@ -38,3 +40,24 @@ class ScaleReward(Wrapper):
     def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
         state, outcome = self.env.step(key, state, action)
         return state, outcome.with_reward(outcome.reward * self.scale)
+
+
+@dataclasses.dataclass(frozen=True)
+class FinalReward(Wrapper):
+    """At an episode's end, adds `weight` times the entry `total` of `info["totals"]`."""
+
+    total: str = static()
+    weight: Finite = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.total not in (names := total_names(self.env)):
+            hint = suggest(self.total, names) if names else "it has none"
+            raise ValueError(f"total {self.total!r} is none of env's totals; {hint}")
+
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
+        state, outcome = self.env.step(key, state, action)
+        counts = outcome.info.get("totals_valid", {}).get(self.total, True)
+        is_due = (outcome.terminated | outcome.truncated) & counts
+        bonus = jnp.where(is_due, self.weight * outcome.info["totals"][self.total], 0)
+        return state, outcome.with_reward(outcome.reward + bonus)

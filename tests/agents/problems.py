@@ -102,6 +102,10 @@ def with_a_dial(env):
 
 
 _SIZES = {
+    "alphazero": (
+        jaxrl.AlphaZero,
+        {"rollout_steps": 4, "batch_size": 16, "epochs": 1, "simulations": 2},
+    ),
     "dqn": (
         jaxrl.DQN,
         {"capacity": 512, "batch_size": 32, "learning_starts": 16, "target_interval": 40},

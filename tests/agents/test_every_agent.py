@@ -23,8 +23,11 @@ TOTAL = 32_000
 ENVS = [Treadmill(), Treadmill(), Treadmill(0.1, terminates=True), Treadmill(trapped=True)]
 KEY = jax.random.key(0)
 
+SLOW = ["alphazero", *RECURRENT]
+QUICK = [name for name in NAMES if name not in SLOW]
+
 pytestmark = pytest.mark.parametrize(
-    "name", [*NAMES, *(pytest.param(x, marks=pytest.mark.slow) for x in RECURRENT)]
+    "name", [*QUICK, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW)]
 )
 
 
@@ -156,7 +159,8 @@ def test_no_key_is_used_twice_and_x64_keeps_the_carry(name):
 
 
 def test_a_step_keeps_every_type_so_it_is_traced_once(name):
-    env = make("pendulum") if name == "sac" else make("snake-arena", observation="egocentric")
+    env = make({"sac": "pendulum", "alphazero": "catch"}.get(name, "snake-arena"))
+    env = dataclasses.replace(env, observation="egocentric") if hasattr(env, "num_players") else env
     agent = small(name, env, precision="bfloat16")
     state = jax.eval_shape(agent.init, KEY)
     program, (successor, metrics) = jax.make_jaxpr(agent.step, return_shape=True)(state)

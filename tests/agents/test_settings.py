@@ -67,6 +67,9 @@ ROLLOUTS = {"rollout_steps": 2, "epochs": 3, "batch_size": 8}
 MEMORY = {"memory": "gru", "memory_size": 3}
 ACTOR_CRITIC = {"gae_lambda": 0.3, "entropy_weight": 0.5, "value_weight": 0.1}
 OTHER_VALUES = {
+    "alphazero": SHARED
+    | ROLLOUTS
+    | {"simulations": 3, "draws": 2, "td_lambda": 0.1, "value_weight": 0.1, "reward_scale": 3.0},
     "dqn": SHARED
     | Q_LEARNING
     | {"capacity": 32, "learning_starts": 64, "batch_size": 8, "train_frequency": 2}

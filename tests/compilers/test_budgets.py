@@ -23,6 +23,7 @@ DQN = {
     "target_interval": 25 * NUM_ENVS,
 }
 AGENTS = {
+    "alphazero": {"name": "alphazero", "batch_size": 4096},
     "dqn": DQN,
     "dqn-prioritized": DQN | {"prioritized": True, "n_step": 3},
     "pqn": {"name": "pqn", "batch_size": 4096},
@@ -38,6 +39,7 @@ ENVS = {name: {"name": name} for name in names()} | {
     "snake-egocentric": {"name": "snake", "observation": "egocentric"},
     "snake-arena-egocentric": {"name": "snake-arena", "observation": "egocentric"},
     "maze-pixels": {"name": "maze", "observation": "pixels"},
+    "snake-classic-egocentric": {"name": "snake-classic", "observation": "egocentric"},
     "2048-planes": {"name": "2048", "observation": "planes"},
 }
 WRAPPER_OPTIONS = {
@@ -49,6 +51,7 @@ ENVS |= {
     name: {"name": "cartpole", "wrappers": [{"name": name, **WRAPPER_OPTIONS.get(name, {})}]}
     for name in WRAPPERS
 }
+ENVS["final-reward"] = {"name": "maze", "wrappers": [{"name": "final-reward", "total": "goals"}]}
 
 
 def tables(name):

@@ -9,6 +9,8 @@ import pytest
 
 from jaxrl import VectorEnv
 from jaxrl.envs import make
+from jaxrl.simulation.monitor import Monitor
+from jaxrl.wrappers import FinalReward
 
 
 def play(env, num_steps):
@@ -121,3 +123,94 @@ def test_the_head_is_drawn_brightest_and_not_beyond_a_wall():
 def test_a_board_without_room_is_refused():
     with pytest.raises(ValueError, match="rows × columns must be from 2"):
         make("snake-classic", rows=1, columns=1)
+
+
+TURNING = make("snake-classic", rows=2, columns=4, max_steps=40, observation="egocentric", sight=2)
+STRIDES = [(-1, 0), (0, 1), (1, 0), (0, -1)]
+
+
+@pytest.fixture(scope="module")
+def turning_steps():
+    return play(TURNING, 300)
+
+
+def plain_view(env, state):
+    """Walks out from the head, cell by cell."""
+    ahead, right = (np.array(STRIDES[(state.last_action + x) % 4]) for x in (0, 1))
+    head, side, cells = np.array([state.row, state.column]), 4, env.rows * env.columns
+
+    def segment(cell):
+        is_inside = 0 <= cell[0] < env.rows and 0 <= cell[1] < env.columns
+        return state.body[cell[0] * env.columns + cell[1]] if is_inside else None
+
+    reach = range(-env.sight, env.sight + 1)
+    window = [segment(head - down * ahead + across * right) for down in reach for across in reach]
+    food, tail = (
+        [(np.array(divmod(int(cell), env.columns)) - head) @ axis for axis in (ahead, right)]
+        for cell in (state.food, list(state.body).index(1))
+    )
+    walls = [sum(segment(head + n * x) is not None for n in range(1, side)) for x in (ahead, right)]
+    return [
+        *(x != 0 for x in window),
+        *(1 if x is None else (x / cells) ** 0.5 for x in window),
+        *(offset == x for offset in food for x in range(1 - side, side)),
+        *(distance == x for distance in walls for x in range(side)),
+        *np.sign(food),
+        *(x / side for x in (*food, *tail)),
+        state.length / cells,
+    ]
+
+
+def test_the_turning_view_is_what_a_walk_from_the_head_finds(turning_steps):
+    states = jax.tree.map(lambda leaf: leaf[::16], turning_steps.observation)
+    views = np.asarray(jax.jit(jax.vmap(TURNING.observe))(states))
+    for index, view in enumerate(views):
+        wanted = plain_view(TURNING, jax.tree.map(lambda leaf, index=index: leaf[index], states))
+        np.testing.assert_allclose(view, wanted, atol=1e-6)
+    assert set(states.last_action) == {0, 1, 2, 3}
+    assert states.length.max() > 4
+
+
+def test_turns_play_the_same_game_as_the_headings_that_they_give(turning_steps):
+    planes = dataclasses.replace(TURNING, observation="planes")
+
+    def both(key, state, turn):
+        headings = (state.last_action + jnp.array([3, 0, 1])) % 4
+        ours, theirs = TURNING.step(key, state, turn), planes.step(key, state, headings[turn])
+        return [
+            (after, outcome.reward, outcome.terminated, outcome.truncated, mask)
+            for (after, outcome), mask in [
+                (ours, TURNING.action_mask(state)),
+                (theirs, planes.action_mask(state)[headings]),
+            ]
+        ]
+
+    keys = jax.random.split(jax.random.key(1), len(turning_steps.action))
+    found = jax.jit(jax.vmap(both))(keys, turning_steps.observation, turning_steps.action)
+    jax.tree.map(np.testing.assert_array_equal, *found)
+
+
+def test_moves_to_fill_count_only_the_boards_that_were_filled(turning_steps):
+    steps = turning_steps
+    filled = steps.next_observation.length == 8
+    np.testing.assert_array_equal(steps.info["totals"]["crashed"], steps.terminated & ~filled)
+    in_time = jax.tree.map(lambda leaf: leaf.reshape(300, 16, *leaf.shape[1:]), steps)
+    _, metrics = jax.jit(lambda x: Monitor.start(16).update(x, TURNING.action_space))(in_time)
+    assert 0 < filled.sum() < steps.done.sum()
+    assert metrics["episode_filled"].mean == pytest.approx(filled.sum() / steps.done.sum())
+    assert metrics["episode_moves_to_fill"].mean == pytest.approx(steps.elapsed_step[filled].mean())
+
+
+def test_a_final_reward_is_paid_at_endings_where_its_total_counts(turning_steps):
+    def paid(state, turn):
+        return [
+            FinalReward(TURNING, total, 2.0).step(jax.random.key(0), state, turn)[1].reward
+            for total in ("foods", "moves_to_fill")
+        ]
+
+    steps, length = turning_steps, turning_steps.next_observation.length
+    foods, moves = jax.jit(jax.vmap(paid))(steps.observation, steps.action)
+    np.testing.assert_array_equal(foods, steps.reward + 2.0 * steps.done * (length - 1))
+    np.testing.assert_array_equal(moves, steps.reward + 2.0 * (length == 8) * steps.elapsed_step)
+    with pytest.raises(ValueError, match=r"total 'crash' is none of env's totals.*crashed"):
+        FinalReward(TURNING, "crash")

@@ -26,6 +26,7 @@ from tests.toys import Corridor
 KEY = jax.random.key(0)
 ROWS, WHOLE = PartitionSpec(devices.AXIS), PartitionSpec()
 RANDOM = np.random.default_rng(0)
+AGENTS = [pytest.param(x, marks=[pytest.mark.slow] * (x in ("alphazero", "sac"))) for x in NAMES]
 
 
 def mesh():
@@ -82,7 +83,7 @@ def spread(name):
     return text, *population.advance(population.start(), iterations, True)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", AGENTS)
 def test_every_agent_learns_and_its_replicas_stay_identical(name):
     _, progress, row = spread(name)
     assert (row["episodes"], row["episode_return"]) == (6400 // 5, 5)
@@ -99,7 +100,7 @@ def test_every_agent_learns_and_its_replicas_stay_identical(name):
     assert max(map(np.max, values)) > 3  # on its way from 0 to 10
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", AGENTS)
 def test_only_gradients_and_statistics_cross_between_devices(name):
     text, progress, _ = spread(name)
     kinds = (

@@ -134,7 +134,7 @@ def wrap_in_all(env, parameter):
         "scale-reward": {"scale": 2.0},
         "time-limit": {"max_steps": 5},
     }
-    for name in sorted(wrappers.WRAPPERS, reverse=True):
+    for name in sorted(wrappers.WRAPPERS.keys() - {"final-reward"}, reverse=True):  # needs totals
         env = wrappers.WRAPPERS[name](env, **options.get(name, {}))
     return env
 

@@ -135,7 +135,7 @@ class UNREAL(Algorithm):
         memory = self.model.remember(weights, carry, observation)
         logits, value = self.model.head(weights, "heads", memory)
         action = Categorical.of(logits, self.mask(mask)).sample(key)
-        return Recall(memory, action, jnp.float32(0)), action, {"value": value}
+        return Recall(memory, action, jnp.float32(0)), action, {"logits": logits, "value": value}
 
     def explore(
         self, state: UNREALState, key: jax.Array, carry: Recall, view: View

@@ -8,11 +8,16 @@ import numpy as np
 
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.reports.scoring import Evaluator, name_failure
-from jaxrl.runs.store.policies import failures, read_policy, read_tables, saved_members
+from jaxrl.runs.store.policies import failures, read_policy, read_tables, saved_members, searching
 
 
 def evaluate_saved(
-    folder: Path, episodes: int, seed: int | None, member: int | None, max_steps: int | None = None
+    folder: Path,
+    episodes: int,
+    seed: int | None,
+    member: int | None,
+    max_steps: int | None = None,
+    search: int = 0,
 ) -> list[dict[str, Any]]:
     """Entries like those of result.json, for one saved policy or for all."""
     entries, failed, saved = [], failures(folder), saved_members(folder)
@@ -26,6 +31,7 @@ def evaluate_saved(
                 raise
             entries.append(failed[index])  # it has no policy to show
             continue
+        policy = searching(policy, search)
         shape = jax.tree.structure(policy), *(np.shape(x) for x in jax.tree.leaves(policy))
         if shape not in evaluators:
             if evaluators:  # a sweep's programs would pile up

@@ -114,7 +114,8 @@ class Evaluator:
             found, recording = self._play(policy, np.array(seeds, np.uint32), _counter(step), ids)
             columns, is_cut, saw_nan = jax.device_get(found)
             for row, sheet in enumerate(sheets):
-                sheet.add({name: x[row] for name, x in columns.items()}, is_cut[row], saw_nan[row])
+                counted = {name: x[row][counts[row]] for name, (x, counts) in columns.items()}
+                sheet.add(counted, is_cut[row], saw_nan[row])
         return [sheet.scores(episodes) for sheet in sheets], recording
 
 
@@ -164,9 +165,8 @@ class _Sheet:
         self._unfinished, self._saw_nan = 0, False
 
     def add(self, columns: dict[str, np.ndarray], is_cut: np.ndarray, saw_nan: bool) -> None:
-        played = columns["length"] > 0  # not idle instances, nor seats that stayed empty
         for name, values in columns.items():
-            self._moments[name].add(values[played])
+            self._moments[name].add(values)
         self._unfinished += int(is_cut.sum())
         self._saw_nan |= bool(saw_nan)
 
@@ -191,16 +191,20 @@ class _Moments:
     """In float64 on the host, where a batch more compiles nothing."""
 
     def __init__(self) -> None:
-        self._count, self.mean, self._squares = 0, 0.0, 0.0
+        self._count, self._mean, self._squares = 0, 0.0, 0.0
 
     @np.errstate(invalid="ignore")  # an infinite return is reported as such
     def add(self, values: np.ndarray) -> None:
-        shift, share = (
-            values.mean(dtype=np.float64) - self.mean,
-            len(values) / (self._count + len(values)),
-        )
+        if not len(values):
+            return
+        shift = values.mean(dtype=np.float64) - self._mean
+        share = len(values) / (self._count + len(values))
         self._squares += values.var(dtype=np.float64) * len(values) + shift**2 * self._count * share
-        self._count, self.mean = self._count + len(values), self.mean + shift * share
+        self._count, self._mean = self._count + len(values), self._mean + shift * share
+
+    @property
+    def mean(self) -> float:
+        return self._mean if self._count else math.nan
 
     @property
     def std(self) -> float:

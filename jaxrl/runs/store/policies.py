@@ -15,7 +15,7 @@ import jax
 import numpy as np
 import tomli_w
 
-from jaxrl.agents import Agent, Algorithm
+from jaxrl.agents import Agent, Algorithm, Planner
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import Natural, check
 from jaxrl.core.seeds import Seeds
@@ -82,6 +82,12 @@ def policy_source(folder: Path, best: bool) -> Path:
         cause = _REMEDY if evaluates else "only a run with eval_every keeps one"
         raise InputError(f"{folder} has no best policy; {cause}")
     return run.best
+
+
+def searching(policy: AgentPolicy, simulations: int) -> Any:
+    """The policy that a command plays: with `--search`, a planner around it."""
+    with as_input_error("--"):
+        return Planner(policy, simulations) if simulations else policy
 
 
 def mark_policy(directory: Path, member: int, error: str) -> None:

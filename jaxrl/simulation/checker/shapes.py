@@ -92,6 +92,14 @@ def _check_info(info: Any, players: tuple[int, ...]) -> Iterator[str]:
         yield 'info.totals: it is not a dict; return one such as {"coins": count}'
         return
     logged = {f"info.totals.{name}": value for name, value in totals.items()}
+    validity = info.get("totals_valid", {})
+    if not isinstance(validity, dict) or validity.keys() - totals.keys():
+        yield "info.totals_valid: it must be a dict whose keys are among those of info.totals"
+        return
+    for name, value in validity.items():
+        if str(getattr(value, "dtype", "")) != "bool":
+            yield f"info.totals_valid.{name}: it is {_spell(value)}; return a bool"
+        logged[f"info.totals_valid.{name}"] = value
     if "score" in info:
         logged["info.score"] = info["score"]
     for name, value in logged.items():

@@ -1,0 +1,104 @@
+"""A trained policy that looks ahead before each move."""
+
+import dataclasses
+import reprlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.base import AgentPolicy
+from jaxrl.agents.search import Search
+from jaxrl.core.description import Description, static
+from jaxrl.core.env import Env
+from jaxrl.core.fields import Count
+from jaxrl.core.hashing import branch, fold
+from jaxrl.core.masks import legal
+
+_Q_SHARPNESS = 2.0  # the prior's logits run over this much, from the worst Q to the best
+
+
+@dataclasses.dataclass(frozen=True)
+class Planner(Description):
+    """A policy for `evaluate` and `rollout` that searches, with the environment as its model.
+
+    It gets the whole state of the environment, also what observations hide, and draws what happens
+    next for itself. It needs the `search` extra.
+
+    Attributes:
+        policy: From `agent.policy` or `load_policy`. The extras of its `act` must hold `q_values`,
+            in units of any `reward_scale`, or a `value`, in the rewards' own, with any `logits`.
+        simulations: Moves tried before each real one.
+        draws: Outcomes of each that are averaged. Each costs a call of the network.
+    """
+
+    policy: AgentPolicy
+    simulations: Count = static()
+    draws: Count = static(4)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.policy, AgentPolicy):
+            got = reprlib.repr(self.policy)
+            raise ValueError(f"policy must come from agent.policy(state), got {got}")
+        agent, env = self.policy.agent, self.env
+        Search.check(env, "search")
+        view = self.initial_carry, env.observation_space.zeros(), jnp.ones(agent.num_actions, bool)
+        extras = jax.eval_shape(Planner._act, self, jax.random.key(0), *view)[2]
+        if not (isinstance(extras, dict) and {"q_values", "value"} & extras.keys()):
+            raise ValueError(
+                f"search needs values, and the extras of {type(agent).__name__}.act hold neither "
+                '"q_values" nor "value"'
+            )
+        if getattr(agent, "normalize_rewards", False):
+            raise ValueError("search needs values in known units, and normalize_rewards hides them")
+
+    @property
+    def env(self) -> Env:
+        return self.policy.env
+
+    @property
+    def initial_carry(self) -> Any:
+        return self.policy.initial_carry
+
+    def observe_reward(self, carry: Any, reward: jax.Array) -> Any:
+        return self.policy.observe_reward(carry, reward)
+
+    def plan(self, key: jax.Array, carry: Any, env_state: Any) -> tuple[Any, jax.Array, Any]:
+        """For one instance: the next carry, the action, and extras with the search's `value`."""
+        search_key, act_key = branch(key, 2)
+
+        def appraise(carry: Any, observation: Any, mask: Any) -> tuple[jax.Array, jax.Array]:
+            return self._opinion(self._act(fold(act_key, 0), carry, observation, mask)[2], mask)
+
+        def after(carry: Any, observation: Any, action: jax.Array) -> Any:
+            """A carry may record the action, so the mask leaves the policy no other."""
+            if carry is None:
+                return None
+            only = jnp.arange(self.policy.agent.num_actions) == action
+            return self._act(fold(act_key, 1), carry, observation, only)[0]
+
+        def remember(carry: Any, observation: Any, action: jax.Array, reward: jax.Array) -> Any:
+            return self.observe_reward(after(carry, observation, action), reward)
+
+        gamma = getattr(self.policy.agent, "gamma", 1.0)
+        search = Search(self.env, appraise, gamma, self.simulations, self.draws, remember=remember)
+        plan = search(search_key, env_state, carry)
+        carry = after(carry, self.env.observe(env_state), plan.action)
+        return carry, plan.action, {"value": plan.value}
+
+    def _act(self, key: jax.Array, carry: Any, observation: Any, mask: Any) -> Any:
+        agent = self.policy.agent
+        if not agent.use_mask:
+            agent = dataclasses.replace(agent, use_mask=True)
+        return agent.act(self.policy.weights, key, carry, observation, mask)
+
+    def _opinion(self, extras: dict[str, jax.Array], mask: Any) -> tuple[jax.Array, jax.Array]:
+        agent = self.policy.agent
+        if "q_values" not in extras:
+            return extras.get("logits", jnp.zeros(agent.num_actions, jnp.float32)), extras["value"]
+        q_values = extras["q_values"] / jnp.float32(getattr(agent, "reward_scale", 1))
+        allowed = legal(mask, q_values.shape)
+        best = q_values.max(where=allowed, initial=-jnp.inf)
+        spread = best - q_values.min(where=allowed, initial=jnp.inf)
+        return _Q_SHARPNESS * (q_values - best) / jnp.maximum(spread, 1e-8), best

@@ -1,0 +1,156 @@
+"""Gumbel search (Danihelka and others, 2022) by mctx, with an environment as its model."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import spaces
+from jaxrl.core.description import record
+from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.hashing import branch, fold
+from jaxrl.core.masks import legal
+from jaxrl.core.trees import is_key, select, strengthen
+
+_MASKED = -1e9  # finite, since mctx takes differences of logits
+
+
+@record
+class Plan:
+    """What a search has found."""
+
+    action: jax.Array  # int32[]
+    probabilities: jax.Array  # float32[actions]: the improved policy
+    value: jax.Array  # float32[]: that of the state, under this policy
+
+
+@record
+class _Node:
+    state: Any
+    carry: Any
+    depth: jax.Array  # int32[]
+    has_ended: jax.Array  # bool[]: the episode has, so nothing below changes `value`
+    logits: jax.Array  # float32[actions]
+    value: jax.Array  # float32[]
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """Plans one move of one instance.
+
+    A tree holds one outcome of each move, and left alone it would seek out the lucky ones. So each
+    move is drawn `draws` times, and its reward is corrected by how much better than their mean the
+    kept outcome looks. Branches share their draws at each depth, which cancels much of the rest.
+
+    Attributes:
+        env: The model. Its steps get keys of the search's own, as do any keys in its state.
+        appraise: `(carry, observation, mask) -> (logits, value)`: the prior and the value.
+        simulations: Moves tried.
+        draws: Outcomes of each. They cost nothing where `env.step` ignores its key.
+        reward_scale: That of the values.
+        use_mask: Whether to keep to `env.action_mask`.
+        remember: `(carry, observation, action, reward) -> carry`, if there is a carry.
+    """
+
+    env: Env
+    appraise: Callable[[Any, Any, Any], tuple[jax.Array, jax.Array]]
+    gamma: Any
+    simulations: int
+    draws: int = 1
+    reward_scale: Any = 1.0
+    use_mask: bool = True
+    remember: Callable[[Any, Any, jax.Array, jax.Array], Any] | None = None
+
+    @staticmethod
+    def check(env: Env, who: str) -> None:
+        """Raises `ValueError`, which names `who`, unless `env` can be searched here."""
+        if isinstance(env, MultiPlayerEnv):
+            raise ValueError(f"{who} needs a game for one player, and this has {env.num_players}")
+        space = env.action_space
+        if not isinstance(space, spaces.Discrete) or space.shape:
+            raise ValueError(f"{who} needs one Discrete action, and env has {space}")
+        try:
+            importlib.import_module("mctx")
+        except ImportError as error:
+            raise ValueError(f'{who} needs mctx ({error}); pip install ".[search]"') from error
+
+    def __call__(self, key: jax.Array, state: Any, carry: Any = None, noise: float = 0.0) -> Plan:
+        """`noise` scales the Gumbel noise: 1 samples from the improved policy, 0 takes the best."""
+        import mctx
+
+        tree_key, model_key = branch(key, 2)
+        root = self._node(strengthen(state), carry, jnp.int32(0))
+
+        def as_batch(tree: Any) -> Any:
+            return jax.tree.map(lambda leaf: leaf[None], tree)
+
+        def expand(_params: None, _key: jax.Array, actions: jax.Array, nodes: _Node) -> Any:
+            parent = jax.tree.map(lambda leaf: leaf[0], nodes)
+            reward, discount, child = as_batch(self._follow(model_key, parent, actions[0]))
+            found = {"prior_logits": child.logits, "value": child.value}
+            return mctx.RecurrentFnOutput(reward=reward, discount=discount, **found), child
+
+        first = as_batch(root)
+        result = mctx.gumbel_muzero_policy(
+            None,
+            tree_key,
+            mctx.RootFnOutput(prior_logits=first.logits, value=first.value, embedding=first),
+            expand,
+            self.simulations,
+            invalid_actions=as_batch(~legal(self._mask(state), root.logits.shape)),
+            gumbel_scale=noise,
+        )
+        summary, probabilities = result.search_tree.summary(), result.action_weights[0]
+        tried = jnp.where(summary.visit_counts[0] > 0, probabilities + 1e-30, 0)
+        value = jnp.sum(tried * summary.qvalues[0]) / tried.sum()
+        return Plan(result.action[0], probabilities, value)
+
+    def _mask(self, state: Any) -> Any:
+        return self.env.action_mask(state) if self.use_mask else None
+
+    def _node(self, state: Any, carry: Any, depth: jax.Array) -> _Node:
+        mask = self._mask(state)
+        logits, value = self.appraise(carry, self.env.observe(state), mask)
+        logits = jnp.where(legal(mask, logits.shape), logits, _MASKED)
+        return _Node(state, carry, depth, jnp.zeros((), bool), logits, value)
+
+    def _follow(self, key: jax.Array, parent: _Node, action: jax.Array) -> tuple[Any, Any, _Node]:
+        """The reward, the discount and the node that `action` leads to."""
+        gamma = jnp.float32(self.gamma)
+
+        def draw(key: jax.Array) -> tuple[jax.Array, _Node]:
+            step_key, state_key = branch(key, 2)
+            state, outcome = self.env.step(step_key, _with_keys(state_key, parent.state), action)
+            reward, carry = jnp.float32(outcome.reward), parent.carry
+            if self.remember is not None:
+                carry = self.remember(carry, self.env.observe(parent.state), action, reward)
+            node = self._node(strengthen(state), carry, parent.depth + 1)
+            node = dataclasses.replace(
+                node,
+                has_ended=jnp.logical_or(outcome.terminated, outcome.truncated),
+                logits=jnp.where(outcome.terminated, 0, node.logits),
+                value=jnp.where(outcome.terminated, 0, node.value),
+            )
+            return reward * jnp.float32(self.reward_scale) + gamma * node.value, node
+
+        targets, nodes = jax.vmap(draw)(fold(fold(key, parent.depth), jnp.arange(self.draws)))
+        child = jax.tree.map(lambda leaf: leaf[0], nodes)
+        moved = targets.mean() - gamma * child.value, gamma, child
+        return select(parent.has_ended, (jnp.float32(0), jnp.float32(1), parent), moved)
+
+
+def _with_keys(key: jax.Array, state: Any) -> Any:
+    """A state may hold the keys of its own future, which a planner must not know."""
+    leaves, structure = jax.tree.flatten(state)
+
+    def replaced(index: int, leaf: jax.Array) -> Any:
+        old = jax.random.key_data(leaf)
+        words = jax.random.bits(fold(key, index), old.shape, old.dtype)
+        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
+
+    return jax.tree.unflatten(
+        structure, [replaced(*x) if is_key(x[1]) else x[1] for x in enumerate(leaves)]
+    )
