@@ -27,7 +27,7 @@ _SPRITE = 6
 def _sprites() -> np.ndarray:
     """uint8[4, side, side, 3]: a speckled floor, bricks, a round apple and a diamond goal."""
     down, right = np.mgrid[:_SPRITE, :_SPRITE]
-    across, along = np.abs([down, right] - np.float32(_SPRITE - 1) / 2)
+    across, along = np.abs(np.stack([down, right]) - (_SPRITE - 1) / 2)
     floor = _COLORS[FLOOR] * (1 + (3 * down + 5 * right) % 4 / 3)[..., None]
     is_mortar = (down % 3 == 2) | ((right + down // 3 * 3) % _SPRITE == 0)
     shapes = {WALL: ~is_mortar, APPLE: np.hypot(across, along) < 2, GOAL: across + along < 3.5}

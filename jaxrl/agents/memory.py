@@ -40,7 +40,8 @@ class Memory:
             )
         if ":" in kind:
             try:
-                return import_subclass(kind, nn.RNNCellBase, "flax.linen.RNNCellBase")(size)
+                own: Any = import_subclass(kind, nn.RNNCellBase, "flax.linen.RNNCellBase")
+                return own(size)
             except (ValueError, TypeError) as error:
                 raise ValueError(f"memory cannot be built as Cell(memory_size): {error}") from error
         if (name := match_name(kind, ["none", *_CELLS])) is None:

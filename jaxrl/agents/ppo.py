@@ -163,10 +163,9 @@ class PPO(Algorithm):
     @property
     def model(self) -> Model:
         size, gaussian = self.actions.num_outputs, self.actions.is_continuous
-        heads = self.policy_hidden, self.value_hidden
+        layout = self.shared_network, self.policy_hidden, self.value_hidden
         options = self.state_dependent_std, self.critic_only, self.cell
-        module = ActorCritic(self.torso, size, gaussian, self.shared_network, *heads, *options)
-        return self.make_model(module)
+        return self.make_model(ActorCritic(self.torso, size, gaussian, *(*layout, *options)))
 
     def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> AgentState:
         seeds = Seeds.of(key)

@@ -133,3 +133,26 @@ def test_an_infinite_task_return_under_a_clip_is_no_score(tmp_path):
     env = {"env.name": "tests.toys:Counting", "env.reward": 3e38, "env.wrappers": "clip-reward"}
     ending = cli("train", write_config(tmp_path / "c.toml", env), "--out", tmp_path / "run")
     assert (ending.status, "not finite" in ending.out) == (1, True)
+
+
+class Raffle(Counting):
+    """Half of the episodes win 7, and none has a `refund`."""
+
+    def step(self, key, state, action):
+        state, outcome = super().step(key, state, action)
+        won = jax.random.bernoulli(key)
+        totals = {"won": won, "prize": 7.0 * won, "refund": 1.0}
+        valid = {"prize": won, "refund": jnp.array(False)}
+        return state, dataclasses.replace(outcome, info={"totals": totals, "totals_valid": valid})
+
+
+@pytest.mark.slow
+def test_a_total_is_averaged_over_the_episodes_that_have_it(tmp_path):
+    config = TINY | {"env": {"name": f"{__name__}:Raffle"}, "eval_episodes": 40}
+    [member] = jaxrl.run(config, tmp_path)["members"]
+    assert 0.2 < member["eval_won_mean"] < 0.8
+    assert (member["eval_prize_mean"], member["eval_refund_mean"]) == (7, None)
+    assert "error" not in member
+    header, _, row = cli("eval", tmp_path).out.splitlines()[-3:]
+    assert header.split()[2::2] == ["prize", "refund", "won"]
+    assert row.split()[:2] == ["0", "7"]

@@ -192,6 +192,14 @@ BROKEN = {
         with_outcome(info=lambda state: {"totals": {"coins": jnp.ones(2)}}),
         r"info.totals.coins: it is float32\[2\], and is logged; return a scalar",
     ),
+    "a validity without its total": (
+        with_outcome(info=lambda state: {"totals_valid": {"coins": jnp.array(True)}}),
+        "info.totals_valid: it must be a dict whose keys are among those of info.totals",
+    ),
+    "a numeric validity": (
+        with_outcome(info=lambda state: dict.fromkeys(["totals", "totals_valid"], state)),
+        r"info.totals_valid.x: it is float32\[\]; return a bool",
+    ),
     "a grey picture": (
         variant(render=lambda self, state: jnp.zeros((4, 4), jnp.uint8)),
         r"render: it gives uint8\[4, 4\]; return uint8\[height, width, 3\]",

@@ -115,7 +115,11 @@ class Minibatches:
             rollout: From `on_policy`, with each step's own value as `extras["value"]`.
         """
         envs = agent.envs
-        over_rows = jax.vmap(lambda *row: value(*row[: 2 if row[2] is None else 3]))
+
+        @jax.vmap
+        def over_rows(observation: Any, mask: Any, carry: Any) -> jax.Array:
+            return value(observation, mask) if carry is None else value(observation, mask, carry)
+
         masks = agent.mask(envs.action_mask(state.envs))
         last = over_rows(envs.observe(state.envs), masks, state.carry)
         following = jnp.concatenate([rollout.extras["value"][1:], last[None]])
@@ -133,7 +137,8 @@ class Minibatches:
                 own = over_rows(seen, agent.mask(masks), steps.next_carry)
                 return jnp.where(steps.truncated, own, values), None
 
-            return only_if(steps.truncated.any(), at_cuts, following)[0]
+            mended: jax.Array = only_if(steps.truncated.any(), at_cuts, following)[0]
+            return mended
 
         batches = jax.tree.map(
             lambda leaf: leaf.reshape(-1, self.batch_size // devices.count(), *leaf.shape[2:]),
