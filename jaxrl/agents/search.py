@@ -96,7 +96,8 @@ class Search:
         first = as_batch(root)
         result = mctx.gumbel_muzero_policy(
             None,
-            tree_key,
+            # Untyped, because mctx hands a key to both sides of a `cond`, which looks like reuse.
+            jax.random.PRNGKey(jax.random.bits(tree_key)),
             mctx.RootFnOutput(prior_logits=first.logits, value=first.value, embedding=first),
             expand,
             self.simulations,

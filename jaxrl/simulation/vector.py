@@ -212,7 +212,8 @@ class VectorEnv(Description):
         def reset_some(loop: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
             env_state, waiting = loop
             if at_once == len(waiting):
-                fresh = self._map(draw, state.env_id, words)
+                # XLA lifts out of a loop what does not depend on it, and would then always reset.
+                fresh = self._map(draw, state.env_id, jnp.where(waiting[:, None], words, 0))
                 return select(waiting, fresh, env_state), jnp.zeros_like(waiting)
             rows = jax.lax.top_k(waiting.astype(jnp.float32), at_once)[1]
             fresh = self._map(draw, state.env_id[rows], words[rows])

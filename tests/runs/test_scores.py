@@ -153,6 +153,6 @@ def test_a_total_is_averaged_over_the_episodes_that_have_it(tmp_path):
     assert 0.2 < member["eval_won_mean"] < 0.8
     assert (member["eval_prize_mean"], member["eval_refund_mean"]) == (7, None)
     assert "error" not in member
-    header, _, row = cli("eval", tmp_path).out.splitlines()[-3:]
+    header, _, row = cli("eval", tmp_path).out.strip().splitlines()[-3:]
     assert header.split()[2::2] == ["prize", "refund", "won"]
     assert row.split()[:2] == ["0", "7"]

@@ -1,4 +1,5 @@
 import dataclasses
+import timeit
 
 import chex
 import jax
@@ -9,7 +10,7 @@ import jaxrl
 from jaxrl.core.trees import raw_data
 from jaxrl.simulation import random_policy
 from jaxrl.wrappers import TimeLimit
-from tests.toys import Corridor
+from tests.toys import Corridor, Counting
 
 KEY = jax.random.key(0)
 DRAWN = []
@@ -52,6 +53,31 @@ def test_starts_are_drawn_about_as_often_as_episodes_end_also_for_mapped_seeds()
 
     (drawn, endings), (always, _) = count(0.01), count(None)
     assert 48 <= endings <= drawn <= 2 * endings < always == 24 * 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Settling(Counting):
+    """Its reset has no callback, which would keep the compiler from moving it."""
+
+    reset_share: float = jaxrl.static(1.0)
+
+    def reset(self, key):
+        settled = jax.lax.fori_loop(0, 20_000, lambda _, x: jnp.sin(x), jax.random.uniform(key))
+        return jnp.int32(settled)
+
+
+@pytest.mark.parametrize("share", [0.5, 1.0])
+def test_steps_that_end_no_episode_pay_for_no_reset(share):
+    envs = jaxrl.VectorEnv(Settling(limit=1000, reset_share=share), 12)
+
+    def seconds(function, argument):
+        compiled = jax.jit(function).lower(argument).compile()
+        return min(timeit.repeat(lambda: jax.block_until_ready(compiled(argument)), number=1))
+
+    def steps(state):
+        return jax.lax.scan(envs.advance, state, jnp.zeros((200, 12), jnp.int32))[0]
+
+    assert seconds(steps, envs.reset(KEY)) < 20 * seconds(envs.reset, KEY)
 
 
 def test_a_bad_share_is_refused():
