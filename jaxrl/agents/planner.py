@@ -15,7 +15,8 @@ from jaxrl.core.fields import Count
 from jaxrl.core.hashing import branch, fold
 from jaxrl.core.masks import legal
 
-_Q_SHARPNESS = 2.0  # the prior's logits run over this much, from the worst Q to the best
+_Q_RANGE = 2.0  # the prior's logits run over this much, from the worst Q to the best
+_SHARPNESS = 15.0  # at 1, lines stray from the policy, and more simulations play worse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Planner(Description):
             return self.observe_reward(after(carry, observation, action), reward)
 
         gamma = getattr(self.policy.agent, "gamma", 1.0)
-        search = Search(self.env, appraise, gamma, self.simulations, self.draws, remember=remember)
+        settings = gamma, self.simulations, self.draws
+        search = Search(self.env, appraise, *settings, remember=remember, sharpness=_SHARPNESS)
         plan = search(search_key, env_state, carry)
         carry = after(carry, self.env.observe(env_state), plan.action)
         return carry, plan.action, {"value": plan.value}
@@ -101,4 +103,4 @@ class Planner(Description):
         allowed = legal(mask, q_values.shape)
         best = q_values.max(where=allowed, initial=-jnp.inf)
         spread = best - q_values.min(where=allowed, initial=jnp.inf)
-        return _Q_SHARPNESS * (q_values - best) / jnp.maximum(spread, 1e-8), best
+        return _Q_RANGE * (q_values - best) / jnp.maximum(spread, 1e-8), best

@@ -53,6 +53,8 @@ class Search:
         reward_scale: That of the values.
         use_mask: Whether to keep to `env.action_mask`.
         remember: `(carry, observation, action, reward) -> carry`, if there is a carry.
+        sharpness: Multiplies the prior's logits below the root. A move's value is a mean over all
+            that was tried after it, so a high one makes it that of following the prior's best.
     """
 
     env: Env
@@ -63,6 +65,7 @@ class Search:
     reward_scale: Any = 1.0
     use_mask: bool = True
     remember: Callable[[Any, Any, jax.Array, jax.Array], Any] | None = None
+    sharpness: float = 1.0
 
     @staticmethod
     def check(env: Env, who: str) -> None:
@@ -90,7 +93,7 @@ class Search:
         def expand(_params: None, _key: jax.Array, actions: jax.Array, nodes: _Node) -> Any:
             parent = jax.tree.map(lambda leaf: leaf[0], nodes)
             reward, discount, child = as_batch(self._follow(model_key, parent, actions[0]))
-            found = {"prior_logits": child.logits, "value": child.value}
+            found = {"prior_logits": self.sharpness * child.logits, "value": child.value}
             return mctx.RecurrentFnOutput(reward=reward, discount=discount, **found), child
 
         first = as_batch(root)

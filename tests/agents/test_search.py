@@ -83,6 +83,18 @@ def test_search_finds_a_prize_that_the_values_know_nothing_of():
     assert 0 < found.value <= 0.9**2  # a mean over lines, of which the best pays that
 
 
+@pytest.mark.slow
+def test_a_sharp_search_values_a_move_by_what_the_prior_would_do_next():
+    def value(sharpness):
+        def appraise(_carry, observation, _mask):
+            return jnp.array([0.0, 1.0]), jnp.float32(0)
+
+        search = Search(Corridor(), appraise, 1.0, 16, sharpness=sharpness)
+        return jax.jit(search.__call__)(KEY, {"cell": jnp.int32(1), "age": jnp.int32(0)}).value
+
+    assert value(1) < value(50) == pytest.approx(6 / 8, abs=0.01)  # two visits stop short of it
+
+
 @pytest.mark.parametrize(("truncates", "door"), [(True, 2), (False, 1)])
 def test_search_keeps_to_the_mask_and_bootstraps_only_at_a_truncation(truncates, door):
     found = plan(Doors(truncates=truncates), lambda _: 10, 16)
