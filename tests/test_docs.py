@@ -26,6 +26,7 @@ STUDY = ROOT / "docs" / "study.md"
 
 
 @pytest.mark.parametrize("page", [x for x in CODE if x != STUDY], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     if page.name == "adapters.md":
         for extra in ("gymnasium", "gymnax"):

@@ -52,7 +52,7 @@ def compare(
     ] = None,
     best: Best = False,
 ) -> None:
-    """Prints a table of runs and sweep points, with intervals over seeds."""
+    """Prints a table of runs, with intervals over seeds."""
     from jaxrl.cli.reports import print_comparison
     from jaxrl.runs.reports import comparison, tables
 

@@ -65,6 +65,7 @@ def test_is_named_in_configs(name):
     assert isinstance(small(name, Treadmill()), AGENTS[name.partition("-")[0]])
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_not_a_termination(name):
     assert member_opinion(name, 0)[1] == pytest.approx(10, abs=0.3)
     # With a tenth of the reward, which keeps Huber's loss quadratic: 0.357 by one-step targets.

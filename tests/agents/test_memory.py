@@ -36,6 +36,7 @@ class Tally(nn.RNNCellBase):
 
 
 @pytest.mark.parametrize("name", RECURRENT)
+@pytest.mark.slow
 def test_learning_recalls_what_acting_did_across_endings_and_rollouts(name):
     class Watched(type(small(name, Corridor()))):
         def loss(self, params, state, batch):

@@ -26,6 +26,7 @@ def train_and_score(agent, steps):
     return state, rows, played.returns.mean()
 
 
+@pytest.mark.slow
 def test_ppo_learns_a_continuous_action_within_its_box():
     _, _, score = train_and_score(small("ppo", Dartboard(), entropy_weight=0.0), 20_000)
     assert -4.02 < score <= -4  # the nearest point of the box is (0.5, 1)

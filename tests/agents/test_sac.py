@@ -31,6 +31,7 @@ def test_the_squashed_gaussian_is_scipys_under_a_change_of_variable():
     assert np.isfinite(SquashedGaussian(jnp.full(1, 50.0), jnp.zeros(1)).sample(KEY)[1])
 
 
+@pytest.mark.slow
 def test_it_finds_the_best_point_of_an_uneven_box_and_steers_the_entropy():
     options = {"learning_rate": 0.01, "reward_scale": 0.1, "target_entropy": -2.0}
     agent = small("sac", Offset(), MLP((32, 32)), **options)

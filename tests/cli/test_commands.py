@@ -49,6 +49,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_users_env_in_the_current_folder_trains_resumes_and_renders(tmp_path):
     (tmp_path / "my_module.py").write_text(MY_MODULE)
     config = write_config(tmp_path / "[red]é $1.toml", SAVE_EVERY_ROW)

@@ -95,6 +95,7 @@ def test_an_agent_of_ones_own_can_give_dropout_its_keys():
     assert set(dropped.tolist()) == {0, 2}
 
 
+@pytest.mark.slow
 def test_a_config_names_an_nnx_class_with_its_arguments(tmp_path):
     name = "tests.networks.test_own_networks:Layers"
     overrides = {"network.name": name, "network.inputs": 1, "network.widths": [3, 2]}

@@ -24,6 +24,7 @@ from tests.runs.support import (
 from tests.toys import Corridor
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_one_device_resumes_on_two(unfinished, reference):
     ending = cli("resume", unfinished, "--devices", 2)
     assert ending.status == 0

@@ -192,6 +192,7 @@ def test_the_steps_of_a_run_whose_members_stop_do_not_depend_on_its_chunks(tmp_p
     assert jaxrl.run(SCRIPTED, tmp_path, overrides=keys)["env_steps"] == 30
 
 
+@pytest.mark.slow
 def test_a_sweep_that_wraps_some_rewards_has_the_tasks_curve_at_every_point(tmp_path):
     jaxrl.run(SCRIPTED, tmp_path, overrides={"sweep.env.wrappers": [[], ["clip-reward"]]})
     curves = read_curves(tmp_path, "run", None, "steps", is_greedy=True)

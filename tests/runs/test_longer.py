@@ -54,6 +54,7 @@ def test_schedules_go_on_as_those_of_the_longer_run(longer, short):
     assert "matched: all 64 " in cli("reproduce", longer).out
 
 
+@pytest.mark.slow
 def test_the_earlier_result_and_its_policies_stay_until_the_new_one_is_whole(
     short, longer, tmp_path
 ):
@@ -77,6 +78,7 @@ def test_it_does_not_matter_when_a_run_is_made_longer(longer, tmp_path):
     assert_same_run(tmp_path, longer)
 
 
+@pytest.mark.slow
 def test_a_longer_run_is_train_going_on_from_its_state(tmp_path):
     agent, key = small("pqn", Corridor()), jax.random.key(0)
     steps = 2 * agent.steps_per_iteration
@@ -108,6 +110,7 @@ def test_a_run_that_cannot_go_on_is_left_as_it_is(finished, tmp_path):
     cli("resume", tmp_path / "stopped", "--total-steps", 80).assert_error(2, "stop_at_return")
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_anothers_weights_and_then_stands_alone(tmp_path):
     source, folder = tmp_path / "source", tmp_path / "run"
     shared = {"agent.normalize_observations": True, "seeds": 2}

@@ -61,6 +61,7 @@ def test_eight_seeds_give_eight_agents_and_eight_series(eight_seeds):
     assert (point["seeds"], point["mean"]) == (8, pytest.approx(np.mean(returns)))
 
 
+@pytest.mark.slow
 def test_a_member_starts_as_a_lone_run_with_its_seed():
     together, lone = first_state({"seeds": 8}), first_state({"seed": 5})
     np.testing.assert_equal({name: x[5] for name, x in together.items()}, lone)
@@ -104,6 +105,7 @@ def test_a_nan_stops_a_run_at_a_step_that_no_chunk_moves(tmp_path, chunk_steps, 
     assert not (folder / "result.json").exists()
 
 
+@pytest.mark.slow
 def test_the_others_finish_when_a_member_diverges(tmp_path):
     sweep = {"sweep.agent.learning_rate": [RUINOUS, 0.0, 0.01], "keep_checkpoints": 1}
     ctrl_c = At(120, lambda: signal.raise_signal(signal.SIGINT), member=1)

@@ -63,6 +63,7 @@ def test_an_example_agent_sweeps_on_two_devices_and_resumes_to_the_same_bits(
     assert cli("eval", tmp_path / "cut", "--episodes", 2).status == 0
 
 
+@pytest.mark.slow
 def test_a_users_network_keeps_its_fixed_variables_even_under_weight_decay(tmp_path):
     overrides = {"network.name": f"{HERE}:Fourier", "optimizer.name": "adamw"}
     overrides |= {

@@ -4,6 +4,8 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from tests.runs.support import (
     SAVE_EVERY_ROW,
     assert_same_run,
@@ -19,6 +21,7 @@ from tests.runs.support import (
 MISHAPS = {"loggers": ["tests.runs.mishaps:Mishap"]}
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_any_moment_resumes_to_the_same_bits(reference, tmp_path):
     config, folder = write_config(tmp_path / "c.toml", SAVE_EVERY_ROW | MISHAPS), tmp_path / "run"
 
@@ -43,6 +46,7 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_bits(reference, tmp_path
     assert len(json.loads((folder / "run.json").read_text())["launches"]) == 4
 
 
+@pytest.mark.slow
 def test_a_live_run_is_locked_and_saves_on_sigterm(reference, tmp_path):
     config, folder = write_config(tmp_path / "c.toml", MISHAPS), tmp_path / "my run"
     options = {"variables": {"MISHAP": "pause 80"}, "stdin": subprocess.PIPE}
@@ -61,6 +65,7 @@ def test_a_live_run_is_locked_and_saves_on_sigterm(reference, tmp_path):
     assert_same_run(folder, reference)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_earlier_checkpoints_whole(reference, unfinished):
     folder = unfinished
     config = folder / "config.toml"

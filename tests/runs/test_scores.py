@@ -51,6 +51,7 @@ def test_episodes_that_a_released_run_had_begun_add_no_task_return():
     assert (row["episodes"], row["episode_task_return"]) == (16, 30)
 
 
+@pytest.mark.slow
 def test_evaluation_honours_the_tasks_own_limit_and_the_cap_is_a_setting(tmp_path):
     endless = {"env.limit": 10**9, "env.wrappers": [{"name": "time-limit", "max_steps": 12_000}]}
     [whole] = jaxrl.run(COUNTING, tmp_path / "whole", overrides=endless)["members"]
@@ -68,6 +69,7 @@ def test_evaluation_honours_the_tasks_own_limit_and_the_cap_is_a_setting(tmp_pat
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.slow
 def test_a_diverged_member_is_marked_by_every_command(tmp_path):
     sweep = {"sweep.agent.learning_rate": [1e39, 0.01], "agent.learning_starts": 80}
     with pytest.warns(UserWarning, match="diverged"):

@@ -67,6 +67,7 @@ def test_each_member_has_one_whole_run_across_a_kill_and_a_longer_end(tmp_path):
     assert_whole(folder, 80)
 
 
+@pytest.mark.slow
 def test_a_tracker_that_fails_costs_a_warning_and_gets_the_run_later(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         fake_wandb(patch, tmp_path, "def init(**_): raise OSError('the server is down')")

@@ -60,6 +60,7 @@ def test_the_best_settings_are_a_config_and_are_scored_on_fresh_seeds(tuned):
     assert scores == pytest.approx([4 * gain] * 5, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_study_that_was_stopped_ends_as_an_unbroken_one(tuned, tmp_path, monkeypatch):
     def stop_in_the_second_batch(self, *arguments):
         if (tmp_path / "study" / "study.db").exists():

@@ -1,5 +1,5 @@
 import dataclasses
-import timeit
+import re
 
 import chex
 import jax
@@ -62,22 +62,20 @@ class Settling(Counting):
     reset_share: float = jaxrl.static(1.0)
 
     def reset(self, key):
-        settled = jax.lax.fori_loop(0, 20_000, lambda _, x: jnp.sin(x), jax.random.uniform(key))
-        return jnp.int32(settled)
+        with jax.named_scope("settling"):
+            return jnp.int32(
+                jax.lax.fori_loop(0, 99, lambda _, x: jnp.sin(x), jax.random.normal(key))
+            )
 
 
 @pytest.mark.parametrize("share", [0.5, 1.0])
 def test_steps_that_end_no_episode_pay_for_no_reset(share):
     envs = jaxrl.VectorEnv(Settling(limit=1000, reset_share=share), 12)
 
-    def seconds(function, argument):
-        compiled = jax.jit(function).lower(argument).compile()
-        return min(timeit.repeat(lambda: jax.block_until_ready(compiled(argument)), number=1))
-
-    def steps(state):
-        return jax.lax.scan(envs.advance, state, jnp.zeros((200, 12), jnp.int32))[0]
-
-    assert seconds(steps, envs.reset(KEY)) < 20 * seconds(envs.reset, KEY)
+    step = jax.jit(envs.advance).lower(jax.eval_shape(envs.reset, KEY), jnp.zeros(12, jnp.int32))
+    loops, always = step.compile().as_text().split("\nENTRY")
+    assert "settling" in loops
+    assert not re.search(r" while\(.*settling", always)
 
 
 def test_a_bad_share_is_refused():
