@@ -43,7 +43,7 @@ test-core: $(VENV)/.has-test-core
 
 # In an environment of its own, because JAX looks for the devices of every plugin that it finds.
 test-compilers:
-	@$(MAKE) -s VENV=$(COMPILERS_VENV) $(COMPILERS_VENV)/.has-test-core $(COMPILERS_VENV)/.has-gpu-compiler
+	@$(MAKE) -s VENV=$(COMPILERS_VENV) $(addprefix $(COMPILERS_VENV)/.has-,test-core search gpu-compiler)
 	@$(MAKE) -s VENV=$(COMPILERS_VENV) $(COMPILERS_VENV)/.has-tpu-compiler || \
 		echo "NOT TESTED: the TPU compiler, because libtpu could not be installed"
 	TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu $(OFFLINE) $(COMPILERS_VENV)/bin/pytest -n 2 tests/compilers $(ARGS)

@@ -5,6 +5,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import pytest
 
 import jaxrl
 from jaxrl import spaces
@@ -127,6 +128,8 @@ RECURRENT = {"ppo-gru": "gru", "pqn-lstm": "lstm"}
 
 def small(name, env, network=LINEAR, **options):
     cls, sizes = _SIZES[name.partition("-")[0]]
+    if name == "alphazero":
+        pytest.importorskip("mctx")  # `make checkup` and `make test-core` go without the extras
     if name in RECURRENT:
         sizes = sizes | {"memory": RECURRENT[name], "memory_size": 8}
     if name == "sac" and isinstance(env.action_space, spaces.Discrete):

@@ -17,6 +17,8 @@ from jaxrl.training.probes import Doors
 from tests.agents.problems import Dartboard, Riddle, Treadmill, small
 from tests.toys import Corridor
 
+pytest.importorskip("mctx")
+
 KEY = jax.random.key(0)
 
 
