@@ -27,7 +27,7 @@ CURVE_POINTS = 20
 
 _TOO_LONG = ("craftax-classic-ppo", "snake-dqn-gpu", "snake-dqn-long", "snake-dqn-rlop")
 _MINATAR = ("asterix-pqn", "breakout-pqn", "freeway-pqn", "space-invaders-pqn")
-_FEWER_SEEDS = dict.fromkeys([*_MINATAR, "snake-fill"], 3) | {"cheetah-run-sac": 1}
+_FEWER_SEEDS = dict.fromkeys(_MINATAR, 3) | {"cheetah-run-sac": 1}
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[Any, dict[str, Any]]] = {

@@ -42,7 +42,7 @@ def measure(name: str, instances: int) -> None:
 
     sides = {"bare": compiled(bare, first.env_state), "dear resets": compiled(stepped, first)}
     with mock.patch.object(vector, "reset_share", return_value=None):
-        sides["a reset at every step"] = compiled(stepped, first, STEPS // 20)
+        sides["a reset at every step"] = compiled(stepped, first, STEPS // 200)
     endings = int(sides["dear resets"][0]()[1][1].sum())
     times: dict[str, list[float]] = {side: [] for side in sides}
     for _ in range(ROUNDS):
