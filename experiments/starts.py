@@ -17,6 +17,9 @@ from jaxrl.runs.config.sources import presets, read_source
 
 _TIMEOUT_SECONDS = 600
 _MOST_REPLAY = 2**19  # so that eight seeds of the largest presets fit a small machine
+_SMALLER = {  # an iteration at its own size takes minutes on a CPU
+    "craftax-classic-ppo": {"agent.num_envs": 16, "agent.batch_size": 128, "total_steps": 2048}
+}
 
 
 def start(preset: str, seeds: int, cores: int) -> float:
@@ -26,6 +29,7 @@ def start(preset: str, seeds: int, cores: int) -> float:
     settings = {"total_steps": warm_up + 2 * agent.steps_per_iteration, "eval_episodes": 2}
     if getattr(agent, "capacity", 0) > _MOST_REPLAY:
         settings["agent.capacity"] = _MOST_REPLAY
+    settings |= _SMALLER.get(preset, {})
     allowed, began = sorted(os.sched_getaffinity(0))[:cores], time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         command = ["taskset", "-c", ",".join(map(str, allowed)), sys.executable, "-m", "jaxrl"]
