@@ -4,7 +4,7 @@
     python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
     python -m experiments.baselines --table       # only print
 
-The presets were tuned on seeds from 100 up, never on these.
+The presets were tuned on seeds from 100 up. docs/baselines.md names those scored twice.
 """
 
 import argparse

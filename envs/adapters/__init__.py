@@ -15,6 +15,7 @@ SUITES = {
     "playground": "PlaygroundEnv",
 }
 _MODULES = {"playground": "mujoco_playground"}
+_FIXED_IDS = ("craftax", "pgx")  # these have no way to register another
 
 
 def resolve(name: str) -> tuple[str, type[NamedAdapter]]:
@@ -32,10 +33,13 @@ def resolve(name: str) -> tuple[str, type[NamedAdapter]]:
         import_named(name, module)
     suite_id = match_name(given, adapter.ids())
     if suite_id is None:
-        raise ValueError(
-            f"name {name!r} is not in {suite}; {suggest(given, adapter.ids())}. For an id of your "
-            f"own, write {suite}/MODULE:ID with the module that registers it"
-        )
+        message = f"name {name!r} is not in {suite}; {suggest(given, adapter.ids())}"
+        if suite not in _FIXED_IDS:
+            message += (
+                f". For an id of your own, write {suite}/MODULE:ID with the module that "
+                "registers it"
+            )
+        raise ValueError(message)
     module = module or adapter.registrar(suite_id) or ""
     full = f"{suite}/{module}:{suite_id}" if module else f"{suite}/{suite_id}"
     return full, _specialize(adapter, full, suite_id)

@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from craftax.craftax.envs.common import log_achievements_to_info
+from craftax.craftax_classic.envs.common import compute_score
 from craftax.craftax_env import make_craftax_env_from_name
 
 from jaxrl.core import spaces
@@ -24,7 +26,7 @@ class CraftaxEnv(NamedAdapter):
     """A game of Craftax.
 
     Its options are the numbers in its `EnvParams`, and `reset_share`. Reaching `max_timesteps` is a
-    truncation. Its totals are the suite's achievements, each 0 or 100 at an episode's end.
+    truncation. Its totals are the suite's achievements, each 0 or 100.
     `suite_env` is the pair `(env, params)`.
     """
 
@@ -48,6 +50,10 @@ class CraftaxEnv(NamedAdapter):
         example, _ = jax.eval_shape(lambda key: env.reset_env(key, params), jax.random.PRNGKey(0))
         return Loaded((env, params), box_like(example), spaces.Discrete(env.num_actions))
 
+    @property
+    def _is_classic(self) -> bool:
+        return "Classic" in self.suite_id
+
     def suite_reset(self, key: jax.Array) -> AdapterState:
         env, params = self.suite_env
         return AdapterState(env.reset_env(key, params)[1])
@@ -56,16 +62,17 @@ class CraftaxEnv(NamedAdapter):
         self, key: jax.Array, state: AdapterState, action: Any
     ) -> tuple[AdapterState, Outcome]:
         env, params = self.suite_env
-        _, inner, reward, done, info = env.step_env(key, state.inner, action, params)
+        _, inner, reward, done, _ = env.step_env(key, state.inner, action, params)
         terminated = env.is_terminal(inner, params.replace(max_timesteps=INT32_MAX))
-        totals = {name: value for name, value in info.items() if name != "discount"}
+        # The step's own are 0 until the suite ends the episode, and a wrapper may end it first.
+        totals = (compute_score if self._is_classic else log_achievements_to_info)(inner, True)
         return AdapterState(inner), Outcome(reward, terminated, done, {"totals": totals})
 
     def suite_observe(self, state: AdapterState) -> Any:
         return self.suite_env[0].get_obs(state.inner)
 
     def render(self, state: AdapterState) -> jax.Array:
-        draw = _renderer("craftax_classic" if "Classic" in self.suite_id else "craftax")
+        draw = _renderer("craftax_classic" if self._is_classic else "craftax")
         with jax.enable_x64(False):
             return jnp.clip(draw(state.inner), 0, 255).astype(jnp.uint8)
 

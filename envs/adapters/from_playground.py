@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from mujoco_playground import dm_control_suite, registry
+from mujoco_playground import dm_control_suite, locomotion, manipulation, registry
 from mujoco_playground._src import mjx_env
 
 from jaxrl.core import spaces
@@ -47,7 +47,8 @@ class PlaygroundEnv(NamedAdapter):
 
     @classmethod
     def ids(cls) -> list[str]:
-        return list(registry.ALL_ENVS)
+        # The registry's own list is fixed at its import, and so lacks a user's tasks.
+        return [*dm_control_suite.ALL_ENVS, *locomotion.ALL_ENVS, *manipulation.ALL_ENVS]
 
     @classmethod
     def _options(cls, suite_id: str) -> Options:

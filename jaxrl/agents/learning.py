@@ -41,7 +41,7 @@ class Recalled:
 class Model:
     """A Flax module whose first input is one observation of `space`, run in a precision.
 
-    The module sees floats, with `Discrete` entries one-hot, and its results come back as float32.
+    The module sees floats, with `Discrete` entries one-hot, and its floats come back as float32.
     """
 
     module: nn.Module
@@ -70,7 +70,11 @@ class Model:
         """On inputs as they are. `options`, such as `method`, go to Flax's `apply`."""
 
         def cast(tree: Any, dtype: str) -> Any:
-            return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
+            def if_float(leaf: Any) -> Any:  # a carry may also count, or hold a flag
+                is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+                return jnp.asarray(leaf, dtype if is_float else None)
+
+            return jax.tree.map(if_float, tree)
 
         if self.precision == "highest":
             with jax.default_matmul_precision("highest"):

@@ -103,12 +103,12 @@ class ActorCritic(nn.Module):
         features = jnp.ravel(self.torso(without(observation, self.critic_only)))
         if self.shared:
             return (features,)
-        return features, jnp.ravel(self.torso.clone(parent=self, name="value_torso")(observation))
+        return features, jnp.ravel(self.torso.copy(parent=self, name="value_torso")(observation))
 
     @nn.compact
     def remember(self, carry: Any, features: tuple[jax.Array, ...]) -> Any:
         cells = [self.cell] + (
-            [] if self.shared else [self.cell.clone(parent=self, name="value_cell")]
+            [] if self.shared else [self.cell.copy(parent=self, name="value_cell")]
         )
         steps = (cell(*inputs) for cell, *inputs in zip(cells, carry, features, strict=True))
         return tuple(zip(*steps, strict=True))
@@ -168,7 +168,7 @@ class SoftActorCritic(nn.Module):
         """float[2]."""
 
         def critic(name: str) -> jax.Array:
-            torso = self.torso.clone(parent=self, name=f"{name}_torso")
+            torso = self.torso.copy(parent=self, name=f"{name}_torso")
             if isinstance(torso, MLP | CNN):
                 features = torso((observation, action))
             else:

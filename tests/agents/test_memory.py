@@ -90,6 +90,42 @@ def test_a_config_names_a_cell_of_ones_own(tmp_path):
     assert np.array(carry).tolist() == [[1, 1, 1]] * 2
 
 
+class Clocked(nn.RNNCellBase):
+    """Holds another cell as a field, and counts its steps in an integer."""
+
+    inner: nn.Module
+
+    def __call__(self, carry, features):
+        hidden, output = self.inner(carry[0], features)
+        return (hidden, carry[1] + 1), output
+
+    @nn.nowrap
+    def initialize_carry(self, key, shape):
+        return self.inner.initialize_carry(key, shape), jnp.int32(0)
+
+
+def test_a_carry_keeps_its_integers():
+    agent = small("ppo", Corridor(), MLP((4,)), memory=Clocked(nn.GRUCell(3)), batch_size=4)
+    state = jax.eval_shape(agent.init, KEY)
+    after, _ = jax.eval_shape(agent.step, state)
+    assert jax.tree.map(lambda x: x.dtype, after) == jax.tree.map(lambda x: x.dtype, state)
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "width", "copies"),
+    [
+        (jaxrl.PPO, {}, 7, 2),
+        (jaxrl.PPO, {"shared_network": True}, 7, 1),
+        (jaxrl.PPO, {"memory": Clocked(nn.SimpleCell(9))}, 9, 2),
+        (jaxrl.SAC, {}, 7, 3),
+    ],
+)
+def test_layers_that_are_fields_are_not_shared_between_copies(agent, options, width, copies):
+    network = nn.Sequential([nn.Dense(7), nn.relu])
+    state = jax.eval_shape(agent(jaxrl.envs.make("pendulum"), network, **options).init, KEY)
+    assert [x.shape for x in jax.tree.leaves(state.params)].count((width,)) == copies
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from craftax.craftax_env import make_craftax_env_from_name
-from mujoco_playground import registry
+from mujoco_playground import dm_control_suite, registry
 from mujoco_playground._src import mjx_env
 
 import jaxrl
@@ -79,6 +79,19 @@ def test_an_unknown_task_gives_the_nearest_name():
     cli("check-env", "craftax/Craftax-Classic").assert_error(2, "did you mean Craftax-Classic-")
 
 
+def test_a_task_that_a_user_registers_with_playground_is_found(monkeypatch):
+    for table in (dm_control_suite._envs, dm_control_suite._cfgs):
+        monkeypatch.setitem(table, "MyPole", table["CartpoleSwingup"])
+    assert make(f"playground/{__name__}:MyPole").observation_space.shape == (5,)
+
+
+def test_only_a_suite_with_a_registry_advises_on_ids_of_ones_own():
+    for suite, advises in (("playground", True), ("craftax", False)):
+        with pytest.raises(ValueError, match="is not in") as error:
+            make(f"{suite}/Nothing")
+        assert ("MODULE:ID" in str(error.value)) == advises
+
+
 def test_craftaxs_steps_and_achievements_are_the_suites_and_only_a_death_terminates():
     env, suite = (
         make(f"craftax/{CRAFTAX}", max_timesteps=3),
@@ -88,14 +101,16 @@ def test_craftaxs_steps_and_achievements_are_the_suites_and_only_a_death_termina
     their_step, state = jax.jit(lambda *x: suite.step_env(*x, params)), jax.jit(env.reset)(KEY)
     wood = state.inner.achievements.at[0].set(True)
     state = type(state)(state.inner.replace(achievements=wood))
+    name = "Achievements/collect_wood"
     for number, action in enumerate(jnp.array([1, 5, 3])):
         seen, inner, reward, done, info = their_step(jax.random.PRNGKey(0), state.inner, action)
         before, (state, outcome) = state, step(KEY, state, action)
         chex.assert_trees_all_close((state.inner, jax.jit(env.observe)(state)), (inner, seen))
         assert (outcome.reward, outcome.terminated, outcome.truncated) == (reward, False, done)
         assert done == (number == 2)
-    name = "Achievements/collect_wood"
-    assert outcome.info["totals"][name] == info[name] == 100
+        assert outcome.info["totals"][name] == 100  # a wrapper may end the episode at any step
+    del info["discount"]
+    chex.assert_trees_all_close(outcome.info["totals"], info)
 
     dying = before.inner.replace(player_health=jnp.zeros_like(before.inner.player_health))
     _, outcome = step(KEY, type(state)(dying), action)
