@@ -54,7 +54,9 @@ def render(
     games: Annotated[int, Option(min=1, max=64, help="Games side by side in a grid.")] = 1,
     seed: Seed = 0,
     member: Member = 0,
-    fps: Speed = 12.5,
+    fps: Annotated[
+        float, Option(min=0.1, max=10_000, help="Moves a second. Above 50, not all are drawn.")
+    ] = 12.5,
     max_steps: Annotated[int, Option(min=1, max=10_000, help="Cuts longer games.")] = 500,
     best: Best = False,
     search: Search = 0,

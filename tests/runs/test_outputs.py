@@ -73,6 +73,23 @@ def test_render_draws_a_grid_of_games_to_their_ends(reference, tmp_path):
         assert image.size == (2 * 160 + 4, 2 * 32 + 4)
 
 
+def test_a_fast_gif_skips_moves_but_not_the_last(reference, tmp_path):
+    def drawn(fps):
+        gif = tmp_path / f"{fps}.gif"
+        assert cli("render", reference, "--games", 4, "--fps", fps, "--out", gif).status == 0
+        with Image.open(gif) as image:
+            milliseconds = image.info["duration"]
+            frames = [
+                image.seek(n) or np.array(image.convert("RGB")) for n in range(image.n_frames)
+            ]
+        return frames, milliseconds
+
+    (every, _), (some, milliseconds) = drawn(50), drawn(120)
+    assert len(some) < len(every)
+    np.testing.assert_array_equal(some, [*every[:-1:3], every[-1]])
+    assert 20 <= milliseconds <= 25
+
+
 def test_tiles_are_laid_out_in_reading_order():
     frames = np.arange(3, dtype=np.uint8).reshape(3, 1, 1, 1).repeat(3, axis=3)
     assert tile(frames)[::5, ::5, 0].tolist() == [[0, 1], [2, 90]]

@@ -26,6 +26,7 @@ from jaxrl.simulation.vector import VectorEnv
 
 MAX_STEPS = 500
 _FPS = 12.5
+_MAX_FPS = 50  # browsers slow a GIF down whose frames are any shorter
 _GAP = 4
 _MAX_SIDE = 1280  # of a GIF, in pixels
 _MAX_STATE_BYTES = 50 * 10**6  # of a run's recording, and of a clip's frames
@@ -136,8 +137,10 @@ def _save(env: Env, states: Any, count: int, games: int, path: Path, fps: float)
         factor = math.ceil(max(frame.shape[:2]) * math.ceil(math.sqrt(games)) / _MAX_SIDE)
         return np.asarray(Image.fromarray(frame).reduce(factor)) if factor > 1 else frame
 
-    grids = (map(shrink, _draw_games(env, states, time, games)) for time in range(count))
-    write_gif((tile(np.stack(list(grid))) for grid in grids), count, path, fps)
+    stride = math.ceil(fps / _MAX_FPS)
+    times = [*range(0, count - 1, stride), count - 1]
+    grids = (map(shrink, _draw_games(env, states, time, games)) for time in times)
+    write_gif((tile(np.stack(list(grid))) for grid in grids), len(times), path, fps / stride)
 
 
 def tile(frames: np.ndarray) -> np.ndarray:
