@@ -17,6 +17,7 @@ from jaxrl.core.masks import legal
 
 _Q_RANGE = 2.0  # the prior's logits run over this much, from the worst Q to the best
 _SHARPNESS = 15.0  # at 1, lines stray from the policy, and more simulations play worse
+_TOLERANCE = 0.25  # at 0, errors in the values overrule a policy that knows better
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +43,8 @@ class Planner(Description):
         if not isinstance(self.policy, AgentPolicy):
             got = reprlib.repr(self.policy)
             raise ValueError(f"policy must come from agent.policy(state), got {got}")
-        agent, env = self.policy.agent, self.env
-        Search.check(env, "search")
-        view = self.initial_carry, env.observation_space.zeros(), jnp.ones(agent.num_actions, bool)
-        extras = jax.eval_shape(Planner._act, self, jax.random.key(0), *view)[2]
+        Search.check(self.env, "search")
+        agent, extras = self.policy.agent, self._extras
         if not (isinstance(extras, dict) and {"q_values", "value"} & extras.keys()):
             raise ValueError(
                 f"search needs values, and the extras of {type(agent).__name__}.act hold neither "
@@ -84,10 +83,26 @@ class Planner(Description):
 
         gamma = getattr(self.policy.agent, "gamma", 1.0)
         settings = gamma, self.simulations, self.draws
-        search = Search(self.env, appraise, *settings, remember=remember, sharpness=_SHARPNESS)
+        # A prior that is made from the values knows nothing that they do not.
+        tolerance = _TOLERANCE if self._extras.keys() & {"logits", "q_values"} == {"logits"} else 0
+        search = Search(
+            self.env,
+            appraise,
+            *settings,
+            remember=remember,
+            sharpness=_SHARPNESS,
+            tolerance=tolerance,
+        )
         plan = search(search_key, env_state, carry)
         carry = after(carry, self.env.observe(env_state), plan.action)
         return carry, plan.action, {"value": plan.value}
+
+    @property
+    def _extras(self) -> Any:
+        """Those of `act`, as shapes."""
+        mask = jnp.ones(self.policy.agent.num_actions, bool)
+        view = self.initial_carry, self.env.observation_space.zeros(), mask
+        return jax.eval_shape(Planner._act, self, jax.random.key(0), *view)[2]
 
     def _act(self, key: jax.Array, carry: Any, observation: Any, mask: Any) -> Any:
         agent = self.policy.agent

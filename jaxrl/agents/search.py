@@ -1,6 +1,7 @@
 """Gumbel search (Danihelka and others, 2022) by mctx, with an environment as its model."""
 
 import dataclasses
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -55,6 +56,8 @@ class Search:
         remember: `(carry, observation, action, reward) -> carry`, if there is a carry.
         sharpness: Multiplies the prior's logits below the root. A move's value is a mean over all
             that was tried after it, so a high one makes it that of following the prior's best.
+        tolerance: The share of the root's value by which moves must differ to have their full
+            weight against the prior. At 0, any difference has it, even one that is only noise.
     """
 
     env: Env
@@ -66,6 +69,7 @@ class Search:
     use_mask: bool = True
     remember: Callable[[Any, Any, jax.Array, jax.Array], Any] | None = None
     sharpness: float = 1.0
+    tolerance: float = 0.0
 
     @staticmethod
     def check(env: Env, who: str) -> None:
@@ -105,6 +109,10 @@ class Search:
             expand,
             self.simulations,
             invalid_actions=as_batch(~legal(self._mask(state), root.logits.shape)),
+            qtransform=functools.partial(
+                mctx.qtransform_completed_by_mix_value,
+                epsilon=self.tolerance * jnp.abs(root.value) + 1e-8,
+            ),
             gumbel_scale=noise,
         )
         summary, probabilities = result.search_tree.summary(), result.action_weights[0]

@@ -151,6 +151,32 @@ def test_a_planners_values_are_in_the_rewards_own_units():
     assert (action > 0, extras["value"]) == (True, pytest.approx(1 / (1 - 0.9)))
 
 
+class Opinionated(jaxrl.PPO):
+    """Prefers action 0, and puts the value of every state at `reward_scale`."""
+
+    def act(self, weights, key, carry, observation, mask):
+        extras = {"logits": jnp.array([1.0, 0.0]), "value": jnp.float32(self.reward_scale)}
+        return carry, jnp.int32(0), extras
+
+
+@dataclasses.dataclass(frozen=True)
+class Fork(Coin):
+    """Action 1 pays 1."""
+
+    def step(self, key, state, action):
+        return state, jaxrl.Outcome(jnp.float32(action), jnp.array(True), jnp.array(False))
+
+
+def test_a_planner_overrules_a_policy_only_for_a_gain_that_is_large_beside_the_values():
+    @jax.jit
+    def move(agent):
+        return jaxrl.Planner(agent.policy(jaxrl.agents.Weights(None, None)), 2).plan(
+            KEY, None, KEY
+        )[1]
+
+    assert [move(Opinionated(Fork(), reward_scale=value)) for value in (5.0, 100.0)] == [1, 0]
+
+
 @pytest.mark.slow
 def test_a_recurrent_policy_remembers_the_move_that_search_chose():
     planner = jaxrl.Planner(untrained("unreal", Riddle(), use_mask=False), 4)
