@@ -37,7 +37,8 @@ class MiniGrid(jaxrl.envs.Adapter):
 
     def suite_step(self, key, state, action):
         env, params = self.suite_env
-        state = env.step(params, state, action)
+        # With the key that the suite keeps in its state, a search would know its future draws.
+        state = env.step(params, state.replace(state=state.state.replace(key=key)), action)
         # The suite keeps the discount at a time limit, which is how a truncation shows.
         return state, jaxrl.Outcome(state.reward, state.discount == 0, state.last())
 

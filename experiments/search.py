@@ -20,9 +20,9 @@ _AT_ONCE = 250  # games
 
 
 def measure(policy: Any, simulations: int, games: int) -> dict[str, float]:
-    """Returns are the game's own, without any wrapper's. The seconds leave out compiling."""
+    """Returns leave out what `final-reward` adds for learning. The seconds leave out compiling."""
     game = policy.env
-    while isinstance(game, jaxrl.wrappers.Wrapper):
+    while isinstance(game, jaxrl.wrappers.FinalReward):
         game = game.env
 
     def play(player: Any) -> jax.Array:

@@ -70,6 +70,8 @@ class ClassicSnake(Env):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.observation == "egocentric":
+            object.__setattr__(self, "controls", {"left": 0, "up": 1, "right": 2})
         if not 2 <= self.board.cells <= _MAX_CELLS:
             raise ValueError(
                 f"rows × columns must be from 2 (a cell for the snake and one for the food) "

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.agents.search import Search
+from jaxrl.agents.unreal.agent import UNREAL
 from jaxrl.core.description import Description, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count
 from jaxrl.core.hashing import branch, fold
 from jaxrl.core.masks import legal
+from jaxrl.wrappers import ClipReward
 
 _Q_RANGE = 2.0  # the prior's logits run over this much, from the worst Q to the best
 _SHARPNESS = 15.0  # at 1, lines stray from the policy, and more simulations play worse
@@ -86,7 +88,8 @@ class Planner(Description):
         # A prior that is made from the values knows nothing that they do not.
         tolerance = _TOLERANCE if self._extras.keys() & {"logits", "q_values"} == {"logits"} else 0
         search = Search(
-            self.env,
+            # UNREAL's values are those of clipped rewards.
+            ClipReward(self.env) if isinstance(self.policy.agent, UNREAL) else self.env,
             appraise,
             *settings,
             remember=remember,

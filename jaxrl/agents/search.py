@@ -113,6 +113,7 @@ class Search:
                 mctx.qtransform_completed_by_mix_value,
                 epsilon=self.tolerance * jnp.abs(root.value) + 1e-8,
             ),
+            max_num_considered_actions=len(root.logits),
             gumbel_scale=noise,
         )
         summary, probabilities = result.search_tree.summary(), result.action_weights[0]

@@ -187,6 +187,13 @@ def test_a_recurrent_policy_remembers_the_move_that_search_chose():
     assert carry.action.tolist() == actions.tolist() == cues.tolist()
 
 
+@pytest.mark.slow
+def test_a_search_over_unreal_clips_rewards_as_its_values_do():
+    planner = jaxrl.Planner(untrained("unreal", jaxrl.wrappers.ScaleReward(Fork(), 50.0)), 2)
+    _, _, extras = jax.jit(jaxrl.Planner.plan)(planner, KEY, planner.initial_carry, KEY)
+    assert extras["value"] == pytest.approx(1, abs=0.05)
+
+
 class Silent(jaxrl.DQN):
     def act(self, weights, key, carry, observation, mask):
         return carry, jnp.int32(0), None

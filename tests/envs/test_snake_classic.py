@@ -134,6 +134,15 @@ def turning_steps():
     return play(TURNING, 300)
 
 
+@pytest.mark.parametrize("observation", ["planes", "egocentric"])
+def test_the_arrow_keys_lead_where_they_point_from_the_start(observation):
+    env, key = make("snake-classic", observation=observation), jax.random.key(0)
+    start = env.reset(key)
+    for arrow, stride in {"left": (0, -1), "up": (-1, 0), "right": (0, 1)}.items():
+        moved, _ = env.step(key, start, env.controls[arrow])
+        assert (moved.row - start.row, moved.column - start.column) == stride
+
+
 def plain_view(env, state):
     """Walks out from the head, cell by cell."""
     ahead, right = (np.array(STRIDES[(state.last_action + x) % 4]) for x in (0, 1))

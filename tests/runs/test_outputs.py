@@ -84,10 +84,10 @@ def test_a_fast_gif_skips_moves_but_not_the_last(reference, tmp_path):
             ]
         return frames, milliseconds
 
-    (every, _), (some, milliseconds) = drawn(50), drawn(120)
+    (every, _), (some, milliseconds) = drawn(50), drawn(60)
     assert len(some) < len(every)
     np.testing.assert_array_equal(some, [*every[:-1:3], every[-1]])
-    assert 20 <= milliseconds <= 25
+    assert milliseconds == 50
 
 
 def test_tiles_are_laid_out_in_reading_order():

@@ -137,10 +137,18 @@ def _save(env: Env, states: Any, count: int, games: int, path: Path, fps: float)
         factor = math.ceil(max(frame.shape[:2]) * math.ceil(math.sqrt(games)) / _MAX_SIDE)
         return np.asarray(Image.fromarray(frame).reduce(factor)) if factor > 1 else frame
 
-    stride = math.ceil(fps / _MAX_FPS)
+    stride, milliseconds = _pace(fps)
     times = [*range(0, count - 1, stride), count - 1]
     grids = (map(shrink, _draw_games(env, states, time, games)) for time in times)
-    write_gif((tile(np.stack(list(grid))) for grid in grids), len(times), path, fps / stride)
+    write_gif((tile(np.stack(list(grid))) for grid in grids), len(times), path, 1000 / milliseconds)
+
+
+def _pace(fps: float) -> tuple[int, int]:
+    """The moves and the milliseconds of each frame. A GIF counts in hundredths of a second."""
+    if fps <= _MAX_FPS:
+        return 1, 10 * round(100 / fps)
+    paces = [(round(fps * delay / 1000), delay) for delay in (40, 30, 20, 50)]
+    return min(paces, key=lambda pace: abs(1000 * pace[0] / pace[1] - fps))
 
 
 def tile(frames: np.ndarray) -> np.ndarray:
