@@ -18,7 +18,8 @@ from jaxrl.runs.config.sources import presets, read_source
 _TIMEOUT_SECONDS = 600
 _MOST_REPLAY = 2**19  # so that eight seeds of the largest presets fit a small machine
 _SMALLER = {  # an iteration at its own size takes minutes on a CPU
-    "craftax-classic-ppo": {"agent.num_envs": 16, "agent.batch_size": 128, "total_steps": 2048}
+    "craftax-classic-ppo": {"agent.num_envs": 16, "agent.batch_size": 128, "total_steps": 2048},
+    "snake-fill-gpu": {"agent.num_envs": 256, "total_steps": 32_768},
 }
 
 
