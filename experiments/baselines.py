@@ -34,6 +34,7 @@ _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": Tru
 ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
     **{name: (name, {}) for name in presets() if name not in _TOO_LONG},
     **{f"snake-dqn+{k}": ("snake-dqn", {f"agent.{k}": x}) for k, x in _DQN_OPTIONS.items()},
+    "snake-pqn+longer": ("snake-pqn", {"total_steps": 8_601_600}),  # in AlphaZero's time
     **{
         f"defaults-{env}-{agent}": ({"env": {"name": env}, "agent": {"name": agent}}, {})
         for env in ("cartpole", "acrobot")
@@ -42,11 +43,13 @@ ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
 }
 
 
-def measure(preset: str | dict[str, Any], overrides: dict[str, Any], seeds: int) -> dict[str, Any]:
+def measure(
+    preset: str | dict[str, Any], overrides: dict[str, Any], seeds: int, keep: Path | None = None
+) -> dict[str, Any]:
     results, curves, contests = [], [], []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(seeds):
-            folder = Path(scratch, str(seed))
+            folder = Path(keep or scratch, str(seed))
             settings = {**overrides, "seed": seed, "pictures": False}
             results.append(jaxrl.run(preset, folder, overrides=settings))
             curves.append(curve(RunFolder(folder).read_rows()))
@@ -95,6 +98,7 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ROWS))
     parser.add_argument("--table", action="store_true", help="print without training")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs, as DIR/NAME/SEED")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - ROWS.keys():
         parser.error(f"unknown: {', '.join(unknown)}; allowed: {', '.join(ROWS)}")
@@ -103,7 +107,8 @@ def main() -> None:
         jax.config.update("jax_compilation_cache_dir", cache)
         setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
         for name in [] if arguments.table else arguments.names or ROWS:
-            figures = measure(*ROWS[name], _FEWER_SEEDS.get(name, SEEDS))
+            keep = arguments.keep and arguments.keep / name
+            figures = measure(*ROWS[name], _FEWER_SEEDS.get(name, SEEDS), keep)
             recording.save(f"learning/{name}", figures, setting)
     print_table()
 

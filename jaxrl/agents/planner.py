@@ -20,6 +20,7 @@ from jaxrl.wrappers import ClipReward
 _Q_RANGE = 2.0  # the prior's logits run over this much, from the worst Q to the best
 _SHARPNESS = 15.0  # at 1, lines stray from the policy, and more simulations play worse
 _TOLERANCE = 0.25  # at 0, errors in the values overrule a policy that knows better
+_TD_LAMBDA = 0.85  # at 1, the luck of long lines makes a deep search play worse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Planner(Description):
             remember=remember,
             sharpness=_SHARPNESS,
             tolerance=tolerance,
+            td_lambda=_TD_LAMBDA,
         )
         plan = search(search_key, env_state, carry)
         carry = after(carry, self.env.observe(env_state), plan.action)

@@ -58,6 +58,8 @@ class Search:
             that was tried after it, so a high one makes it that of following the prior's best.
         tolerance: The share of the root's value by which moves must differ to have their full
             weight against the prior. At 0, any difference has it, even one that is only noise.
+        td_lambda: The weight of what is found below a state, against that state's own value. Under
+            1, deep lines count for less, and so does their luck.
     """
 
     env: Env
@@ -70,6 +72,7 @@ class Search:
     remember: Callable[[Any, Any, jax.Array, jax.Array], Any] | None = None
     sharpness: float = 1.0
     tolerance: float = 0.0
+    td_lambda: float = 1.0
 
     @staticmethod
     def check(env: Env, who: str) -> None:
@@ -151,7 +154,8 @@ class Search:
 
         targets, nodes = jax.vmap(draw)(fold(fold(key, parent.depth), jnp.arange(self.draws)))
         child = jax.tree.map(lambda leaf: leaf[0], nodes)
-        moved = targets.mean() - gamma * child.value, gamma, child
+        discount = gamma * self.td_lambda
+        moved = targets.mean() - discount * child.value, discount, child
         return select(parent.has_ended, (jnp.float32(0), jnp.float32(1), parent), moved)
 
 

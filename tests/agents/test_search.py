@@ -87,14 +87,15 @@ def test_search_finds_a_prize_that_the_values_know_nothing_of():
 
 @pytest.mark.slow
 def test_a_sharp_search_values_a_move_by_what_the_prior_would_do_next():
-    def value(sharpness):
+    def value(sharpness, td_lambda=1.0):
         def appraise(_carry, observation, _mask):
             return jnp.array([0.0, 1.0]), jnp.float32(0)
 
-        search = Search(Corridor(), appraise, 1.0, 16, sharpness=sharpness)
+        search = Search(Corridor(), appraise, 1.0, 16, sharpness=sharpness, td_lambda=td_lambda)
         return jax.jit(search.__call__)(KEY, {"cell": jnp.int32(1), "age": jnp.int32(0)}).value
 
     assert value(1) < value(50) == pytest.approx(6 / 8, abs=0.01)  # two visits stop short of it
+    assert value(50, 0.5) == pytest.approx(6 / 8 * 0.5**2, abs=0.01)  # the third move pays
 
 
 @pytest.mark.parametrize(("truncates", "door"), [(True, 2), (False, 1)])
