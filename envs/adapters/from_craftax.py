@@ -82,7 +82,8 @@ def _adding_pairs(function: Callable[[jax.Array], Any], key: jax.Array) -> Any:
     """`function(key)`, with each sum over a last axis of two written as one addition.
 
     The noise that shapes a world has such sums. XLA's CPU compiler gives them to a library that is
-    made for long ones, where they take most of a reset's time.
+    made for long ones, where they take most of a reset's time. In JAX 0.10.2 it also gets them
+    wrong when hundreds of worlds are mapped, which changes a tenth of the tiles.
     """
 
     def rewritten(step: Any) -> Any:

@@ -117,19 +117,12 @@ def test_craftaxs_steps_and_achievements_are_the_suites_and_only_a_death_termina
     assert (outcome.terminated, outcome.truncated) == (True, False)
 
 
-def test_craftaxs_worlds_are_the_suites_and_are_made_without_sums_of_pairs():
+def test_many_of_craftaxs_worlds_at_once_are_those_that_the_suite_makes_one_at_a_time():
     env, suite = make(f"craftax/{CRAFTAX}"), make_craftax_env_from_name(CRAFTAX, False)
-    keys = jax.random.split(KEY, 4)
-    ours = jax.jit(jax.vmap(env.reset)).lower(keys)
-    theirs = jax.jit(jax.vmap(lambda key: suite.reset_env(key, suite.default_params)[1])).lower(
-        jax.random.key_data(keys)
-    )
-    chex.assert_trees_all_close(
-        ours.compile()(keys).inner, theirs.compile()(jax.random.key_data(keys))
-    )
-    sum_of_pairs = "dimensions = [3] : (tensor<4x64x64x2xf32>"
-    assert sum_of_pairs in theirs.as_text()
-    assert sum_of_pairs not in ours.as_text()
+    keys = jax.random.split(KEY, 512)
+    one = jax.jit(lambda key: suite.reset_env(key, suite.default_params)[1])
+    theirs = jax.tree.map(lambda *x: np.stack(x), *map(one, jax.random.key_data(keys)))
+    chex.assert_trees_all_close(jax.jit(jax.vmap(env.reset))(keys).inner, theirs)
 
 
 def test_each_of_craftaxs_episodes_has_a_world_of_its_own():
