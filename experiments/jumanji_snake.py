@@ -54,9 +54,7 @@ def play(key: jax.Array, game: ClassicSnake, policy: Any, games: int) -> tuple[A
 
 
 def compare(policy: Any) -> dict[str, dict[str, float]]:
-    game, key = policy.env, jax.random.key(0)
-    while isinstance(game, jaxrl.wrappers.Wrapper):
-        game = game.env
+    game, key = policy.env.unwrapped, jax.random.key(0)
     ours = jax.device_get(jaxrl.evaluate(key, game, policy, GAMES))
     sides = {"jaxrl": (ours.returns, ours.lengths), "Jumanji": play(key, game, policy, GAMES)}
     full = game.board.cells - 1

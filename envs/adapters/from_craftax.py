@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from craftax.craftax_env import make_craftax_env_from_name
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
 from jaxrl.core.fields import INT32_MAX
+from jaxrl.core.platforms import adding_pairs
 from jaxrl.envs.adapters.adapter import box_like, eagerly
 from jaxrl.envs.adapters.base import AdapterState, Loaded, NamedAdapter, Options, ResetShare
 
@@ -57,7 +57,7 @@ class CraftaxEnv(NamedAdapter):
 
     def suite_reset(self, key: jax.Array) -> AdapterState:
         env, params = self.suite_env
-        return AdapterState(_adding_pairs(lambda key: env.reset_env(key, params)[1], key))
+        return AdapterState(adding_pairs(lambda key: env.reset_env(key, params)[1], key))
 
     def suite_step(
         self, key: jax.Array, state: AdapterState, action: Any
@@ -76,29 +76,6 @@ class CraftaxEnv(NamedAdapter):
         draw = _renderer("craftax_classic" if self._is_classic else "craftax")
         with jax.enable_x64(False):
             return jnp.clip(draw(state.inner), 0, 255).astype(jnp.uint8)
-
-
-def _adding_pairs(function: Callable[[jax.Array], Any], key: jax.Array) -> Any:
-    """`function(key)`, with each sum over a last axis of two written as one addition.
-
-    The noise that shapes a world has such sums. XLA's CPU compiler gives them to a library that is
-    made for long ones, where they take most of a reset's time. In JAX 0.10.2 it also gets them
-    wrong when hundreds of worlds are mapped, which changes a tenth of the tiles.
-    """
-
-    def rewritten(step: Any) -> Any:
-        if step.primitive.name != "reduce_sum":
-            return step
-        terms = step.invars[0].aval
-        if terms.shape[-1:] != (2,) or tuple(step.params["axes"]) != (terms.ndim - 1,):
-            return step
-        [addition] = jax.make_jaxpr(jax.jit(lambda x: x[..., 0] + x[..., 1]))(terms).eqns
-        return addition.replace(invars=step.invars, outvars=step.outvars)
-
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(key)
-    program = traced.jaxpr.replace(eqns=[rewritten(step) for step in traced.eqns])
-    leaves = jax.core.eval_jaxpr(program, traced.consts, key)
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 @functools.cache

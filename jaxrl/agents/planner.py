@@ -87,7 +87,8 @@ class Planner(Description):
         gamma = getattr(self.policy.agent, "gamma", 1.0)
         settings = gamma, self.simulations, self.draws
         # A prior that is made from the values knows nothing that they do not.
-        tolerance = _TOLERANCE if self._extras.keys() & {"logits", "q_values"} == {"logits"} else 0
+        extras = self._extras
+        tolerance = _TOLERANCE if "logits" in extras and "q_values" not in extras else 0
         search = Search(
             # UNREAL's values are those of clipped rewards.
             ClipReward(self.env) if isinstance(self.policy.agent, UNREAL) else self.env,

@@ -140,7 +140,7 @@ def _save(env: Env, states: Any, count: int, games: int, path: Path, fps: float)
     stride, milliseconds = _pace(fps)
     times = [*range(0, count - 1, stride), count - 1]
     grids = (map(shrink, _draw_games(env, states, time, games)) for time in times)
-    write_gif((tile(np.stack(list(grid))) for grid in grids), len(times), path, 1000 / milliseconds)
+    write_gif((tile(np.stack(list(grid))) for grid in grids), len(times), path, milliseconds)
 
 
 def _pace(fps: float) -> tuple[int, int]:

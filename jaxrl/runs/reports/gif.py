@@ -13,7 +13,7 @@ _MIN_WIDTH = 320
 _FINAL_PAUSE_MS = 1000
 
 
-def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, fps: float) -> None:
+def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, milliseconds: int) -> None:
     """`frames` are `count` pictures, uint8[height, width, 3]. Small ones are enlarged."""
     with replacing(path) as file:
         before = None
@@ -26,7 +26,7 @@ def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, fps: float) 
             if before is None:
                 file.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0})[0])
             options = {
-                "duration": _FINAL_PAUSE_MS if number == count else round(1000 / fps),
+                "duration": _FINAL_PAUSE_MS if number == count else milliseconds,
                 "disposal": 1,  # the next part is drawn over this one
                 "include_color_table": True,
             }
