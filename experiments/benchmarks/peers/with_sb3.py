@@ -15,7 +15,7 @@ from experiments.benchmarks.peers.sb3_env import JittedVecEnv
 from experiments.benchmarks.worker import Work
 from jaxrl.envs import make
 
-PRESET = Path(__file__).parents[2] / "presets" / "snake-dqn-rlop.toml"
+PRESET = tomllib.loads((Path(__file__).parents[2] / "presets" / "snake-dqn-rlop.toml").read_text())
 
 
 class Convolutions(BaseFeaturesExtractor):
@@ -36,18 +36,16 @@ class Convolutions(BaseFeaturesExtractor):
         return self.layers(observations.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
 
 
-def rlop(steps: int = 1920, epsilon: float | None = None) -> Work:
-    """A round is `steps` transitions of training, after the warm-up, with fused Adam.
+def games(count: int, seed: int) -> JittedVecEnv:
+    options = dict(PRESET["env"])
+    return JittedVecEnv(make(options.pop("name"), **options), count, seed)
 
-    SB3 skips the network whenever it explores, so ε stays at one value: by default the preset's
-    last, which holds for nine tenths of its run. The fact `env_share` is the share of a round that
-    the environment takes.
-    """
+
+def build(seed: int, epsilon: float | None = None) -> DQN:
+    """With fused Adam. An `epsilon` replaces the preset's schedule."""
     torch.set_flush_denormal(True)  # as XLA does
-    preset = tomllib.loads(PRESET.read_text())
-    agent, network = preset["agent"], preset["network"]
-    epsilon = agent["epsilon_end"] if epsilon is None else epsilon
-    env = JittedVecEnv(make(preset["env"].pop("name"), **preset["env"]), agent["num_envs"], seed=0)
+    agent, network = PRESET["agent"], PRESET["network"]
+    env = games(agent["num_envs"], seed)
     model = DQN(
         "MlpPolicy",
         env,
@@ -62,8 +60,9 @@ def rlop(steps: int = 1920, epsilon: float | None = None) -> Work:
         replay_buffer_kwargs={"handle_timeout_termination": False},
         optimize_memory_usage=True,
         target_update_interval=agent["target_interval"],
-        exploration_initial_eps=epsilon,
-        exploration_final_eps=epsilon,
+        exploration_initial_eps=agent["epsilon_start"] if epsilon is None else epsilon,
+        exploration_final_eps=agent["epsilon_end"] if epsilon is None else epsilon,
+        exploration_fraction=agent["epsilon_fraction"],
         max_grad_norm=agent["max_grad_norm"],
         policy_kwargs={
             "features_extractor_class": Convolutions,
@@ -71,9 +70,21 @@ def rlop(steps: int = 1920, epsilon: float | None = None) -> Work:
             "net_arch": network["hidden"],
             "optimizer_kwargs": {"fused": True},
         },
-        seed=0,
+        seed=seed,
     )
     model.set_logger(Logger(None, []))
+    return model
+
+
+def rlop(steps: int = 1920, epsilon: float = PRESET["agent"]["epsilon_end"]) -> Work:
+    """A round is `steps` transitions of training, after the warm-up.
+
+    SB3 skips the network whenever it explores, so ε stays at one value: by default the preset's
+    last, which holds for nine tenths of its run. The fact `env_share` is the share of a round that
+    the environment takes.
+    """
+    model = build(0, epsilon)
+    env = model.env
     steps = max(steps // env.num_envs, 1) * env.num_envs
 
     def learn(steps: int) -> None:
@@ -81,7 +92,7 @@ def rlop(steps: int = 1920, epsilon: float | None = None) -> Work:
         if model.device.type == "cuda":
             torch.cuda.synchronize()
 
-    learn(agent["learning_starts"] + 10 * env.num_envs)
+    learn(model.learning_starts + 10 * env.num_envs)
     env.seconds, updates, began = 0.0, model._n_updates, time.perf_counter()
     learn(steps)
     facts = {
