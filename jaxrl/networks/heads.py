@@ -15,6 +15,7 @@ from flax.linen.initializers import orthogonal
 
 from jaxrl.core import spaces
 from jaxrl.core.names import suggest
+from jaxrl.networks.initializers import initializers
 from jaxrl.networks.torsos import CNN, MLP
 
 _PRIVILEGED = "privileged_state"  # as MuJoCo Playground names it
@@ -66,9 +67,12 @@ class QNetwork(nn.Module):
 
     @nn.compact
     def outputs(self, features: jax.Array) -> jax.Array:
-        q_values = nn.Dense(self.num_actions, name="head")(features)
+        torso = self.torso
+        torch_init = isinstance(torso, MLP | CNN) and torso.torch_init and not torso.orthogonal
+        starts = initializers(features.shape[-1], torch_init=torch_init)
+        q_values = nn.Dense(self.num_actions, name="head", **starts)(features)
         if self.dueling:
-            q_values += nn.Dense(1, name="value")(features) - q_values.mean()
+            q_values += nn.Dense(1, name="value", **starts)(features) - q_values.mean()
         return q_values
 
     @nn.nowrap

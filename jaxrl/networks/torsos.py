@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxrl.core import spaces
 from jaxrl.core.fields import Count, check_fields
 from jaxrl.networks.conv import Conv
+from jaxrl.networks.initializers import initializers
 from jaxrl.networks.layer_norm import LayerNorm
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "elu", "leaky_relu"]
@@ -26,12 +27,16 @@ class MLP(nn.Module):
         activation: The function of that name in `flax.linen`.
         layer_norm: Whether each layer is normalised before its activation.
         orthogonal: Whether weights start orthogonal, with a gain of √2, and not LeCun normal.
+        torch_init: Whether weights and biases start uniform within ±1 / √fan-in, as PyTorch's do.
+            The output layers of DQN and PQN then do too. `orthogonal` overrides it.
     """
 
     hidden: tuple[Count, ...] = (128, 128)
     layer_norm: bool = True
     activation: Activation = "relu"
     orthogonal: bool = False
+    _: dataclasses.KW_ONLY
+    torch_init: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -41,7 +46,8 @@ class MLP(nn.Module):
     def __call__(self, observation: Any) -> jax.Array:
         features = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(observation)])
         for width in self.hidden:
-            features = nn.Dense(width, kernel_init=_initializer(self.orthogonal))(features)
+            starts = initializers(features.size, self.orthogonal, self.torch_init)
+            features = nn.Dense(width, **starts)(features)
             if self.layer_norm:
                 features = LayerNorm()(features)
             features = getattr(nn, self.activation)(features)
@@ -52,8 +58,8 @@ class CNN(nn.Module):
     """Convolutions, only the first padded, then dense layers.
 
     Each leaf of shape `[height, width, channels]` gets convolutions of its own. Other leaves join
-    at the first dense layer. `layer_norm`, `orthogonal` and `activation` are as in `MLP`, for every
-    layer.
+    at the first dense layer. `layer_norm`, `orthogonal`, `torch_init` and `activation` are as in
+    `MLP`, for every layer.
 
     Attributes:
         channels: The width of each convolution.
@@ -71,6 +77,7 @@ class CNN(nn.Module):
     kernel_sizes: Count | tuple[Count, ...] = 3
     strides: Count | tuple[Count, ...] | Literal["auto"] = "auto"
     activation: Activation = "relu"
+    torch_init: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -96,10 +103,11 @@ class CNN(nn.Module):
                 f"{shapes}; use an MLP or fewer convolutions"
             )
         features = [self._convolve(leaf) if leaf.ndim == 3 else leaf for leaf in leaves]
-        return MLP(self.hidden, self.layer_norm, self.activation, self.orthogonal)(features)
+        options = self.hidden, self.layer_norm, self.activation, self.orthogonal
+        return MLP(*options, torch_init=self.torch_init)(features)
 
     def _convolve(self, image: jax.Array) -> jax.Array:
-        layers, initializer = self._layers(), _initializer(self.orthogonal)
+        layers = self._layers()
         for index, (width, size, stride) in enumerate(layers):
             if stride == "auto":
                 # Halving must skip no cell, and leave room for the later kernels.
@@ -107,7 +115,8 @@ class CNN(nn.Module):
                 is_large = min(image.shape[:2]) > max(_LARGEST_UNSTRIDED_SIDE, needed)
                 stride = 2 if is_large and size > 1 else 1
             padding: Any = "VALID" if index else "SAME"
-            image = Conv(width, size, padding, initializer, strides=stride)(image)
+            starts = initializers(size * size * image.shape[-1], self.orthogonal, self.torch_init)
+            image = Conv(width, size, padding, strides=stride, **starts)(image)
             image = getattr(nn, self.activation)(LayerNorm()(image) if self.layer_norm else image)
         return image
 
@@ -125,10 +134,6 @@ class CNN(nn.Module):
             return value if isinstance(value, tuple) else (value,) * count
 
         return list(zip(self.channels, for_each("kernel_sizes"), for_each("strides"), strict=True))
-
-
-def _initializer(orthogonal: bool) -> nn.initializers.Initializer:
-    return nn.initializers.orthogonal(2**0.5) if orthogonal else nn.initializers.lecun_normal()
 
 
 def default_network(space: spaces.Space) -> nn.Module:

@@ -108,6 +108,27 @@ def test_bad_networks_are_refused():
         jax.eval_shape(CNN().init, KEY, jnp.zeros(9))
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def first_q_weights(torso):
+    return QNetwork(torso, 32, dueling=True).init(KEY, jnp.zeros((5, 5, 4)))["params"]
+
+
+def test_torch_init_is_uniform_within_one_over_root_fan_in_in_every_layer():
+    weights = first_q_weights(CNN((32,), (64,), torch_init=True))
+    torso = weights["torso"]
+    layers = [torso["Conv_0"], torso["MLP_0"]["Dense_0"], weights["head"], weights["value"]]
+    for layer, fan_in in zip(layers, (3 * 3 * 4, 5 * 5 * 32, 64, 64), strict=True):
+        for leaf in layer.values():
+            scaled = np.ravel(leaf) * np.sqrt(fan_in)
+            assert 0 < np.abs(scaled).max() <= 1 + 1e-6
+            assert stats.kstest(scaled, stats.uniform(-1, 2).cdf).pvalue > 0.001
+
+
+def test_orthogonal_overrides_torch_init():
+    torsos = (MLP((4,), orthogonal=True, torch_init=x) for x in (True, False))
+    chex.assert_trees_all_equal(*map(first_q_weights, torsos))
+
+
 def test_dueling_adds_centred_advantages_to_a_value():
     def layer(*bias):
         return {"kernel": np.zeros((1, len(bias))), "bias": np.array(bias, float)}
