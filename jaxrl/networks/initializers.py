@@ -1,5 +1,6 @@
 """How the layers of the built-in networks start."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -12,7 +13,8 @@ def initializers(fan_in: int, orthogonal: bool = False, torch_init: bool = False
     if torch_init and not orthogonal:
 
         def uniform(key: jax.Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> jax.Array:
-            return jax.random.uniform(key, shape, dtype, -1.0, 1.0) * fan_in**-0.5
+            unit = jax.random.uniform(key, shape, dtype, -1.0, 1.0)
+            return unit * math.pow(fan_in, -0.5)
 
         return {"kernel_init": uniform, "bias_init": uniform}
     kernel = nn.initializers.orthogonal(2**0.5) if orthogonal else nn.initializers.lecun_normal()
