@@ -12,8 +12,9 @@ from typing import Any
 from jaxrl.runs import cluster
 from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.errors import Interrupted, RunError
-from jaxrl.runs.groups import Chunk, Group, in_turn
+from jaxrl.runs.groups import Chunk, Group
 from jaxrl.runs.memory import format_bytes
+from jaxrl.runs.programs import in_turn
 from jaxrl.runs.recovery import Recovery, Standing
 from jaxrl.runs.reports.animation import save_games, save_recording
 from jaxrl.runs.reports.loggers import Logger, hand_over

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,15 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.agents import AGENTS
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import INT32_MAX
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs import cluster, hardware
-from jaxrl.runs.config.parts import NETWORKS
-from jaxrl.runs.config.schema import Config, Member, by_shape
-from jaxrl.runs.errors import InputError, RunError, as_input_error
+from jaxrl.runs.config.schema import Config, Member
+from jaxrl.runs.errors import RunError, as_input_error
 from jaxrl.runs.memory import Allowance
+from jaxrl.runs.programs import make_curve_evaluator, make_population
 from jaxrl.runs.reports import animation
 from jaxrl.runs.reports.scoring import Evaluator, name_failure, width_for
 from jaxrl.runs.selection import Selection
@@ -28,9 +26,8 @@ from jaxrl.runs.store.log import LogCopy, Row
 from jaxrl.runs.store.migrations import migrate
 from jaxrl.runs.store.snapshots import LOG, Snapshot
 from jaxrl.runs.timetable import Timetable
-from jaxrl.simulation.checker.calls import abstract_key, problems_of
+from jaxrl.simulation.checker.calls import abstract_key
 from jaxrl.simulation.evaluation import Recording
-from jaxrl.training.checker import check_shapes
 from jaxrl.training.population import Population, check_devices
 from jaxrl.training.sharding import UNEQUAL_COPIES, unequal_copies
 
@@ -39,7 +36,6 @@ TIMING_KEYS = ("seconds", "steps_per_second")
 
 _TIMERS = ("train_seconds", "compile_seconds")
 _CHUNK_SECONDS = 0.25
-_GROUPS_TO_A_CACHE = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -307,50 +303,3 @@ class Group:
     def _place(self, position: int) -> Row:
         member = self.members[position]
         return {"step": self.step, "member": member.index, "seed": member.seed}
-
-
-def make_population(
-    config: Config, members: Sequence[Member], devices: Sequence[Any]
-) -> Population:
-    agents = [member.agent for member in members]
-    if type(agents[0]) not in AGENTS.values() or type(agents[0].torso) not in NETWORKS.values():
-        for problem in problems_of(check_shapes(agents[0]))[:1]:
-            raise InputError(f"{type(agents[0]).__name__} breaks the contract: {problem}")
-    seeds = [(member.env_seed, member.agent_seed) for member in members]
-    options = hardware.compiler_options(config.deterministic)
-    with as_input_error():
-        return Population(agents, seeds, config.total_steps, options, devices)
-
-
-def make_curve_evaluator(config: Config, policy: AgentPolicy, members: int) -> Evaluator:
-    options = hardware.compiler_options(config.deterministic)
-    return Evaluator(
-        policy, config.curve_episodes, config.eval_max_steps, options, width=width_for(members)
-    )
-
-
-def make_groups(
-    config: Config,
-    members: Sequence[Member],
-    devices: Sequence[Any],
-    totals: Sequence[int] = (),
-    initial: Callable[[], InitialPolicies | None] = lambda: None,
-) -> list[Group]:
-    """Checked, and with nothing compiled."""
-    totals = totals or [config.total_steps]
-    allowance = Allowance.on(hardware.own_device(devices))
-    groups = [
-        Group(config, group, devices, allowance, totals, initial) for group in by_shape(members)
-    ]
-    for index, group in enumerate(groups):
-        group.check(is_first=index == 0)
-    return groups
-
-
-def in_turn(groups: Sequence[Group]) -> Iterator[tuple[int, Group]]:
-    """As `enumerate`, and now and then empties JAX's caches, which keep every program alive."""
-    for index, group in enumerate(groups):
-        if index and index % _GROUPS_TO_A_CACHE == 0:
-            jax.clear_caches()
-            gc.collect()
-        yield index, group

@@ -12,10 +12,11 @@ import jax
 from jaxrl.core.fields import check
 from jaxrl.runs import cluster, hardware
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
-from jaxrl.runs.config.schema import Config, Devices, by_shape, resolve
+from jaxrl.runs.config.schema import Config, Devices, Member, by_shape, resolve
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.fingerprints import fingerprint
-from jaxrl.runs.groups import Group, make_groups
+from jaxrl.runs.groups import Group
+from jaxrl.runs.memory import Allowance
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.initial import InitialPolicies
 
@@ -35,6 +36,24 @@ def request_devices(raw: Mapping[str, Any]) -> None:
     """It must come before an environment is built, which may start JAX's backend."""
     with as_input_error():
         hardware.request_virtual_devices(check("devices", Devices, raw.get("devices", 1)))
+
+
+def make_groups(
+    config: Config,
+    members: Sequence[Member],
+    devices: Sequence[Any],
+    totals: Sequence[int] = (),
+    initial: Callable[[], InitialPolicies | None] = lambda: None,
+) -> list[Group]:
+    """Checked, and with nothing compiled."""
+    totals = totals or [config.total_steps]
+    allowance = Allowance.on(hardware.own_device(devices))
+    groups = [
+        Group(config, group, devices, allowance, totals, initial) for group in by_shape(members)
+    ]
+    for index, group in enumerate(groups):
+        group.check(is_first=index == 0)
+    return groups
 
 
 @contextlib.contextmanager

@@ -8,8 +8,9 @@ from typing import Any
 
 from jaxrl.runs import hardware
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.groups import TIMING_KEYS, Group, in_turn
+from jaxrl.runs.groups import TIMING_KEYS, Group
 from jaxrl.runs.planning import describe_launch, planned_again
+from jaxrl.runs.programs import in_turn
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row, is_evaluation, merged
 from jaxrl.runs.watcher import Watcher

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs import groups, memory
+from jaxrl.runs import memory, planning
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.errors import Interrupted
 from jaxrl.runs.reports.summary import bootstrap, interquartile_mean, summarize_seeds
@@ -32,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
 
 
 def plan(overrides):
-    return groups.make_groups(*resolve(apply_overrides(TINY, overrides)), jax.devices()[:1])
+    return planning.make_groups(*resolve(apply_overrides(TINY, overrides)), jax.devices()[:1])
 
 
 def first_state(overrides):

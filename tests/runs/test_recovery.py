@@ -10,11 +10,12 @@ import signal
 import pytest
 
 import jaxrl
-from jaxrl.runs import groups
+from jaxrl.runs import groups, programs
 from jaxrl.runs.errors import Interrupted
 from jaxrl.runs.store import checkpoints as checkpoints_module
 from jaxrl.runs.store.checkpoints import Checkpoints
 from jaxrl.runs.store.snapshots import Snapshot
+from jaxrl.runs.watcher import Watcher
 from tests.runs.support import (
     SAVE_EVERY_ROW,
     TINY,
@@ -161,10 +162,10 @@ def test_a_sweep_does_not_load_its_finished_groups_again(tmp_path, monkeypatch):
 def test_a_sweep_traces_one_step_before_it_starts_and_keeps_no_old_program(tmp_path, monkeypatch):
     made, make, cleared = [], groups.make_population, []
     monkeypatch.setattr(groups, "make_population", lambda *x: made.append(x) or make(*x))
-    monkeypatch.setattr(groups.jax, "clear_caches", lambda: cleared.append(len(made)))
-    monkeypatch.setattr(groups, "_GROUPS_TO_A_CACHE", 1)
+    monkeypatch.setattr(programs.jax, "clear_caches", lambda: cleared.append(len(made)))
+    monkeypatch.setattr(programs, "_GROUPS_TO_A_CACHE", 1)
 
-    class Watching(jaxrl.runs.watcher.Watcher):
+    class Watching(Watcher):
         def began(self, folder, groups, device):
             self.groups, self.made = groups, len(made)
 

@@ -8,11 +8,11 @@ import jax
 
 from jaxrl.runs.config.schema import Member, by_shape, resolve
 from jaxrl.runs.errors import InputError, RunError
-from jaxrl.runs.groups import make_population
 from jaxrl.runs.inspection.census import copies_of, take_census
 from jaxrl.runs.inspection.hlo import Array
 from jaxrl.runs.inspection.report import Report
 from jaxrl.runs.inspection.topology import described_devices
+from jaxrl.runs.programs import make_population
 from jaxrl.training.population import Population
 
 

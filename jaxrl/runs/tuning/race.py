@@ -13,8 +13,8 @@ from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import INT32_MAX
 from jaxrl.runs.config.schema import Config, Member, by_shape
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.groups import make_curve_evaluator, make_population
 from jaxrl.runs.memory import Allowance
+from jaxrl.runs.programs import make_curve_evaluator, make_population
 from jaxrl.runs.reports.scoring import Evaluator
 from jaxrl.runs.reports.summary import task_return
 from jaxrl.runs.store.arrays import Arrays, from_arrays, to_arrays
