@@ -40,6 +40,7 @@ class MLP(nn.Module):
 
     def __post_init__(self) -> None:
         check_fields(self)
+        _warn_of_two_initialisations(self)
         super().__post_init__()
 
     @nn.compact
@@ -81,6 +82,7 @@ class CNN(nn.Module):
 
     def __post_init__(self) -> None:
         check_fields(self)
+        _warn_of_two_initialisations(self)
         self._layers()
         super().__post_init__()
 
@@ -134,6 +136,15 @@ class CNN(nn.Module):
             return value if isinstance(value, tuple) else (value,) * count
 
         return list(zip(self.channels, for_each("kernel_sizes"), for_each("strides"), strict=True))
+
+
+def _warn_of_two_initialisations(network: MLP | CNN) -> None:
+    # No error, so that `orthogonal` can still be set on a preset that has `torch_init`.
+    if network.orthogonal and network.torch_init:
+        warnings.warn(
+            "network: orthogonal, which PPO's default has, overrides torch_init; set one to false",
+            stacklevel=1,
+        )
 
 
 def default_network(space: spaces.Space) -> nn.Module:

@@ -53,7 +53,7 @@ def test_every_name_is_there_and_takes_the_same_calls():
     old, new = released("names"), surface.names()
     assert old.keys() - new.keys() == set()
     functions = {name: x for name, x in old.items() if x is not None}
-    for name in ("jaxrl.networks.CNN", "jaxrl.networks.Conv", "jaxrl.networks.LayerNorm"):
+    for name in (f"jaxrl.networks.{x}" for x in ("CNN", "Conv", "LayerNorm", "MLP")):
         # Flax lists its `parent` and `name` as positional, and only ever took them as keywords.
         functions[name][-2:] = [[x, "KEYWORD_ONLY", y] for x, _, y in functions[name][-2:]]
     for name, parameters in functions.items():
