@@ -26,8 +26,8 @@ class AlphaZero(Algorithm):
     """Searches before each move, and fits a policy and a value to what the search finds.
 
     The environment is its own model. Steps inside a search are not counted as steps. Evaluation
-    takes the network's most likely action; `Planner` searches there too. It needs the `search`
-    extra.
+    takes the network's most likely action; `Planner` searches there too. Training needs the
+    `search` extra.
 
     Attributes:
         simulations: Moves tried before each real one.

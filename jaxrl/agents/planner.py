@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.base import AgentPolicy
-from jaxrl.agents.search import Search
+from jaxrl.agents.search import Search, import_mctx
 from jaxrl.agents.unreal.agent import UNREAL
 from jaxrl.core.description import Description, static
 from jaxrl.core.env import Env
@@ -25,10 +25,11 @@ _TD_LAMBDA = 0.85  # at 1, the luck of long lines makes a deep search play worse
 
 @dataclasses.dataclass(frozen=True)
 class Planner(Description):
-    """A policy for `evaluate` and `rollout` that searches, with the environment as its model.
+    """A policy for `evaluate` and `rollout` that searches before each move.
 
-    It gets the whole state of the environment, also what observations hide, and draws what happens
-    next for itself. It needs the `search` extra.
+    Its model is `policy.env`, wherever it plays, and its discount the agent's `gamma`, or 1 if it
+    has none. It gets the whole state of the environment, also what observations hide, and draws
+    what happens next for itself. It needs the `search` extra.
 
     Attributes:
         policy: From `agent.policy` or `load_policy`. The extras of its `act` must hold `q_values`,
@@ -47,12 +48,21 @@ class Planner(Description):
             got = reprlib.repr(self.policy)
             raise ValueError(f"policy must come from agent.policy(state), got {got}")
         Search.check(self.env, "search")
+        import_mctx()
         agent, extras = self.policy.agent, self._extras
         if not (isinstance(extras, dict) and {"q_values", "value"} & extras.keys()):
             raise ValueError(
                 f"search needs values, and the extras of {type(agent).__name__}.act hold neither "
                 '"q_values" nor "value"'
             )
+        each = (agent.num_actions,)
+        read = {"q_values": each} if "q_values" in extras else {"value": (), "logits": each}
+        for name, shape in read.items():
+            if name in extras and extras[name].shape != shape:
+                raise ValueError(
+                    f'search needs "{name}" of shape {list(shape)}, and '
+                    f"{type(agent).__name__}.act gives {list(extras[name].shape)}"
+                )
         if getattr(agent, "normalize_rewards", False):
             raise ValueError("search needs values in known units, and normalize_rewards hides them")
 
@@ -69,6 +79,13 @@ class Planner(Description):
 
     def plan(self, key: jax.Array, carry: Any, env_state: Any) -> tuple[Any, jax.Array, Any]:
         """For one instance: the next carry, the action, and extras with the search's `value`."""
+        first_state = jax.eval_shape(lambda: self.env.reset(jax.random.key(0)))
+        expected: object = jax.tree.structure(first_state)
+        if expected != jax.tree.structure(env_state):
+            raise ValueError(
+                "a Planner searches in policy.env, and this state is of another environment; "
+                "play in policy.env, or give the policy's agent this one"
+            )
         search_key, act_key = branch(key, 2)
 
         def appraise(carry: Any, observation: Any, mask: Any) -> tuple[jax.Array, jax.Array]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.fields import Count, check
 from jaxrl.core.hashing import branch, fold
 from jaxrl.core.masks import legal
 from jaxrl.core.trees import is_key, select, strengthen
@@ -74,23 +74,22 @@ class Search:
     tolerance: float = 0.0
     td_lambda: float = 1.0
 
+    def __post_init__(self) -> None:
+        for name in ("simulations", "draws"):
+            object.__setattr__(self, name, check(name, Count, getattr(self, name)))
+
     @staticmethod
     def check(env: Env, who: str) -> None:
-        """Raises `ValueError`, which names `who`, unless `env` can be searched here."""
+        """Raises `ValueError`, which names `who`, unless `env` can be searched."""
         if isinstance(env, MultiPlayerEnv):
             raise ValueError(f"{who} needs a game for one player, and this has {env.num_players}")
         space = env.action_space
         if not isinstance(space, spaces.Discrete) or space.shape:
             raise ValueError(f"{who} needs one Discrete action, and env has {space}")
-        try:
-            importlib.import_module("mctx")
-        except ImportError as error:
-            raise ValueError(f'{who} needs mctx ({error}); pip install ".[search]"') from error
 
     def __call__(self, key: jax.Array, state: Any, carry: Any = None, noise: float = 0.0) -> Plan:
         """`noise` scales the Gumbel noise: 1 samples from the improved policy, 0 takes the best."""
-        import mctx
-
+        mctx = import_mctx()
         tree_key, model_key = branch(key, 2)
         root = self._node(strengthen(state), carry, jnp.int32(0))
 
@@ -157,6 +156,15 @@ class Search:
         discount = gamma * self.td_lambda
         moved = targets.mean() - discount * child.value, discount, child
         return select(parent.has_ended, (jnp.float32(0), jnp.float32(1), parent), moved)
+
+
+def import_mctx() -> Any:
+    """Only a search needs it, so a policy that was trained with one loads without it."""
+    try:
+        import mctx
+    except ImportError as error:
+        raise ValueError(f'search needs mctx ({error}); pip install ".[search]"') from error
+    return mctx
 
 
 def _with_keys(key: jax.Array, state: Any) -> Any:

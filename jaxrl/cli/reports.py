@@ -125,8 +125,8 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
             *["wrapped return"] * is_shaped,
         ],
         [
-            [member["member"], member["seed"], *settings(member), *scores(member)]
-            for member in members
+            [x["member"], "" if x["seed"] is None else x["seed"], *settings(x), *scores(x)]
+            for x in members
         ],
     )
     _print_totals(members)

@@ -1,7 +1,6 @@
 """Planning, on problems whose best move is known."""
 
 import dataclasses
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -200,12 +199,18 @@ class Silent(jaxrl.DQN):
         return carry, jnp.int32(0), None
 
 
+class Unsqueezed(jaxrl.DQN):
+    def act(self, weights, key, carry, observation, mask):
+        return carry, jnp.int32(0), {"value": jnp.zeros(1)}
+
+
 @pytest.mark.parametrize(
     ("agent", "cause"),
     [
         (small("ppo", Dartboard()), "needs one Discrete action"),
         (small("dqn", make("snake-arena", observation="egocentric")), "for one player"),
         (Silent(Corridor()), "needs values"),
+        (Unsqueezed(Corridor()), r'"value" of shape \[\], and Unsqueezed.act gives \[1\]'),
         (small("ppo", Corridor(), normalize_rewards=True), "normalize_rewards"),
     ],
 )
@@ -214,10 +219,18 @@ def test_what_cannot_be_searched_is_refused(agent, cause):
         jaxrl.Planner(agent.policy(jax.eval_shape(agent.init, KEY)), 4)
 
 
-def test_without_mctx_the_error_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "mctx", None)
-    with pytest.raises(ValueError, match=r'pip install ".\[search\]"'):
-        jaxrl.AlphaZero(Corridor())
+@pytest.mark.parametrize("name", ["simulations", "draws"])
+def test_a_search_of_nothing_is_refused(name):
+    with pytest.raises(ValueError, match=f"{name} must be greater than or equal to 1"):
+        Search(Coin(), None, 1.0, **{"simulations": 1, name: 0})
+
+
+def test_a_planner_refuses_the_state_of_another_environment():
+    agent = small("pqn", make("catch"))
+    planner = jaxrl.Planner(agent.policy(jax.eval_shape(agent.init, KEY)), 4)
+    limited = jaxrl.wrappers.TimeLimit(agent.env, 5)
+    with pytest.raises(ValueError, match="of another environment"):
+        jax.eval_shape(lambda planner: jaxrl.evaluate(KEY, limited, planner, 2), planner)
 
 
 @pytest.mark.slow

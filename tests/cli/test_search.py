@@ -2,6 +2,7 @@
 
 import sys
 
+import jax
 import pytest
 
 import jaxrl
@@ -31,6 +32,18 @@ def test_search_wins_with_a_policy_that_has_learned_nothing(untrained, tmp_path)
 def test_without_mctx_each_command_gives_the_install_command(untrained, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "mctx", None)
     cli(command, untrained, "--search", 4).assert_error(2, "--search needs mctx", '".[search]"')
+
+
+def test_without_mctx_alphazero_plays_and_does_not_train(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mctx", None)
+    agent = jaxrl.AlphaZero(jaxrl.envs.make("catch"), jaxrl.networks.MLP(()))
+    jaxrl.save_policy(agent.policy(agent.init(jax.random.key(0))), tmp_path / "policy")
+    [row] = cli("eval", tmp_path / "policy", "--episodes", 7).out.splitlines()[2:3]
+    assert row.split()[-1] == "7"
+    assert "None" not in row  # a saved policy has no seed
+    refused = cli("train", "snake-alphazero", "--out", tmp_path / "run")
+    refused.assert_error(2, "search needs mctx", '".[search]"')
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_game_by_hand_cannot_be_searched():
