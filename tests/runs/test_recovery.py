@@ -10,7 +10,7 @@ import signal
 import pytest
 
 import jaxrl
-from jaxrl.runs import groups, programs
+from jaxrl.runs import groups, planning, programs
 from jaxrl.runs.errors import Interrupted
 from jaxrl.runs.store import checkpoints as checkpoints_module
 from jaxrl.runs.store.checkpoints import Checkpoints
@@ -197,7 +197,7 @@ def test_a_file_system_without_locks_is_named_with_a_way_on(unfinished, number, 
 
 @pytest.mark.filterwarnings("ignore")
 def test_rebuilding_a_finished_sweep_keeps_the_rows_of_a_group_that_diverged(tmp_path, monkeypatch):
-    monkeypatch.setattr(groups, "by_shape", lambda members: [[member] for member in members])
+    monkeypatch.setattr(planning, "by_shape", lambda members: [[member] for member in members])
     sweep = {"sweep.agent.learning_rate": [1e39, 0.01], "agent.learning_starts": 80}
     jaxrl.run(TINY, tmp_path, overrides=sweep)
     before = rows(tmp_path)
