@@ -2,8 +2,11 @@
 
 from typing import Any
 
-DEFAULTS_VERSION = 2
+DEFAULTS_VERSION = 3
 """A run records this when it begins. Raise it when a release changes a default."""
+
+TOP_LEVEL = "", ""
+"""The table and the name under which the keys above all tables stand."""
 
 # By the last version that had them, then by table and name.
 _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
@@ -18,6 +21,7 @@ _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
         ("agent", "unreal"): {"scale_tasks": False},
         ("network", "cnn"): {"strides": 1},
     },
+    2: {TOP_LEVEL: {"deterministic": False}},
 }
 
 

@@ -28,7 +28,7 @@ from jaxrl.core.fields import (
 )
 from jaxrl.core.names import suggest
 from jaxrl.runs import cluster
-from jaxrl.runs.config.defaults import DEFAULTS_VERSION
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION, TOP_LEVEL, earlier_defaults
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.simulation.evaluation import CURVE_EPISODES
@@ -56,7 +56,7 @@ class Config:
     eval_every_episodes: Count | None = None
     stop_at_return: Finite | None = None
     init_from: Annotated[str, Field(min_length=1)] | None = None
-    deterministic: bool = False
+    deterministic: bool = True
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
     devices: Devices = 1
     chunk_steps: Steps | Literal["auto"] = "auto"
@@ -186,7 +186,7 @@ def resolve(
     raw = {key: value for key, value in raw.items() if key != "search"}  # only tuning reads it
     _refuse_misplaced_keys(raw)
     with as_input_error():
-        config = build(Config, raw)
+        config = build(Config, earlier_defaults(defaults, *TOP_LEVEL) | raw)
 
     def drawn(seed: Any) -> Any:
         return cluster.from_leader(secrets.randbelow(2**31)) if seed == "random" else seed
