@@ -14,6 +14,13 @@ def task_return(entry: dict[str, Any]) -> float | None:
     return score
 
 
+def sound_return(entry: dict[str, Any]) -> float | None:
+    """The task's return if it may decide something: with no error, and from whole episodes."""
+    if "error" in entry or entry.get("eval_unfinished"):
+        return None
+    return task_return(entry)
+
+
 def summarize_seeds(members: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """For each sweep point, the mean and interquartile mean of its members' task returns.
 
