@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Natural, check
-from jaxrl.simulation.checker.calls import call, problems_of
+from jaxrl.simulation.checker.calls import Harmless, call, problems_of
 from jaxrl.simulation.checker.purity import check_purity
 from jaxrl.simulation.checker.shapes import check_shapes
 from jaxrl.simulation.checker.values import check_values
@@ -30,9 +30,21 @@ def check_env(env: Env, *, seed: int = 0, num_envs: int = 16, num_steps: int = 2
 
 
 def find_problems(env: Env, seed: int = 0, num_envs: int = 16, num_steps: int = 256) -> list[str]:
-    """The problems of the first stage that has any, since each stage relies on those before."""
+    """All that `find_faults` finds, with the fatal problems first."""
+    fatal, harmless = find_faults(env, seed, num_envs, num_steps)
+    return fatal + harmless
+
+
+def find_faults(
+    env: Env, seed: int = 0, num_envs: int = 16, num_steps: int = 256
+) -> tuple[list[str], list[str]]:
+    """The problems that would corrupt or crash training, and those that would not.
+
+    It stops after the first stage with a fatal one, since each stage relies on those before.
+    """
     if not isinstance(env, Env):
-        return [f"env: {env!r} is not an instance of jaxrl.Env; subclass it and pass an instance"]
+        problem = f"env: {env!r} is not an instance of jaxrl.Env; subclass it and pass an instance"
+        return [problem], []
     seed = check("seed", Natural, seed)
     num_envs, num_steps = check("num_envs", Count, num_envs), check("num_steps", Count, num_steps)
     stages = (
@@ -42,21 +54,29 @@ def find_problems(env: Env, seed: int = 0, num_envs: int = 16, num_steps: int = 
         check_purity(env),
         check_values(env, seed, num_envs, num_steps),
     )
+    fatal: list[str] = []
+    harmless: list[str] = []
     for stage in stages:
-        if problems := problems_of(stage):
-            return problems
-    return []
+        for problem in problems_of(stage):
+            (harmless if isinstance(problem, Harmless) else fatal).append(str(problem))
+        if fatal:
+            break
+    return fatal, harmless
 
 
 def _check_options(env: Env) -> Iterator[str]:
     """Whether `env`, and any that it wraps, comes through `jit` as the same pytree."""
     cls = type(env)
-    if "__dataclass_fields__" not in vars(cls) and (
-        inspect.get_annotations(cls) or "__init__" in vars(cls)
-    ):
-        yield f"{cls.__name__}: its options are not fields; add @dataclass(frozen=True)"
-        return
     fields = {field.name: field for field in dataclasses.fields(env)}
+    if "__dataclass_fields__" not in vars(cls):
+        problem = f"{cls.__name__}: its options are not fields; add @dataclass(frozen=True)"
+        annotated = inspect.get_annotations(cls)
+        # A new default for an inherited field is ignored. Any other serves as a constant.
+        if "__init__" in vars(cls) or annotated.keys() & fields.keys():
+            yield problem
+            return
+        if annotated:
+            yield Harmless(problem)
     # A cached property is also an attribute of the class, and is computed again.
     for name in (name for name in vars(env) if name not in fields and not hasattr(cls, name)):
         yield f"{name}: it is not a field, so jit drops it; make it a field or a @property"

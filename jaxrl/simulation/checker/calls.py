@@ -16,6 +16,10 @@ class Unusable(Exception):
     """A method failed, so nothing that needs its result can be checked."""
 
 
+class Harmless(str):
+    """A problem that changes nothing of what is learned or scored. Any other is fatal."""
+
+
 def call(method: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`. Any failure becomes `Unusable`, in the name of `method`."""
     try:

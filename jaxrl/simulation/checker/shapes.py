@@ -9,7 +9,14 @@ import jax.numpy as jnp
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
 from jaxrl.core.trees import named_leaves, replace_leaves
-from jaxrl.simulation.checker.calls import Unusable, abstract_key, call, paths, step_action_space
+from jaxrl.simulation.checker.calls import (
+    Harmless,
+    Unusable,
+    abstract_key,
+    call,
+    paths,
+    step_action_space,
+)
 
 
 def check_shapes(env: Env) -> Iterator[str]:
@@ -43,14 +50,19 @@ def check_shapes(env: Env) -> Iterator[str]:
     successor, outcome = result
     yield from _differences("state", {"reset": state, "step": successor})
     yield from _weak_types(successor, "step")
-    yield from _expect("reward", outcome.reward, players, jnp.floating)
-    yield from _expect("terminated", outcome.terminated, players, bool)
-    yield from _expect("truncated", outcome.truncated, players, bool)
+    # `VectorEnv` converts these three.
+    yield from _expect("reward", outcome.reward, players, jnp.floating, (jnp.integer, bool))
+    yield from _expect("terminated", outcome.terminated, players, bool, (jnp.integer,))
+    yield from _expect("truncated", outcome.truncated, players, bool, (jnp.integer,))
     yield from _check_info(outcome.info, players)
 
-    frame = trace("render", state)
+    try:
+        frame = trace("render", state)
+    except Unusable as error:
+        yield Harmless(error)
+        return
     if getattr(frame, "dtype", None) != jnp.uint8 or frame.shape[2:] != (3,):
-        yield f"render: it gives {_spell(frame)}; return uint8[height, width, 3]"
+        yield Harmless(f"render: it gives {_spell(frame)}; return uint8[height, width, 3]")
 
 
 def _blank_observation(env: Env) -> Any:
@@ -110,7 +122,7 @@ def _check_info(info: Any, players: tuple[int, ...]) -> Iterator[str]:
 def _weak_types(state: Any, method: str) -> Iterator[str]:
     for path, leaf in paths("state", state).items():
         if leaf.weak_type:
-            yield (
+            yield Harmless(
                 f"{path}: {method} makes it from a Python number, whose weak type compiles twice; "
                 f"give it a dtype, as in jnp.{leaf.dtype}(value)"
             )
@@ -132,10 +144,17 @@ def _differences(name: str, trees: dict[str, Any]) -> Iterator[str]:
         yield f"{name}: {first_source} and {second_source} use other containers; make them agree"
 
 
-def _expect(name: str, value: Any, shape: tuple[int, ...], kind: Any) -> Iterator[str]:
-    if getattr(value, "shape", None) != shape or not jnp.issubdtype(value.dtype, kind):
-        dtype = "bool" if kind is bool else "float32"
-        yield f"{name}: it is {_spell(value)}; return {dtype}{list(shape)}"
+def _expect(
+    name: str, value: Any, shape: tuple[int, ...], kind: Any, harmless_kinds: tuple[Any, ...] = ()
+) -> Iterator[str]:
+    dtype = "bool" if kind is bool else "float32"
+    problem = f"{name}: it is {_spell(value)}; return {dtype}{list(shape)}"
+    if getattr(value, "shape", None) != shape:
+        yield problem
+    elif any(jnp.issubdtype(value.dtype, other) for other in harmless_kinds):
+        yield Harmless(problem)
+    elif not jnp.issubdtype(value.dtype, kind):
+        yield problem
 
 
 def _spell(value: Any) -> str:

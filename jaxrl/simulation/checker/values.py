@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.transition import Transition
-from jaxrl.simulation.checker.calls import call, paths
+from jaxrl.simulation.checker.calls import Harmless, call, paths
 from jaxrl.simulation.rollouts import random_policy
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
@@ -24,9 +24,13 @@ def check_values(env: Env, seed: int, num_envs: int, num_steps: int) -> Iterator
     """Yields the problems that show in the numbers."""
     envs = VectorEnv(env, num_envs)
     faults, could_act = call("step, under vmap and scan", _play, envs, seed, num_steps)
-    yield from (problem for problem, found in faults.items() if found)
-    if not could_act:
-        yield "action_mask: no action was ever legal; return true for the legal ones"
+    # A network takes a Box's numbers as they are. A Discrete one outside its range has no one-hot.
+    leaves = paths("observation", spaces.as_tree(env.observation_space))
+    loose = {_OUTSIDE.format(path) for path, x in leaves.items() if isinstance(x, spaces.Box)}
+    for problem in (problem for problem, found in faults.items() if found):
+        yield Harmless(problem) if problem in loose else problem
+    if not could_act:  # such a mask is read as all true
+        yield Harmless("action_mask: no action was ever legal; return true for the legal ones")
 
 
 @functools.partial(jax.jit, static_argnames="num_steps")
