@@ -13,6 +13,7 @@ from jaxrl.agents import AGENTS, Agent, Algorithm
 from jaxrl.core.env import Env
 from jaxrl.core.fields import build, option_types
 from jaxrl.core.names import import_object, import_subclass, match_name, suggest
+from jaxrl.core.refusals import already_accepted
 from jaxrl.envs import registry
 from jaxrl.envs.adapters.base import NamedAdapter
 from jaxrl.networks import CNN, MLP
@@ -34,7 +35,15 @@ _PLAIN_TYPES = (bool, int, float, str)
 def build_agent(
     tables: Mapping[str, Table], defaults: int = DEFAULTS_VERSION
 ) -> tuple[Agent, dict[str, Table]]:
-    """The agent, and its tables with full names and every default of that version written out."""
+    """The agent, and its tables with full names and every default of that version written out.
+
+    Tables of an earlier version are a stored run's, so nothing that its release took is refused.
+    """
+    with already_accepted(defaults < DEFAULTS_VERSION):
+        return _build_agent(tables, defaults)
+
+
+def _build_agent(tables: Mapping[str, Table], defaults: int) -> tuple[Agent, dict[str, Table]]:
     env, env_table = build_env(tables["env"])
     name, agent_class = find_class("agent", tables["agent"])
     agent_table = earlier_defaults(defaults, "agent", name) | tables["agent"]
