@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jaxrl.core.choices import nth_true, sum_of
 from jaxrl.core.hashing import hash_fractions
 from jaxrl.core.masks import greedy, legal
+from jaxrl.core.shapes import SCALAR, check_axes, check_shapes, shape_of
 
 __all__ = ["epsilon_greedy", "epsilon_greedy_probabilities", "greedy", "linear_schedule"]
 
@@ -18,20 +19,23 @@ def epsilon_greedy(
 
     Args:
         q_values: float[..., actions].
+        epsilon: For all rows, or float[...] for each.
         mask: bool[..., actions]. With no legal action, every action counts as legal.
     """
-    q_values = jnp.asarray(q_values)
+    q_values = _checked(q_values, epsilon)
     allowed = legal(mask, q_values.shape)
     coin, choice = hash_fractions(key, 2, q_values.shape[:-1])
     explored = nth_true(allowed, (choice * sum_of(allowed.astype(jnp.int32))).astype(jnp.int32))
-    return jnp.where(coin < epsilon, explored, greedy(q_values, mask)).astype(jnp.int32)
+    return jnp.where(coin < jnp.asarray(epsilon), explored, greedy(q_values, mask)).astype(
+        jnp.int32
+    )
 
 
 def epsilon_greedy_probabilities(
     q_values: jax.Array, epsilon: ArrayLike, mask: jax.Array | None = None
 ) -> jax.Array:
     """float[..., actions]: the distribution that `epsilon_greedy` draws from."""
-    q_values, epsilon = jnp.asarray(q_values), jnp.asarray(epsilon)[..., None]
+    q_values, epsilon = _checked(q_values, epsilon), jnp.asarray(epsilon)[..., None]
     allowed = legal(mask, q_values.shape)
     best = jax.nn.one_hot(greedy(q_values, mask), q_values.shape[-1])
     return epsilon * allowed / allowed.sum(axis=-1, keepdims=True) + (1 - epsilon) * best
@@ -40,7 +44,18 @@ def epsilon_greedy_probabilities(
 def linear_schedule(
     start: ArrayLike, end: ArrayLike, fraction: ArrayLike, progress: ArrayLike
 ) -> jax.Array:
-    """float32[]: from `start` to `end` as `progress` goes from 0 to `fraction`, then `end`."""
+    """float32[]: from `start` to `end` as `progress` goes from 0 to `fraction`, then `end`.
+
+    Any arguments that are not scalars must have one shape, which is then the result's.
+    """
+    given = {"start": start, "end": end, "fraction": fraction, "progress": progress}
+    check_shapes(max((shape_of(*x) for x in given.items()), key=len), SCALAR, **given)
     start, end, fraction = (jnp.asarray(x, jnp.float32) for x in (start, end, fraction))
     share = jnp.asarray(progress, jnp.float32) / jnp.where(fraction > 0, fraction, 1)
     return jnp.where((share < 1) & (fraction > 0), start + share * (end - start), end)
+
+
+def _checked(q_values: jax.Array, epsilon: ArrayLike) -> jax.Array:
+    shape = check_axes("q_values", q_values, "...", "actions")
+    check_shapes(shape[:-1], SCALAR, epsilon=epsilon)
+    return jnp.asarray(q_values)

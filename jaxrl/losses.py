@@ -1,4 +1,4 @@
-"""Targets and losses on plain arrays. In a shape, `...` is any batch."""
+"""Targets and losses on plain arrays. In a shape, `...` is any batch, the same in all arguments."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,9 @@ import optax
 from jax.typing import ArrayLike
 
 from jaxrl.core.choices import sum_of
+from jaxrl.core.fields import Count, check
 from jaxrl.core.masks import greedy, legal
+from jaxrl.core.shapes import SCALAR, check_axes, check_shapes, shape_of
 from jaxrl.returns import lambda_returns
 
 __all__ = [
@@ -23,8 +25,10 @@ __all__ = [
 
 def action_value(q_values: jax.Array, action: jax.Array) -> jax.Array:
     """float[...]: the entry of `q_values`, [..., actions], at `action`."""
+    shape = check_axes("q_values", q_values, "...", "actions")
+    check_shapes(shape[:-1], action=action)
     # A masked sum, because the gradient of a gather is a scatter, which is slow everywhere.
-    chosen = jnp.arange(q_values.shape[-1]) == jnp.asarray(action)[..., None]
+    chosen = jnp.arange(shape[-1]) == jnp.asarray(action)[..., None]
     return sum_of(jnp.where(chosen, q_values, 0))
 
 
@@ -39,12 +43,17 @@ def td_target(
     """`reward + discount * Q(next, best legal action)`, without a gradient.
 
     Args:
-        discount: `gamma`, or 0 where the episode terminated. A truncation keeps `gamma`.
+        reward: float[...], or a scalar.
+        discount: Likewise: `gamma`, or 0 where the episode terminated. A truncation keeps `gamma`.
         next_q_values: float[..., actions], usually from the target network.
         next_mask: bool[..., actions]. With no legal action, every action counts as legal.
         selector: Values that choose the action in place of `next_q_values`. The online network's
             give double Q-learning.
     """
+    shape = check_axes("next_q_values", next_q_values, "...", "actions")
+    check_shapes(shape[:-1], SCALAR, reward=reward, discount=discount)
+    check_shapes(shape, shape[-1:], next_mask=next_mask)
+    check_shapes(shape, selector=selector)
     next_q_values, discount = jnp.asarray(next_q_values), jnp.asarray(discount)
     best = greedy(next_q_values if selector is None else selector, next_mask)
     future = jnp.where(discount == 0, 0, discount * action_value(next_q_values, best))
@@ -52,15 +61,17 @@ def td_target(
 
 
 def td_loss(
-    q_values: jax.Array, action: jax.Array, target: jax.Array, delta: ArrayLike = 1.0
+    q_values: jax.Array, action: jax.Array, target: jax.Array, delta: ArrayLike = 0.0
 ) -> jax.Array:
-    """float[...]: the Huber loss of `q_values[..., action]` against `target`.
+    """float[...]: half the squared error of `q_values[..., action]` against `target`.
 
-    It is half the squared error up to an error of `delta`, and everywhere if that is 0.
+    With a `delta` above 0 it is Huber's loss, which grows only linearly beyond that error.
     """
     chosen = action_value(jnp.asarray(q_values), action)
-    if jnp.shape(target) != chosen.shape:
-        raise ValueError(f"target must have shape {chosen.shape}, got {jnp.shape(target)}")
+    check_shapes(chosen.shape, target=target)
+    check_shapes(chosen.shape, SCALAR, delta=delta)
+    if isinstance(delta, int | float) and delta < 0:
+        raise ValueError(f"delta must be at least 0, got {delta}")
     target = jnp.asarray(target, chosen.dtype)
     error = jax.lax.stop_gradient(jnp.abs(chosen - target))
     limit = jnp.where(delta == 0, 2 * error, delta).astype(chosen.dtype)
@@ -72,12 +83,18 @@ def clipped_policy_loss(
     log_ratios: jax.Array, advantages: jax.Array, clip_range: ArrayLike
 ) -> jax.Array:
     """float[...]: PPO's surrogate loss, from the log of new over old action probabilities."""
+    shape = shape_of("log_ratios", log_ratios)
+    check_shapes(shape, advantages=advantages)
+    check_shapes(shape, SCALAR, clip_range=clip_range)
     ratios, reach = jnp.exp(log_ratios), jnp.float32(clip_range)
     return -jnp.minimum(ratios * advantages, jnp.clip(ratios, 1 - reach, 1 + reach) * advantages)
 
 
 def reward_prediction_loss(logits: jax.Array, reward_class: jax.Array) -> jax.Array:
     """float[...]: the cross-entropy of `logits`, [..., 3]: neutral, higher, lower."""
+    batch = shape_of("logits", logits)[:-1]
+    check_shapes((*batch, 3), logits=logits)
+    check_shapes(batch, reward_class=reward_class)
     return -action_value(jax.nn.log_softmax(logits), reward_class)
 
 
@@ -98,6 +115,9 @@ def value_replay_loss(
         terminated: Likewise.
         valid: Likewise.
     """
+    [length] = check_axes("rewards", rewards, "length")
+    check_shapes((length + 1,), values=values)
+    check_shapes((length,), terminated=terminated, valid=valid)
     return _window_loss(values[:-1], values[1:], rewards, terminated, valid, gamma)
 
 
@@ -121,11 +141,20 @@ def pixel_control_loss(
         valid: Likewise.
         next_masks: bool[length, actions]: the legal actions at each successor.
     """
-    over_cells = (...,) + (None,) * (changes.ndim - 1)
-    masks = None if next_masks is None else jnp.expand_dims(next_masks, range(1, changes.ndim))
-    chosen = action_value(q_values[:-1], actions[over_cells])
-    best = jnp.where(legal(masks, q_values[1:].shape), q_values[1:], -jnp.inf).max(axis=-1)
-    return _window_loss(chosen, best, changes, terminated[over_cells], valid[over_cells], gamma)
+    length, *cells = check_axes("changes", changes, "length", "...")
+    num_actions = check_axes("q_values", q_values, "length + 1", "...", "actions")[-1]
+    check_shapes((length + 1, *cells, num_actions), q_values=q_values)
+    check_shapes((length,), actions=actions, terminated=terminated, valid=valid)
+    check_shapes((length, num_actions), next_masks=next_masks)
+    cell_axes = range(1, changes.ndim)
+
+    def over_cells(steps: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(jnp.expand_dims(steps, cell_axes), changes.shape)
+
+    allowed = jnp.expand_dims(legal(next_masks, (length, num_actions)), cell_axes)
+    chosen = action_value(q_values[:-1], over_cells(actions))
+    best = jnp.where(allowed, q_values[1:], -jnp.inf).max(axis=-1)
+    return _window_loss(chosen, best, changes, over_cells(terminated), over_cells(valid), gamma)
 
 
 def pixel_change(
@@ -136,6 +165,10 @@ def pixel_change(
     It is the absolute difference, averaged over the cell and its channels. Rows and columns that
     do not fill a cell are cropped evenly from both sides.
     """
+    shape = check_axes("observation", observation, "height", "width", "channels")
+    check_shapes(shape, next_observation=next_observation)
+    if check("cell_size", Count, cell_size) > min(shape[:2]):
+        raise ValueError(f"cell_size must fit in an image of shape {shape}, got {cell_size}")
     change = jnp.abs(jnp.float32(next_observation) - jnp.float32(observation)).mean(axis=-1)
     (rows, top), (columns, left) = (divmod(side, cell_size) for side in change.shape)
     change = change[top // 2 :, left // 2 :][: rows * cell_size, : columns * cell_size]
@@ -151,6 +184,7 @@ def _window_loss(
     valid: jax.Array,
     gamma: ArrayLike,
 ) -> jax.Array:
+    check_shapes(SCALAR, gamma=gamma)
     is_last = ~jnp.concatenate([valid[1:], jnp.zeros_like(valid[:1])])
     targets = lambda_returns(rewards, terminated, is_last, next_values, gamma)
     return 0.5 * jnp.square(jnp.where(valid, predictions - targets, 0)).sum()

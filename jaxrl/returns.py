@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl.core.platforms import running_sums
+from jaxrl.core.shapes import SCALAR, check_axes, check_shapes
 
 __all__ = ["lambda_returns", "n_step_return"]
 
@@ -18,10 +19,15 @@ def n_step_return(
 ) -> tuple[jax.Array, jax.Array]:
     """Sums up to `n` steps, `[n, ...]`, as far as the first ending or the first invalid step.
 
+    The flags have the shape of `rewards`, and `gamma` that of one step. Any may be a scalar.
+
     Returns:
         The discounted sum, and the discount for the value of the last step's next observation,
         which is 0 if that step terminated.
     """
+    shape = check_axes("rewards", rewards, "n", "...")
+    check_shapes(shape, SCALAR, terminated=terminated, truncated=truncated, valid=valid)
+    check_shapes(shape[1:], SCALAR, gamma=gamma)
     rewards, terminated, truncated, valid = jnp.broadcast_arrays(
         jnp.asarray(rewards, jnp.float32),
         *(jnp.asarray(flags, bool) for flags in (terminated, truncated, valid)),
@@ -48,11 +54,15 @@ def lambda_returns(
 
     Subtract the values to get generalised advantage estimates. With `lambda_` 1 these are plain
     discounted returns. A truncation, and the last step, bootstrap from `next_values`; a termination
-    does not; and nothing flows back across either.
+    does not; and nothing flows back across either. Every argument has the shape of `rewards`, or
+    is a scalar.
 
     Args:
         next_values: The value of each step's true successor, `next_observation`.
     """
+    shape = check_axes("rewards", rewards, "time", "...")
+    check_shapes(shape, SCALAR, terminated=terminated, truncated=truncated)
+    check_shapes(shape, SCALAR, next_values=next_values, gamma=gamma, lambda_=lambda_)
     gamma, lambda_ = jnp.float32(gamma), jnp.float32(lambda_)
     rewards, terminated, truncated, values = jnp.broadcast_arrays(
         jnp.asarray(rewards, jnp.float32),

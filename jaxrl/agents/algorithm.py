@@ -2,13 +2,13 @@
 
 import abc
 import dataclasses
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -20,14 +20,22 @@ from jaxrl.core.description import static
 from jaxrl.core.env import has_task_reward
 from jaxrl.core.fields import Fraction, NonNegative, Positive
 from jaxrl.core.hashing import branch
+from jaxrl.core.refusals import refuse
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.shapes import SCALAR, check_shapes
 from jaxrl.core.statistics.counter import Clock
 from jaxrl.core.statistics.metrics import Metrics
+from jaxrl.core.trees import is_known
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.rollouts import initial_carry
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
+
+_RATE_WITHOUT_EFFECT = (
+    "learning_rate has no effect beside a whole optimiser; pass a function of the rate, such as "
+    "optimizer=optax.adamw"
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,8 +52,8 @@ class Algorithm(Agent):
             the run: 0 keeps it constant and 1 takes it to zero.
         max_grad_norm: Gradients are scaled down to this global norm.
         optimizer: In place of Adam, a function from the learning rate to an Optax optimiser, such
-            as `optax.adamw`; or a whole optimiser, which replaces `learning_rate` too. The clip
-            and the decay still apply.
+            as `optax.adamw`; or a whole optimiser, beside which `learning_rate` cannot be set. The
+            clip and the decay still apply.
     """
 
     gamma: Fraction = 0.99
@@ -54,22 +62,28 @@ class Algorithm(Agent):
     max_grad_norm: Positive = 10.0
     optimizer: optax.GradientTransformation | OptimizerFactory | None = static(None)
 
-    holds_normalizer: ClassVar[bool] = False
-    """Whether a rollout and its updates all see the normaliser as it was before the rollout."""
+    holds_normalizer: ClassVar[bool] = True
+    """Whether a rollout and its updates all see the normaliser as it was before the rollout.
+
+    Probability ratios then start at 1. Otherwise each step sees the latest statistics.
+    """
+
+    _learning_branch: ClassVar[int] = 2  # which key of an iteration's three is for learning
 
     def __post_init__(self) -> None:
         super().__post_init__()
         is_whole = isinstance(self.optimizer, optax.GradientTransformation | None)
         if not (is_whole or callable(self.optimizer)):
             raise ValueError(f"optimizer must be an Optax optimiser, got {self.optimizer!r}")
-        rate = self.learning_rate
-        is_set = not isinstance(rate, float) or rate != type(self).learning_rate
-        if is_set and isinstance(self.optimizer, optax.GradientTransformation):
-            warnings.warn(
-                "learning_rate is ignored beside a whole optimiser; pass a function of the rate, "
-                "such as optimizer=optax.adamw",
-                stacklevel=4,
-            )
+        if isinstance(self.optimizer, optax.GradientTransformation) and self._sets_learning_rate():
+            refuse(_RATE_WITHOUT_EFFECT)
+
+    def _sets_learning_rate(self) -> bool:
+        if is_known(self.learning_rate):
+            default = np.float32(type(self).learning_rate)
+            return bool(np.any(np.asarray(self.learning_rate, np.float32) != default))
+        # In the copy of an agent that was passed to `jit`, every number is traced.
+        return is_known(self.learning_rate_decay) or is_known(self.max_grad_norm)
 
     @abc.abstractmethod
     def explore(self, state: Any, key: jax.Array, carry: Any, view: View) -> tuple[Any, Any, Any]:
@@ -104,22 +118,22 @@ class Algorithm(Agent):
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def step(self, state: Any) -> tuple[Any, Metrics]:
-        key, acting_key, learning_key = self.step_keys(state)
+        key, *others = branch(state.key, 3)
+        learning_key = others.pop(self._learning_branch - 1)
+        [acting_key] = others
         collected, rollout, acting = collect(self, acting_key, replace(state, key=key))
         seen = (state if self.holds_normalizer else collected).normalizer
         learning_key = devices.own_key(learning_key)
         state, learning = self.learn(learning_key, replace(collected, normalizer=seen), rollout)
         return replace(state, normalizer=collected.normalizer), acting | learning
 
-    def step_keys(self, state: Any) -> list[jax.Array]:
-        """The state's next key, and this iteration's keys for acting and for learning."""
-        return branch(state.key, 3)
-
     def start(
         self, seeds: jax.Array | Seeds, total_steps: int, params: Any, optimizer_state: Any = None
     ) -> AgentState:
         """The first state around `params`, by default with one optimiser for them all."""
         seeds, space = Seeds.of(seeds), self.env.observation_space
+        if (auto_reset := self.envs.envs.auto_reset) != "same_step":
+            raise ValueError(f'envs must have auto_reset="same_step" to train, got {auto_reset!r}')
         if optimizer_state is None:
             optimizer_state = self.make_optimizer().init(trainable(params))
         example = spaces.encode(space, space.zeros())
@@ -139,9 +153,13 @@ class Algorithm(Agent):
         progress: jax.Array = state.clock.rewind(self.num_envs * self.rollout_length).progress
         return progress
 
-    def make_model(self, module: Any) -> Model:
-        """`module` on this environment's observations, in this agent's precision."""
-        return Model(module, self.env.observation_space, self.precision)
+    def make_model(self, module: Any, *, critic: bool = False) -> Model:
+        """`module` on this environment's observations, in this agent's precision.
+
+        Only a `critic` gets the entries of `critic_only`.
+        """
+        hidden_entries = () if critic else self.critic_only
+        return Model(module, self.env.observation_space, self.precision, hidden_entries)
 
     def make_optimizer(
         self, progress: ArrayLike = 0.0, learning_rate: ArrayLike | None = None
@@ -150,6 +168,9 @@ class Algorithm(Agent):
 
         Its state does not depend on the arguments. `learning_rate` replaces the agent's.
         """
+        check_shapes(SCALAR, progress=progress, learning_rate=learning_rate)
+        if learning_rate is not None and isinstance(self.optimizer, optax.GradientTransformation):
+            raise ValueError(_RATE_WITHOUT_EFFECT)
         rate = jnp.float32(self.learning_rate if learning_rate is None else learning_rate)
         chosen = self.optimizer or optax.adam
         optimizer = optax.chain(
@@ -158,4 +179,25 @@ class Algorithm(Agent):
             optax.scale(jnp.float32(1 - self.learning_rate_decay * progress)),
         )
         # On one vector Adam takes a few kernels in all. A user's optimiser may need the shapes.
-        return optimizer if self.optimizer else optax.flatten(optimizer)
+        return _in_32_bits(optimizer if self.optimizer else optax.flatten(optimizer))
+
+
+def _in_32_bits(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """For weights that no `Model` made. In float16, Adam's second moment and its ε round to 0."""
+
+    def widened(tree: Any) -> Any:
+        def widen(leaf: Any) -> Any:
+            is_short = jnp.result_type(leaf) in (jnp.bfloat16, jnp.float16)
+            return leaf.astype(jnp.float32) if is_short else leaf
+
+        return jax.tree.map(widen, tree)
+
+    def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+        return optimizer.update(widened(gradients), state, widened(params), **extra)
+
+    return optax.GradientTransformationExtraArgs(lambda x: optimizer.init(widened(x)), update)
+
+
+def check_tau(tau: ArrayLike) -> None:
+    if is_known(tau) and np.any(np.asarray(tau) == 0):
+        refuse("tau must be above 0, or the target network would keep its first weights")

@@ -14,16 +14,19 @@ from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count
 from jaxrl.core.per_env import per_env
+from jaxrl.core.refusals import refuse
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.counter import Clock
 from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.core.trees import named_leaves
 from jaxrl.networks.modules import as_linen, require_one_input
 from jaxrl.networks.normalizer import Normalizer
-from jaxrl.networks.torsos import CNN, default_network, warn_of_channels_first
+from jaxrl.networks.privileged import PRIVILEGED, check_critic_only, entry_names, without
+from jaxrl.networks.torsos import check_network, default_network
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.vector import VectorEnv, VectorState
+from jaxrl.wrappers import Flatten, Wrapper
 
 Precision = Literal["float32", "highest", "bfloat16"]
 
@@ -51,6 +54,10 @@ class AgentState(Weights):
     carry: Any = per_env(default_factory=lambda: None, kw_only=True)
 
 
+class _Derived(tuple[str, ...]):
+    """A default `critic_only`, which a copy of the agent derives again from its own environment."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Agent(Description, abc.ABC):
     """A learning algorithm and its settings. Everything that changes is in its state.
@@ -73,6 +80,9 @@ class Agent(Description, abc.ABC):
         precision: The type that the network computes in. With `"float32"`, an accelerator rounds
             the inputs of matrix products, as JAX does by default; `"highest"` keeps all their bits.
             Parameters, the optimiser and losses stay float32.
+        critic_only: Entries of a dict observation, at any depth, that the policy does not see. A
+            critic with a network of its own does. By default `"privileged_state"`, where the
+            observation has it; with `()` the policy sees everything.
     """
 
     env: Env
@@ -82,19 +92,23 @@ class Agent(Description, abc.ABC):
     use_mask: bool = static(True)
     normalize_observations: bool = static(False)
     precision: Precision = static("float32")
+    critic_only: tuple[str, ...] = static(_Derived())
 
     per_env_paths: ClassVar[Mapping[str, int]] = {"envs": 0, "carry": 0, "replay": 1}
     """As `per_env`, by dotted path, for a state that is no dataclass: the environments' axis."""
 
     def __post_init__(self) -> None:
+        is_default = isinstance(self.critic_only, _Derived)
         super().__post_init__()
         if not isinstance(self.env, Env):
             raise ValueError(f"env must be a jaxrl.Env, got {self.env!r}")
         if self.network is not None:
             object.__setattr__(self, "network", as_linen(self.network))
             require_one_input(self.network)
-        if self.network is None or isinstance(self.network, CNN):
-            warn_of_channels_first(self.env.observation_space)
+        if is_default:
+            object.__setattr__(self, "critic_only", _default_critic_only(self.env))
+        check_critic_only(self.critic_only, self.env.observation_space)
+        check_network(self.torso, self.env.observation_space)
 
     @property
     @abc.abstractmethod
@@ -181,6 +195,10 @@ class Agent(Description, abc.ABC):
         torso: nn.Module = self.network or self.default_network(self.env)
         return torso
 
+    def policy_observation(self, observation: Any) -> Any:
+        """`observation` without the entries of `critic_only`."""
+        return without(observation, self.critic_only)
+
     def mask(self, mask: Any) -> Any:
         """An action mask as this agent keeps to it: `None` without `use_mask`."""
         return mask if self.use_mask else None
@@ -195,6 +213,19 @@ class Agent(Description, abc.ABC):
                 f"action; {action_advice(space)}"
             )
         return space.n
+
+
+def _default_critic_only(env: Env) -> _Derived:
+    layer = env
+    while isinstance(layer, Wrapper):
+        if isinstance(layer, Flatten) and PRIVILEGED in entry_names(layer.env.observation_space):
+            refuse(
+                f"critic_only cannot keep {PRIVILEGED} from the policy once flatten has joined it "
+                "to the rest; drop that wrapper, since networks take dicts, or set critic_only "
+                "to [] to let the policy see it"
+            )
+        layer = layer.env
+    return _Derived([PRIVILEGED] if PRIVILEGED in entry_names(env.observation_space) else [])
 
 
 def action_advice(space: spaces.Space) -> str:

@@ -3,22 +3,24 @@
 import dataclasses
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.algorithm import Algorithm
+from jaxrl.agents.algorithm import Algorithm, check_tau
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Batch, Replay
+from jaxrl.agents.experience.replay import prepared
 from jaxrl.agents.experience.storage import StorageMode
 from jaxrl.agents.learning import Model, Report, over_batch, update_target
 from jaxrl.core.description import record, static
 from jaxrl.core.fields import Count, Fraction, Natural, NonNegative, Positive
-from jaxrl.core.hashing import branch, fold
+from jaxrl.core.hashing import fold
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.shapes import check_shapes
 from jaxrl.core.statistics.counter import Clock
 from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
@@ -92,8 +94,12 @@ class DQN(Algorithm):
     importance_start: Fraction = 0.4
     storage: StorageMode = static("auto")
 
+    holds_normalizer: ClassVar[bool] = False
+    _learning_branch: ClassVar[int] = 1  # stored runs go on with the batches of this stream
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_tau(self.tau)
         _ = self.num_actions, self.replay  # each raises for settings that it cannot take
 
     @property
@@ -146,10 +152,6 @@ class DQN(Algorithm):
             replay=self.replay.init(),
         )
 
-    def step_keys(self, state: DQNState) -> list[jax.Array]:
-        key, learning_key = branch(state.key, 2)
-        return [key, state.exploration_key, learning_key]
-
     def exploration_rate(self, clock: Clock) -> jax.Array:
         """float32[]: the chance of a uniform action, which is 1 during the warm-up."""
         schedule = self.epsilon_start, self.epsilon_end, self.epsilon_fraction
@@ -159,7 +161,7 @@ class DQN(Algorithm):
     def explore(
         self, state: DQNState, key: jax.Array, carry: None, view: View
     ) -> tuple[None, jax.Array, None]:
-        # The key follows the time, so that it can stay the same for `exploration_hold` steps.
+        # Its own key follows the time, so that it can stay the same for `exploration_hold` steps.
         period = state.vector_steps // jnp.uint32(self.exploration_hold)
         key = fold(fold(state.exploration_key, period), view.row)
         q_values = self.q_values(state, view.observation)
@@ -210,12 +212,15 @@ class DQN(Algorithm):
         is_fixed = type(self).target is DQN.target and not self.double
 
         def with_target(params: Any, batch: Batch) -> Batch:
-            frozen = jax.lax.stop_gradient(params)
-            return replace(batch, extras=jax.lax.stop_gradient(self.target(frozen, state, batch)))
+            target = self.target(jax.lax.stop_gradient(params), state, batch)
+            if type(self).loss is DQN.loss:  # a loss of one's own may take any target
+                check_shapes(batch.reward.shape, target=target)
+            return replace(batch, extras=jax.lax.stop_gradient(target))
 
         def loss(params: Any, state: DQNState, batch: Batch) -> tuple[jax.Array, Report]:
-            target = (batch if is_fixed else with_target(params, batch)).extras
-            return self.loss(params, state, batch, target)
+            if not is_fixed:
+                batch = prepared(functools.partial(with_target, params), batch)
+            return self.loss(params, state, batch, batch.extras)
 
         prepare = functools.partial(with_target, None) if is_fixed else None
         optimizer = self.make_optimizer(state.clock.progress)

@@ -19,9 +19,11 @@ from jaxrl.agents.base import Precision, Weights
 from jaxrl.core import devices, spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.platforms import map_network
+from jaxrl.core.shapes import SCALAR, check_alike, check_leading, check_shapes, shape_of
 from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.trees import select
 from jaxrl.networks.modules import as_linen, refusing_training_modes
+from jaxrl.networks.privileged import without
 
 Report = dict[str, jax.Array]
 """What a loss says besides its value. Scalars are averaged over devices and updates, and logged."""
@@ -42,11 +44,17 @@ class Model:
     """A Flax module whose first input is one observation of `space`, run in a precision.
 
     The module sees floats, with `Discrete` entries one-hot, and its floats come back as float32.
+    Its variables are kept in float32, whatever `param_dtype` it asks for: in 16 bits, most of an
+    optimiser's steps would be lost to rounding.
+
+    Attributes:
+        hidden_entries: Entries of a dict observation that the module does not get.
     """
 
     module: nn.Module
     space: spaces.Space
     precision: Precision = "float32"
+    hidden_entries: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "module", as_linen(self.module))
@@ -56,32 +64,37 @@ class Model:
         # Mapped seeds start one by one. Orthogonal weights take a QR factorisation, and two batched
         # ones at once can each wait for ever for the other's thread of XLA's CPU pool.
         init = jax.custom_batching.sequential_vmap(lambda *x: self.module.init(*x))
-        return init(key, spaces.encode(self.space, self.space.zeros()), *inputs)
+        return cast_floats(init(key, self.example_input(), *inputs), "float32")
+
+    def example_input(self) -> Any:
+        """An observation as the module gets it."""
+        return without(spaces.encode(self.space, self.space.zeros()), self.hidden_entries)
 
     def __call__(self, weights: Weights, observation: Any, *inputs: Any, **options: Any) -> Any:
         """For one observation, normalised if `weights` has a normaliser. A state serves too."""
         if isinstance(observation, Recalled):
             return self.apply(weights.params, observation.features, method="outputs")
+        spaces.require_shape(self.space, observation, "observation")
         encoded = spaces.encode(self.space, observation)
         seen = encoded if weights.normalizer is None else weights.normalizer(encoded)
-        return self.apply(weights.params, seen, *inputs, **options)
+        return self.apply(weights.params, without(seen, self.hidden_entries), *inputs, **options)
 
     def apply(self, params: Any, *inputs: Any, **options: Any) -> Any:
         """On inputs as they are. `options`, such as `method`, go to Flax's `apply`."""
-
-        def cast(tree: Any, dtype: str) -> Any:
-            def if_float(leaf: Any) -> Any:  # a carry may also count, or hold a flag
-                is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-                return jnp.asarray(leaf, dtype if is_float else None)
-
-            return jax.tree.map(if_float, tree)
-
         if self.precision == "highest":
             with jax.default_matmul_precision("highest"):
                 return replace(self, precision="float32").apply(params, *inputs, **options)
         with refusing_training_modes():
-            outputs = self.module.apply(*cast((params, *inputs), self.precision), **options)
-        return cast(outputs, "float32")
+            outputs = self.module.apply(*cast_floats((params, *inputs), self.precision), **options)
+        return cast_floats(outputs, "float32")
+
+
+def cast_floats(tree: Any, dtype: str) -> Any:
+    def if_float(leaf: Any) -> Any:  # a carry may also count, or hold a flag
+        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, dtype if is_float else None)
+
+    return jax.tree.map(if_float, tree)
 
 
 def over_batch(function: Callable[..., Any], weights: Weights, *batch: Any) -> Any:
@@ -90,6 +103,7 @@ def over_batch(function: Callable[..., Any], weights: Weights, *batch: Any) -> A
     def call(params: Any, *row: Any) -> Any:
         return function(Weights(params, weights.normalizer), *row)
 
+    check_leading(shape_of("batch", jax.tree.leaves(batch)[0])[:1], batch=batch)
     return map_network(call, weights.params, *batch)
 
 
@@ -98,6 +112,7 @@ def masked_mean(values: jax.Array, valid: jax.Array | None) -> jax.Array:
 
     On several devices it weighs this device's rows so that their average is the mean of all rows.
     """
+    valid = _for_each(values, valid)
     if valid is None:
         return jnp.divide(values.sum(), jnp.float32(max(values.size, 1)))
     count = jnp.maximum(devices.total(valid.sum(dtype=jnp.float32)), 1) / devices.count()
@@ -109,9 +124,17 @@ def standardize(values: jax.Array, valid: jax.Array | None = None) -> jax.Array:
 
     No gradient passes through that mean and deviation.
     """
+    valid = _for_each(values, valid)
     moments = devices.merge(Moments.of(jax.lax.stop_gradient(values), valid))
     standard: jax.Array = zero_invalid(valid, (values - moments.mean) / (moments.std + 1e-8))
     return standard
+
+
+def _for_each(values: jax.Array, valid: jax.Array | None) -> jax.Array | None:
+    """`valid`, which has the shape of `values` or is one flag for all, in that shape."""
+    shape = shape_of("values", values)
+    check_shapes(shape, SCALAR, valid=valid)
+    return None if valid is None else jnp.broadcast_to(valid, shape)
 
 
 def explained_variance(values: jax.Array, returns: jax.Array, valid: jax.Array | None) -> Moments:
@@ -166,6 +189,11 @@ def _updates(
 ) -> tuple[Any, Any, Report, Any]:
     def mean_loss(trained: Any) -> tuple[jax.Array, Report]:
         value, report = loss(_with_trained(params, trained))
+        if len(shape := shape_of("loss", value)) > 1:
+            raise ValueError(
+                f"loss must have shape () or [rows], got {shape}; if no two arrays were broadcast "
+                "by mistake, return its mean"
+            )
         return masked_mean(value, None), report
 
     (value, report), gradients = jax.value_and_grad(mean_loss, has_aux=True)(trainable(params))
@@ -219,6 +247,9 @@ def _join_vectors(tree: Any) -> tuple[Any, Any]:
 
 def update_target(params: Any, target_params: Any, tau: ArrayLike, when: Any = True) -> Any:
     """Moves a target network by `tau` towards `params`, if `when`, bool[], holds. 1 copies."""
+    check_shapes(SCALAR, tau=tau, when=when)
+    check_alike("target_params", trainable(target_params), trainable(params))
     moved = optax.incremental_update(trainable(params), trainable(target_params), jnp.float32(tau))
+    moved = optax.tree.cast_like(moved, trainable(target_params))
     # A select, because on a GPU a branch waits for the host.
     return _with_trained(params, select(jnp.asarray(when), moved, trainable(target_params)))

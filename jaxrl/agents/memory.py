@@ -10,7 +10,7 @@ import jax
 
 from jaxrl.agents.base import Weights
 from jaxrl.agents.collect import Step
-from jaxrl.agents.learning import Model, Recalled, over_batch
+from jaxrl.agents.learning import Model, Recalled, cast_floats, over_batch
 from jaxrl.agents.recurrence import unroll
 from jaxrl.core.names import import_subclass, match_name, suggest
 from jaxrl.simulation.statistics import is_valid
@@ -24,7 +24,8 @@ class Memory:
 
     Attributes:
         model: Its module has a field `cell`, from `Memory.cell`, and the methods `features`,
-            `remember`, `outputs` and `first_carry`, as those of `jaxrl.networks.heads` have.
+            `remember` and `outputs`, as those of `jaxrl.networks.heads` have. `remember` gets a
+            carry for each array that `features` gives, in the same structure.
     """
 
     model: Model
@@ -52,13 +53,23 @@ class Memory:
     @property
     def initial_carry(self) -> Any:
         module = self.model.module
-        return module.cell and module.first_carry(
-            module.cell.initialize_carry(jax.random.key(0), (1,))
-        )
+        if not module.cell:
+            return None
+
+        def features() -> Any:
+            example = self.model.example_input()
+            return module.init_with_output(jax.random.key(0), example, method="features")[0]
+
+        def first_carry(inputs: jax.ShapeDtypeStruct) -> Any:
+            return module.cell.initialize_carry(jax.random.key(0), inputs.shape)
+
+        return cast_floats(jax.tree.map(first_carry, jax.eval_shape(features)), "float32")
 
     def init(self, key: jax.Array) -> Any:
         """The model's variables."""
-        return self.model.init(key, *[self.initial_carry] * bool(self.model.module.cell))
+        if not self.model.module.cell:
+            return self.model.init(key)
+        return self.model.init(key, self.initial_carry)
 
     def step(self, weights: Weights, carry: Any, observation: Any) -> tuple[Any, Any]:
         """For one instance: the next carry, and what the model is to take as its observation."""

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman and others, 2017)."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -31,7 +31,7 @@ from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import Distribution, PolicyActions
 from jaxrl.networks.distributions import Categorical
-from jaxrl.networks.heads import ActorCritic, check_critic_only
+from jaxrl.networks.heads import ActorCritic
 from jaxrl.returns import lambda_returns
 
 _KL_MARGIN = 1.5
@@ -66,14 +66,13 @@ class PPO(Algorithm):
         scale_actions: Whether the Gaussian is over the box as scaled to ±1, so that every box
             learns alike, and not in the box's own units.
         shared_network: Whether the policy and the value share `network`, or have a copy each.
+            If they share it, neither sees the entries of `critic_only`.
         policy_hidden: The widths of the ReLU layers in the policy's head.
         value_hidden: Likewise for the value's.
         normalize_rewards: Whether learning divides rewards by the running deviation of discounted
             returns, and clips them to ±10. Values are then in those units.
         state_dependent_std: Whether the Gaussian's deviation is an output of the network, and not
             one learned number for each part of the action.
-        critic_only: Entries of a dict observation that the policy does not see, such as
-            Playground's `"privileged_state"`.
         memory: `"gru"` or `"lstm"` puts that cell after `network`. Or a cell of your own, as a
             `flax.linen.RNNCellBase` or its `package.module:Class`. A minibatch is then whole
             sequences of `rollout_steps`, which is as far back as a gradient reaches.
@@ -99,11 +98,8 @@ class PPO(Algorithm):
     value_hidden: tuple[Count, ...] = static(())
     normalize_rewards: bool = static(False)
     state_dependent_std: bool = static(False)
-    critic_only: tuple[str, ...] = static(())
     memory: Any = static("none")
     memory_size: Count = static(64)
-
-    holds_normalizer: ClassVar[bool] = True  # so that the ratios start at 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,9 +114,6 @@ class PPO(Algorithm):
             )
         if self.state_dependent_std and not self.actions.is_continuous:
             raise ValueError(f"state_dependent_std needs continuous actions, and env has {space}")
-        check_critic_only(self.critic_only, self.env.observation_space)
-        if self.critic_only and self.shared_network:
-            raise ValueError("critic_only needs shared_network to be false")
 
     @property
     def rollout_length(self) -> int:
@@ -165,7 +158,8 @@ class PPO(Algorithm):
         size, gaussian = self.actions.num_outputs, self.actions.is_continuous
         layout = self.shared_network, self.policy_hidden, self.value_hidden
         options = self.state_dependent_std, self.critic_only, self.cell
-        return self.make_model(ActorCritic(self.torso, size, gaussian, *(*layout, *options)))
+        module = ActorCritic(self.torso, size, gaussian, *(*layout, *options))
+        return self.make_model(module, critic=True)
 
     def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> AgentState:
         seeds = Seeds.of(key)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -60,6 +60,8 @@ class PQN(Algorithm):
     reward_scale: Positive = 1.0
     memory: Any = static("none")
     memory_size: Count = static(64)
+
+    holds_normalizer: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.core.shapes import check_alike, check_axes, check_leading
 from jaxrl.core.trees import select
 
 
@@ -23,6 +24,9 @@ def unroll(
         resets: bool[time, rows]: the steps after which the carry becomes `initial`, which has no
             row axis.
     """
+    shape = check_axes("resets", resets, "time", "rows")
+    check_leading(shape, inputs=inputs)
+    check_alike("carry", carry, initial, shape[1:])
     fresh = jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, resets.shape[1:]), initial)
 
     def step(carry: Any, row: tuple[Any, jax.Array]) -> tuple[Any, Any]:

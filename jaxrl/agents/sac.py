@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl.agents.algorithm import Algorithm
+from jaxrl.agents.algorithm import Algorithm, check_tau
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights, action_advice
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Batch, Replay
@@ -17,17 +18,21 @@ from jaxrl.agents.learning import Model, Report, over_batch, update_target
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
 from jaxrl.core.fields import Count, Finite, Fraction, Natural, Positive
-from jaxrl.core.hashing import branch, fold, hash_fractions
+from jaxrl.core.hashing import branch, hash_fractions
 from jaxrl.core.per_env import per_env
+from jaxrl.core.refusals import refuse
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.shapes import check_shapes
 from jaxrl.core.statistics.metrics import Metrics
+from jaxrl.core.trees import is_known
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import PolicyActions
 from jaxrl.networks.distributions import SquashedGaussian
-from jaxrl.networks.heads import SoftActorCritic, check_critic_only
+from jaxrl.networks.heads import SoftActorCritic
 from jaxrl.replay import Uniform
 
 _LOG_STD_RANGE = (-5.0, 2.0)
+_MOST_ENTROPY = 0.6836  # of the tanh of a Gaussian, a little under a uniform draw's ln 2
 
 
 @record
@@ -57,8 +62,7 @@ class SAC(Algorithm):
         reward_scale: Multiplies rewards for learning, and so Q. Logged returns are not scaled.
         initial_temperature: The entropy's first weight.
         target_entropy: What the temperature steers the entropy to, for each number in an action,
-            on the box as scaled to ±1.
-        critic_only: Entries of a dict observation that the actor does not see.
+            on the box as scaled to ±1. No policy there has more than 0.68.
     """
 
     max_grad_norm: Positive = 1000.0
@@ -72,7 +76,8 @@ class SAC(Algorithm):
     reward_scale: Positive = 1.0
     initial_temperature: Positive = 0.1
     target_entropy: Finite = -1.0
-    critic_only: tuple[str, ...] = static(())
+
+    holds_normalizer: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,7 +87,13 @@ class SAC(Algorithm):
                 f"env has the action space {space}, and {type(self).__name__} needs a Box of "
                 f"floats with finite bounds; {action_advice(space)}"
             )
-        check_critic_only(self.critic_only, self.env.observation_space)
+        check_tau(self.tau)
+        entropy = self.target_entropy
+        if is_known(entropy) and np.any(np.asarray(entropy) > _MOST_ENTROPY):
+            refuse(
+                f"target_entropy must be at most {_MOST_ENTROPY}, the most that the policy can "
+                f"have for each number in an action, got {entropy}; it is usually negative"
+            )
         _ = self.replay  # raises for settings that it cannot take
 
     @classmethod
@@ -112,9 +123,8 @@ class SAC(Algorithm):
 
     @property
     def model(self) -> Model:
-        return self.make_model(
-            SoftActorCritic(self.torso, self.actions.num_outputs, self.critic_only)
-        )
+        module = SoftActorCritic(self.torso, self.actions.num_outputs, self.critic_only)
+        return self.make_model(module, critic=True)
 
     def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> SACState:
         seeds, action = Seeds.of(key), jnp.zeros(self.actions.num_outputs, jnp.float32)
@@ -163,7 +173,7 @@ class SAC(Algorithm):
         """float32[batch]: what both critics should give for each action taken."""
 
         def soft_value(key: jax.Array, observation: Any) -> Any:
-            action, log_density = self.distribution(state, observation).sample(fold(key, 0))
+            action, log_density = self.distribution(state, observation).sample(key)
             q_values = self.q_values(
                 Weights(state.target_params, state.normalizer), observation, action
             )
@@ -181,7 +191,7 @@ class SAC(Algorithm):
         taken = jax.vmap(self.actions.from_env)(batch.action)
         q_values = over_batch(self.q_values, weights, batch.observation, taken)
         policy = over_batch(self.distribution, weights, batch.observation)
-        action, log_density = jax.vmap(lambda x, key: x.sample(fold(key, 1)))(policy, batch.key)
+        action, log_density = jax.vmap(lambda x, key: x.sample(key))(policy, batch.key)
         worth = jax.vmap(self.q_values, (None, 0, 0))(fixed, batch.observation, action).min(axis=1)
         entropy = -jax.lax.stop_gradient(log_density).mean()
 
@@ -199,7 +209,10 @@ class SAC(Algorithm):
 
     def learn(self, key: jax.Array, state: SACState, rollout: None) -> tuple[SACState, Metrics]:
         def with_target(batch: Batch) -> Batch:
-            return replace(batch, extras=self.target(state, batch))
+            target = self.target(state, batch)
+            if type(self).loss is SAC.loss:  # a loss of one's own may take any target
+                check_shapes(batch.reward.shape, target=target)
+            return replace(batch, extras=target)
 
         optimizer = self.make_optimizer(state.clock.progress)
         learned, metrics = self.replay.fit(key, state, self.loss, optimizer, with_target)

@@ -12,6 +12,7 @@ import numpy as np
 from flax.linen.dtypes import promote_dtype
 
 from jaxrl.core.fields import Count, check
+from jaxrl.core.shapes import check_axes
 
 Pair = tuple[int, int]
 
@@ -43,9 +44,10 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, image: jax.Array) -> jax.Array:
+        check_axes("image", image, "...", "height", "width", "channels")
         names = ("kernel_size", "strides", "kernel_dilation")
         size, strides, dilation = (_pair(name, getattr(self, name)) for name in names)
-        shape = (*size, image.shape[-1], self.features)
+        shape = (*size, image.shape[-1], check("features", Count, self.features))
         kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)
         image, kernel = promote_dtype(image, kernel, dtype=self.dtype)
 

@@ -4,8 +4,6 @@ Those that can have memory come in three stages, so that only `remember` has to 
 `features(observation)`, `remember(carry, features) -> (carry, features)` and `outputs(features)`.
 """
 
-import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -13,35 +11,9 @@ import jax
 import jax.numpy as jnp
 from flax.linen.initializers import orthogonal
 
-from jaxrl.core import spaces
-from jaxrl.core.names import suggest
 from jaxrl.networks.initializers import initializers
+from jaxrl.networks.privileged import without
 from jaxrl.networks.torsos import CNN, MLP
-
-_PRIVILEGED = "privileged_state"  # as MuJoCo Playground names it
-
-
-def without(observation: Any, entries: Sequence[str]) -> Any:
-    """What an actor sees of a dict, some of whose entries are for a critic alone."""
-    return (
-        {name: x for name, x in observation.items() if name not in entries}
-        if entries
-        else observation
-    )
-
-
-def check_critic_only(entries: Sequence[str], space: spaces.Space) -> None:
-    """Raises `ValueError` unless `entries` are some, and not all, of the observation's."""
-    names = list(spaces.as_tree(space)) if isinstance(space, spaces.Dict) else []
-    for entry in (entry for entry in entries if entry not in names):
-        raise ValueError(f"critic_only: the observation has no {entry!r}; {suggest(entry, names)}")
-    if entries and set(entries) == set(names):
-        raise ValueError("critic_only must leave the policy something to see")
-    if _PRIVILEGED in names and not entries:
-        warnings.warn(
-            f"the policy sees {_PRIVILEGED}, which a robot would not have; set critic_only to it",
-            stacklevel=5,
-        )
 
 
 class QNetwork(nn.Module):
@@ -68,16 +40,12 @@ class QNetwork(nn.Module):
     @nn.compact
     def outputs(self, features: jax.Array) -> jax.Array:
         torso = self.torso
-        torch_init = isinstance(torso, MLP | CNN) and torso.torch_init and not torso.orthogonal
+        torch_init = isinstance(torso, MLP | CNN) and torso.torch_init
         starts = initializers(features.shape[-1], torch_init=torch_init)
         q_values = nn.Dense(self.num_actions, name="head", **starts)(features)
         if self.dueling:
             q_values += nn.Dense(1, name="value", **starts)(features) - q_values.mean()
         return q_values
-
-    @nn.nowrap
-    def first_carry(self, of_a_cell: Any) -> Any:
-        return of_a_cell
 
 
 class ActorCritic(nn.Module):
@@ -138,10 +106,6 @@ class ActorCritic(nn.Module):
             log_std,
             nn.Dense(1, kernel_init=orthogonal(1.0), name="value")(value)[0],
         )
-
-    @nn.nowrap
-    def first_carry(self, of_a_cell: Any) -> Any:
-        return (of_a_cell,) * (1 if self.shared else 2)
 
 
 class SoftActorCritic(nn.Module):

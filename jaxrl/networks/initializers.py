@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 def initializers(fan_in: int, orthogonal: bool = False, torch_init: bool = False) -> dict[str, Any]:
     """The keywords for a dense layer or a convolution whose units have `fan_in` inputs each."""
-    if torch_init and not orthogonal:
+    if torch_init:
 
         def uniform(key: jax.Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> jax.Array:
             unit = jax.random.uniform(key, shape, dtype, -1.0, 1.0)

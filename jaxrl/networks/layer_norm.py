@@ -9,6 +9,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.fields import NonNegative, check
+
 Axes = int | Sequence[int]
 
 
@@ -35,6 +37,8 @@ class LayerNorm(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
+        if isinstance(self.epsilon, int | float):
+            check("epsilon", NonNegative, self.epsilon)
         dtype, shape = features.dtype, features.shape[-1:]
         wide = features.astype(jnp.promote_types(dtype, jnp.float32))
         result = _standardize(self.reduction_axes, self.epsilon, wide)

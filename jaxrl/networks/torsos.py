@@ -1,7 +1,6 @@
 """The built-in feature networks."""
 
 import dataclasses
-import warnings
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -10,9 +9,11 @@ import jax.numpy as jnp
 
 from jaxrl.core import spaces
 from jaxrl.core.fields import Count, check_fields
+from jaxrl.core.refusals import refuse
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.initializers import initializers
 from jaxrl.networks.layer_norm import LayerNorm
+from jaxrl.networks.privileged import PRIVILEGED, without
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "elu", "leaky_relu"]
 
@@ -28,7 +29,7 @@ class MLP(nn.Module):
         layer_norm: Whether each layer is normalised before its activation.
         orthogonal: Whether weights start orthogonal, with a gain of √2, and not LeCun normal.
         torch_init: Whether weights and biases start uniform within ±1 / √fan-in, as PyTorch's do.
-            The output layers of DQN and PQN then do too. `orthogonal` overrides it.
+            The output layers of DQN and PQN then do too. It cannot go with `orthogonal`.
     """
 
     hidden: tuple[Count, ...] = (128, 128)
@@ -40,7 +41,7 @@ class MLP(nn.Module):
 
     def __post_init__(self) -> None:
         check_fields(self)
-        _warn_of_two_initialisations(self)
+        _choose_one_initialisation(self)
         super().__post_init__()
 
     @nn.compact
@@ -82,7 +83,7 @@ class CNN(nn.Module):
 
     def __post_init__(self) -> None:
         check_fields(self)
-        _warn_of_two_initialisations(self)
+        _choose_one_initialisation(self)
         self._layers()
         super().__post_init__()
 
@@ -138,32 +139,53 @@ class CNN(nn.Module):
         return list(zip(self.channels, for_each("kernel_sizes"), for_each("strides"), strict=True))
 
 
-def _warn_of_two_initialisations(network: MLP | CNN) -> None:
-    # No error, so that `orthogonal` can still be set on a preset that has `torch_init`.
+def _choose_one_initialisation(network: MLP | CNN) -> None:
     if network.orthogonal and network.torch_init:
-        warnings.warn(
-            "network: orthogonal, which PPO's default has, overrides torch_init; set one to false",
-            stacklevel=1,
-        )
+        refuse("torch_init and orthogonal are two ways to start the weights; set one to false")
+        object.__setattr__(network, "torch_init", False)  # a stored run with both began orthogonal
 
 
 def default_network(space: spaces.Space) -> nn.Module:
     """The CNN if the observations hold images and it fits them all, and otherwise the MLP."""
     example = jax.eval_shape(lambda: spaces.encode(space, space.zeros()))
-    sides = [min(leaf.shape[:2]) for leaf in jax.tree.leaves(example) if leaf.ndim == 3]
-    return CNN() if sides and min(sides) >= CNN().smallest_side else MLP()
+    sides = [min(shape[:2]) for shape in _image_shapes(example)]
+    policy_sees_one = _image_shapes(without(example, [PRIVILEGED]))
+    network = CNN() if policy_sees_one and min(sides) >= CNN().smallest_side else MLP()
+    for shape in _image_shapes(spaces.as_tree(space), spaces.Box):
+        is_likely = isinstance(network, CNN) and shape[0] < shape[1] == shape[2] >= 8
+        if is_likely or _is_plainly_channels_first(shape):
+            _refuse_channels_first(shape, "or else name a network")
+    return network
 
 
-def warn_of_channels_first(space: spaces.Space) -> None:
-    """Warns of an image whose first axis is far more likely to be its channels than its height."""
-    for leaf in jax.tree.leaves(spaces.as_tree(space)):
-        if len(leaf.shape) == 3 and isinstance(leaf, spaces.Box):
-            first, height, width = leaf.shape
-            side = min(height, width)
-            if (height == width >= 8 and first < side) or side >= max(16, 3 * first):
-                warnings.warn(
-                    f"an observation of shape {list(leaf.shape)} looks channels-first, and is read "
-                    f"as [height, width, channels], with {width} channels; if it is, return "
-                    "jnp.moveaxis(image, 0, -1) from observe",
-                    stacklevel=4,
-                )
+def check_network(network: nn.Module, space: spaces.Space) -> None:
+    """Refuses a built-in network that could not learn from observations of `space`."""
+    if not isinstance(network, MLP | CNN):
+        return
+    widths = (*network.hidden, *network.channels) if isinstance(network, CNN) else network.hidden
+    if network.layer_norm and 1 in widths:
+        refuse(
+            "network: layer_norm makes a layer of width 1 constant; widen it, or set layer_norm "
+            "to false"
+        )
+    if isinstance(network, CNN):
+        for shape in _image_shapes(spaces.as_tree(space), spaces.Box):
+            if _is_plainly_channels_first(shape):
+                _refuse_channels_first(shape, "or else use an MLP or a network of your own")
+
+
+def _image_shapes(tree: Any, kind: type = object) -> list[tuple[int, ...]]:
+    leaves: list[Any] = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, kind)]
+    return [leaf.shape for leaf in leaves if len(leaf.shape) == 3]
+
+
+def _is_plainly_channels_first(shape: tuple[int, ...]) -> bool:
+    return min(shape[1:]) >= max(16, 3 * shape[0])
+
+
+def _refuse_channels_first(shape: tuple[int, ...], otherwise: str) -> None:
+    refuse(
+        f"network: an observation of shape {list(shape)} looks channels-first, and would be read "
+        f"as [height, width, channels], with {shape[2]} channels; return "
+        f"jnp.moveaxis(image, 0, -1) from observe, {otherwise}"
+    )

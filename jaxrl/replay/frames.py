@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.feedback import action_reward_vector
+from jaxrl.core.shapes import check_alike, check_shapes, shape_of
 from jaxrl.core.transition import Transition
 
 
@@ -30,7 +31,11 @@ class Frame:
     def of(
         transition: Transition, previous_action: Any, previous_reward: Any, signal: Any = None
     ) -> "Frame":
-        """From one transition or a batch."""
+        """From one transition or a batch. What is previous has the shapes of what is in it."""
+        batch = shape_of("transition.reward", transition.reward)
+        flags = {f"transition.{x}": getattr(transition, x) for x in ("terminated", "truncated")}
+        check_shapes(batch, previous_reward=previous_reward, **flags)
+        check_alike("previous_action", previous_action, transition.action)
 
         def clip(reward: Any) -> jax.Array:
             return jnp.clip(jnp.asarray(reward, jnp.float32), -1, 1)
@@ -54,4 +59,5 @@ class Frame:
 
     def previous_vector(self, action_space: spaces.Space) -> jax.Array:
         """float32[actions + 1], for one frame: the previous action one-hot, then its reward."""
+        spaces.require_shape(action_space, self.previous_action, "previous_action")
         return action_reward_vector(action_space, self.previous_action, self.previous_reward)

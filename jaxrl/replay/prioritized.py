@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 
 from jaxrl.core import devices
 from jaxrl.core.description import record
-from jaxrl.core.fields import Count, Fraction, Positive, check
+from jaxrl.core.fields import Count, Fraction, NonNegative, Positive, check
 from jaxrl.core.per_env import per_env
+from jaxrl.core.shapes import SCALAR, check_shapes
 from jaxrl.replay.ring import Sample
 from jaxrl.replay.sum_tree import SumTree
 from jaxrl.replay.uniform import Uniform, UniformState
@@ -56,6 +57,9 @@ class Prioritized(Uniform):
 
         Their importance weights are `probability ** -beta`, divided by the batch's largest.
         """
+        check_shapes(SCALAR, beta=beta)
+        if isinstance(beta, int | float):
+            check("beta", NonNegative, beta)
         row, env, leaves = state.tree.draw(key, check("batch_size", Count, batch_size))
         valid = jnp.broadcast_to(self.can_sample(state), row.shape)
         # In logarithms, where the smallest probabilities do not underflow.
@@ -66,7 +70,7 @@ class Prioritized(Uniform):
         weight = jnp.where(
             valid, jnp.exp(jnp.float32(beta) * (devices.least(logs.min()) - logs)), 0
         )
-        return Sample(state.ring.read(row, env), valid, weight, row, env)
+        return Sample.of(state.ring.read(row, env), valid, weight, row, env)
 
     def set_priorities(
         self, state: PrioritizedState, sample: Sample, priorities: ArrayLike
@@ -77,10 +81,7 @@ class Prioritized(Uniform):
         item that was drawn twice takes the larger. Call it before `add` overwrites those items.
         """
         priorities = jnp.asarray(priorities, jnp.float32)
-        if priorities.shape != sample.row.shape:
-            raise ValueError(
-                f"priorities must have shape {sample.row.shape}, got {priorities.shape}"
-            )
+        check_shapes(sample.row.shape, priorities=priorities, **{"sample.valid": sample.valid})
         row, env = sample.row.ravel(), sample.env.ravel()
         usable = (sample.valid & jnp.isfinite(priorities) & (priorities >= 0)).ravel()
         usable &= state.ring.is_valid(row, env)

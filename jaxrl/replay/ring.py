@@ -1,6 +1,7 @@
 """The storage that every buffer shares: `[time, env]` arrays with one write head."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jaxrl.core.packed import Packed
 from jaxrl.core.per_env import per_env
 from jaxrl.core.trees import named_leaves, strengthen
 from jaxrl.replay.blocks import Blocks, empty_blocks, from_blocks, to_blocks
+from jaxrl.replay.items import marked, read_field
 
 _INVALID, _VALID, _LAST = range(3)
 
@@ -22,11 +24,18 @@ _INVALID, _VALID, _LAST = range(3)
 class Sample:
     """A batch drawn from a buffer. Every leaf has the batch as its first axis."""
 
-    items: Any
+    items: Any  # if they have a field or an entry `valid`, it is the one below
     valid: jax.Array  # bool[batch], or [batch, length] for windows. Other rows are not data.
     weight: jax.Array  # float32[batch]: for the loss; 1 unless prioritised, and 0 where invalid
     row: jax.Array  # int32[batch]: where in the ring each item, or window's start, lies
     env: jax.Array  # int32[batch]
+
+    @staticmethod
+    def of(
+        items: Any, valid: jax.Array, weight: jax.Array, row: jax.Array, env: jax.Array
+    ) -> "Sample":
+        """From items as they were stored, whose own `valid` may say otherwise."""
+        return Sample(marked(items, valid), valid, weight, row, env)
 
 
 @record
@@ -84,7 +93,10 @@ class Ring(Packed):
         """`valid` and `ends` for a row. Those not given are `items.valid` and `items.done`."""
 
         def flag(name: str, given: Any, attribute: str, default: bool) -> jax.Array:
-            value = getattr(items, attribute, None) if given is None else given
+            value = read_field(items, attribute) if given is None else given
+            is_entry = given is None and isinstance(items, Mapping)
+            if is_entry and getattr(value, "shape", None) != (self.num_envs,):
+                value = None  # it is no flag, whatever its name
             array = jnp.asarray(default if value is None else value, bool)
             if array.shape not in ((), (self.num_envs,)):
                 raise ValueError(f"{name} must have shape ({self.num_envs},), got {array.shape}")

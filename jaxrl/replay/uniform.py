@@ -35,8 +35,8 @@ class Uniform(Buffer):
         Args:
             items: Like the example, with a leading axis of `num_envs`.
             valid: bool[num_envs]. Invalid items are stored and never sampled. By default
-                `items.valid`, as a `Transition` has, or else all.
-            ends: bool[num_envs]. Windows stop at these. By default `items.done`, or else none.
+                the field or entry `valid` of `items`, as a `Transition` has, or else all.
+            ends: bool[num_envs]. Windows stop at these. By default their `done`, or else none.
 
         Raises:
             ValueError: A leaf differs from the example in place, shape or dtype.
@@ -53,4 +53,4 @@ class Uniform(Buffer):
         """Draws `batch_size` items. All are marked invalid until `can_sample`."""
         row, env = state.pool.draw(key, state.ring, check("batch_size", Count, batch_size))
         valid = jnp.broadcast_to(self.can_sample(state), row.shape)
-        return Sample(state.ring.read(row, env), valid, valid.astype(jnp.float32), row, env)
+        return Sample.of(state.ring.read(row, env), valid, valid.astype(jnp.float32), row, env)

@@ -1,7 +1,6 @@
 """Buffers that sample consecutive steps of one episode."""
 
 import dataclasses
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,11 +11,16 @@ from jaxrl.core.description import record, static
 from jaxrl.core.fields import Count, Finite, NonNegative, check
 from jaxrl.core.hashing import branch, hash_fractions
 from jaxrl.core.per_env import per_env
+from jaxrl.core.shapes import check_shapes
 from jaxrl.core.transition import Transition
+from jaxrl.replay.items import field_names, marked, read_field, with_fields
 from jaxrl.replay.pool import Pool
 from jaxrl.replay.ring import Ring, Sample
 from jaxrl.replay.uniform import Uniform, UniformState
 from jaxrl.returns import n_step_return
+
+_OUTCOME = ("reward", "terminated", "truncated")
+_OF_THE_LAST_STEP = ("terminated", "truncated", "done", "next_observation", "next_action_mask")
 
 
 def n_step_transitions(
@@ -25,12 +29,21 @@ def n_step_transitions(
     """Extends each sampled `Transition` over up to `n` steps, stopping at an ending.
 
     It works on the state of any buffer. Near the newest row there are fewer steps to take.
+    A `Frame`, a named tuple or a dict with the fields of a `Transition` serves as well.
 
     Returns:
         Transitions with the discounted sum as their reward and the last step's successor and
         endings, and the discount for that successor's value.
     """
-    return extend_transitions(state.ring, sample, n, gamma)[:2]
+    check_shapes(sample.row.shape, **{"sample.valid": sample.valid})
+    for name in (*_OUTCOME, "next_observation"):
+        if name not in field_names(sample.items):
+            raise ValueError(f"sample.items must have the field {name}, as a Transition does")
+    check_shapes(
+        sample.row.shape, **{f"sample.items.{x}": read_field(sample.items, x) for x in _OUTCOME}
+    )
+    extended, discount, _ = extend_transitions(state.ring, sample, n, gamma)
+    return marked(extended, sample.valid), discount
 
 
 def extend_transitions(
@@ -39,15 +52,16 @@ def extend_transitions(
     """The results of `n_step_transitions`, and the row of each transition's last step."""
     _require_fit("n", check("n", Count, n), ring.rows)
     window, inside = ring.window(sample.row, sample.env, n)
-    reward, discount = n_step_return(
-        window.reward.T, window.terminated.T, window.truncated.T, gamma, inside.T
-    )
+    rewards, terminated, truncated = (read_field(window, name) for name in _OUTCOME)
+    reward, discount = n_step_return(rewards.T, terminated.T, truncated.T, gamma, inside.T)
+    if not isinstance(window, Transition):  # its endings may not have been stored as `ends`
+        ended = jnp.logical_or(terminated, truncated)
+        inside &= jnp.cumsum(ended, axis=1) == ended
     steps = jnp.maximum(inside.sum(axis=1, dtype=jnp.int32), 1)
     last_row = (sample.row + steps - 1) % ring.rows
     last = ring.read(last_row, sample.env)
-    names = ("terminated", "truncated", "next_observation", "next_action_mask")
-    extended = replace(sample.items, reward=reward, **{x: getattr(last, x) for x in names})
-    return extended, discount, last_row
+    latest = {x: read_field(last, x) for x in _OF_THE_LAST_STEP if x in field_names(last)}
+    return with_fields(sample.items, reward=reward, **latest), discount, last_row
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -126,14 +140,10 @@ class RewardBalanced(Uniform):
         """As `Uniform.add`. `reward`, float[num_envs], is by default that of `items`."""
         stored = super().add(state, items, valid=valid, ends=ends)
         valid, ends = state.ring.flags(items, valid, ends)
+        reward = read_field(items, "reward") if reward is None else reward
         if reward is None:
-            reward = (
-                items.get("reward") if isinstance(items, dict) else getattr(items, "reward", None)
-            )
-        if reward is None or jnp.shape(reward) != valid.shape:
-            raise ValueError(
-                f"reward must be given, or be a field of items, with shape {valid.shape}"
-            )
+            raise ValueError("reward must be given, or be a field of items")
+        check_shapes(valid.shape, reward=reward)
         whole, is_neutral = valid & (state.run >= self.length - 1), self.reward_class(reward) == 0
         return RewardBalancedState(
             **vars(stored),
@@ -171,7 +181,7 @@ def _window_sample(
 ) -> Sample:
     items, inside = state.ring.window(row, env, length)
     valid = inside & ready
-    return Sample(items, valid, valid[:, 0].astype(jnp.float32), row, env)
+    return Sample.of(items, valid, valid[:, 0].astype(jnp.float32), row, env)
 
 
 def _require_fit(name: str, length: int, rows: int) -> None:

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.description import Description, record
-from jaxrl.core.env import MultiPlayerEnv
+from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.transition import Transition
+from jaxrl.core.trees import replace_leaves
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
 
@@ -18,6 +19,14 @@ class Seat:
 
     game: Any
     player: jax.Array  # int32[]
+
+
+@record
+class OfInstance:
+    """A snapshot and its instance, where instances have parameters of their own."""
+
+    snapshot: Any
+    env_id: jax.Array  # int32[]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,11 +87,39 @@ class PlayerBatch(Description):
         if self._has_players:
             players = self.row_ids(state) % self.num_players
             snapshots = [Seat(self._repeat(games), players) for games in snapshots]
-        return state, self._by_row(transition, *snapshots)
+        transition = self._by_row(transition, *snapshots)
+        return state, dataclasses.replace(
+            transition,
+            observation=self.tagged(transition.observation, transition.env_id),
+            next_observation=self.tagged(transition.next_observation, transition.env_id),
+        )
+
+    def tagged(self, snapshot: Any, env_id: jax.Array) -> Any:
+        """What `look` takes: with its instance, if instances have parameters of their own."""
+        return OfInstance(snapshot, env_id) if self.envs.parameters else snapshot
+
+    def untagged(self, snapshot: Any) -> Any:
+        """For a store that knows the instance by where a snapshot lies."""
+        return snapshot.snapshot if self.envs.parameters else snapshot
+
+    def env_of(self, row: jax.Array) -> Env:
+        """The environment that one of `row_ids`, int32[], plays in, with its own parameters."""
+        return self._instance(row // self.num_players)
+
+    def _instance(self, env_id: jax.Array) -> Env:
+        own = {name: values[env_id] for name, values in self.envs.parameters.items()}
+        return replace_leaves(self.envs.env, own) if own else self.envs.env
 
     def look(self, snapshot: Any) -> tuple[Any, Any]:
-        """The observation and the mask of one row's snapshot, without per-instance parameters."""
+        """The observation and the mask of one row of the snapshots that `advance` gives."""
         env = self.envs.env
+        if self.envs.parameters:
+            if not isinstance(snapshot, OfInstance):
+                raise ValueError(
+                    "snapshot must name its instance, since each has its own parameters; take it "
+                    "from advance, or pass tagged(snapshot, env_id)"
+                )
+            env, snapshot = self._instance(snapshot.env_id), snapshot.snapshot
         if not isinstance(env, MultiPlayerEnv):
             return env.observe(snapshot), env.action_mask(snapshot)
         masks = env.action_mask(snapshot.game)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl.agents.base import Agent
 from jaxrl.core.fields import Natural, check
+from jaxrl.core.refusals import already_accepted
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.trees import is_key, raw_data, strengthen
@@ -128,7 +129,8 @@ def _check_one_trace(agent: Agent) -> Iterator[str]:
                 f"{path}: it is a Python number before or after step, so step is traced twice; "
                 "give it a dtype, as in jnp.float32(0)"
             )
-    copy = dataclasses.replace(agent)
+    with already_accepted():
+        copy = dataclasses.replace(agent)
     for field in dataclasses.fields(agent):
         ours, copied = getattr(agent, field.name), getattr(copy, field.name)
         if field.metadata.get("static") and ours is not copied and ours != copied:
@@ -142,7 +144,8 @@ def _without_addresses(text: str) -> str:
 def _check_runs(agent: Agent, key: jax.Array) -> Iterator[str]:
     """A few iterations past any warm-up: in chunks, for two seeds at once, and on two devices."""
     if hasattr(agent, "learning_starts"):
-        agent = dataclasses.replace(agent, learning_starts=0)  # type: ignore[call-arg]
+        with already_accepted():
+            agent = dataclasses.replace(agent, learning_starts=0)  # type: ignore[call-arg]
     steps = _ITERATIONS * agent.steps_per_iteration
     start, advance = jax.jit(loop.start, static_argnums=2), jax.jit(loop.advance)
     first = start(agent, key, steps)

@@ -11,6 +11,7 @@ from jaxrl.agents.base import Agent
 from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import Env, Outcome
+from jaxrl.core.refusals import already_accepted
 from jaxrl.networks import MLP
 from jaxrl.simulation.evaluation import evaluate
 from jaxrl.training.whole_run import train
@@ -59,11 +60,13 @@ def check_learning(agent: Agent, key: jax.Array, steps: int) -> Iterator[str]:
         return
     is_continuous = isinstance(agent.env.action_space, spaces.Box)
     changes: dict[str, Any] = {"network": MLP((16,), layer_norm=False), "use_mask": True}
+    changes |= {"critic_only": ()}
     changes |= {"gamma": 0.9} if hasattr(agent, "gamma") else {}
 
     def shares(truncates: bool) -> list[float]:
         """Of the episodes, those through each door."""
-        probed = dataclasses.replace(agent, env=Doors(is_continuous, truncates), **changes)
+        with already_accepted():
+            probed = dataclasses.replace(agent, env=Doors(is_continuous, truncates), **changes)
         returns = _returns(key, probed, train(key, probed, steps, 1)[0])
         return [float((returns == 0.5**door).mean()) for door in range(3)]
 

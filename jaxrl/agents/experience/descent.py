@@ -8,6 +8,7 @@ import jax
 import optax
 
 from jaxrl.agents.learning import Learner, Report
+from jaxrl.core.shapes import SCALAR, check_shapes
 
 Carry = TypeVar("Carry")
 Update = Callable[[Carry, Any], tuple[Carry, Report]]
@@ -20,7 +21,12 @@ def descent(
     loss: BatchLoss, optimizer: optax.GradientTransformation, state: Any, norm: bool = False
 ) -> Update[Learner]:
     def update(learner: Learner, batch: Any) -> tuple[Learner, Report]:
-        return learner.step(lambda x: loss(x, state, batch), optimizer, state.params, norm)
+        def checked(params: Any) -> tuple[jax.Array, Report]:
+            value, report = loss(params, state, batch)
+            check_shapes(jax.tree.leaves(batch)[0].shape[:1], SCALAR, loss=value)
+            return value, report
+
+        return learner.step(checked, optimizer, state.params, norm)
 
     return update
 

@@ -16,9 +16,11 @@ from jaxrl.agents.experience.storage import Storage
 from jaxrl.agents.learning import Learner, Report
 from jaxrl.core import devices
 from jaxrl.core.env import may_truncate
+from jaxrl.core.fields import Count, check
 from jaxrl.core.hashing import hash_permutation
 from jaxrl.core.platforms import only_if
 from jaxrl.core.scans import scan_packed
+from jaxrl.core.shapes import SCALAR, check_axes, check_leading, check_shapes
 from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.trees import select
 
@@ -38,6 +40,8 @@ class Minibatches:
     length: int = 1
 
     def __post_init__(self) -> None:
+        for field in dataclasses.fields(Minibatches):
+            check(field.name, Count, getattr(self, field.name))
         if self.size % self.batch_size or self.batch_size % self.length:
             most = 2 * max(min(self.batch_size, self.size), self.length)
             sizes = [n for n in range(self.length, most, self.length) if self.size % n == 0]
@@ -78,7 +82,8 @@ class Minibatches:
             scalars = {name: x for name, x in report.items() if x.ndim == 0}
             if stop is None:
                 return (learned, None), (scalars, None)
-            going = was_going & ~stop(report)
+            check_shapes(SCALAR, stop=(stops := stop(report)))
+            going = was_going & ~stops
             return (select(going, learned, learner), going), (scalars, was_going)
 
         first = Learner.of(state.params, state.optimizer_state), stop and jnp.ones((), bool)
@@ -91,8 +96,11 @@ class Minibatches:
         self, key: jax.Array, update: Update[Carry], carry: Carry, rollout: Any
     ) -> tuple[Carry, Any]:
         """Scans `update(carry, minibatch)` over `rollout`, any pytree of `[time, rows, ...]`."""
-        flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
         keys, size = jax.random.split(key, self.epochs), self.size // devices.count()
+        time, *_ = check_axes("rollout", jax.tree.leaves(rollout)[0], "time", "rows", "...")
+        time = self.length if self.length > 1 else time
+        check_leading((time, size // time), rollout=rollout)
+        flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
         width, count = size // self.length, self.batch_size // devices.count() // self.length
         orders = jax.vmap(lambda key: hash_permutation(key, width))(keys).reshape(-1, count)
         if self.length > 1:
@@ -118,7 +126,9 @@ class Minibatches:
 
         @jax.vmap
         def over_rows(observation: Any, mask: Any, carry: Any) -> jax.Array:
-            return value(observation, mask) if carry is None else value(observation, mask, carry)
+            found = value(observation, mask) if carry is None else value(observation, mask, carry)
+            check_shapes(SCALAR, value=found)
+            return found
 
         masks = agent.mask(envs.action_mask(state.envs))
         last = over_rows(envs.observe(state.envs), masks, state.carry)

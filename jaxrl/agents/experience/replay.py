@@ -19,8 +19,10 @@ from jaxrl.agents.learning import Learner, Report
 from jaxrl.core import devices
 from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv, may_truncate
+from jaxrl.core.fields import Count, check
 from jaxrl.core.hashing import fold
 from jaxrl.core.platforms import only_if, short_scan
+from jaxrl.core.shapes import SCALAR, check_leading, check_shapes
 from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.transition import Transition
 from jaxrl.exploration import linear_schedule
@@ -37,7 +39,12 @@ class Batch(Transition):
 
     discount: Any = None  # float32[batch]: for the successor's value; 0 after a termination
     weight: Any = None  # float32[batch]: the importance weight; 1 unless prioritised
-    key: Any = None  # key[batch]: for a loss or a target that draws
+    key: Any = None  # key[batch]: fresh for each row, and for each function that gets the batch
+
+
+def prepared(prepare: Callable[[Batch], Batch], batch: Batch) -> Batch:
+    """`prepare(batch)`, where `prepare` and what takes its result get keys of their own."""
+    return replace(prepare(replace(batch, key=fold(batch.key, 0))), key=fold(batch.key, 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +73,11 @@ class Replay:
     storage: StorageMode = "auto"
 
     def __post_init__(self) -> None:
+        for name in ("batch_size", "gradient_steps", "n_step"):
+            check(name, Count, getattr(self, name))
+        check("storage", StorageMode, self.storage)
+        check_shapes(SCALAR, gamma=self.gamma, learning_starts=self.learning_starts)
+        check_shapes(SCALAR, importance_start=self.importance_start)
         rows, kept = self.buffer.rows, self.buffer.rows * self.buffer.num_envs
         if self.batch_size > kept:
             raise ValueError(
@@ -136,10 +148,10 @@ class Replay:
 
         def read_and_update(carry: Carry, row: tuple[Sample, jax.Array]) -> tuple[Carry, Report]:
             batch = replace(self.read(row[0], state), key=fold(fold(key, _LOSS_STREAM), row[1]))
-            batches = jax.tree.map(
-                lambda leaf: leaf.reshape(at_once, -1, *leaf.shape[1:]),
-                prepare(batch) if prepare else batch,
-            )
+            if prepare is not None:
+                batch = prepared(prepare, batch)
+                check_leading(row[1].shape, batch=batch)
+            batches = jax.tree.map(lambda leaf: leaf.reshape(at_once, -1, *leaf.shape[1:]), batch)
             return short_scan(update, carry, batches)
 
         # Replay stays out of the branches' results, which `vmap` would copy in a select.
@@ -149,6 +161,8 @@ class Replay:
         if isinstance(self.buffer, Prioritized):
             if "td_errors" not in reports:
                 raise ValueError("prioritised replay needs td_errors, float[batch], in the report")
+            one_batch = jax.ShapeDtypeStruct(reports["td_errors"].shape[2:], jnp.float32)
+            check_shapes((self.batch_size // devices.count(),), td_errors=one_batch)
             priorities = jnp.abs(reports["td_errors"]).reshape(samples.row.shape)
             used = replace(samples, valid=samples.valid & ready)
             state = replace(
@@ -177,6 +191,7 @@ class Replay:
             sample = replace(sample, items=stored)
             stored, discount, last_row = extend_transitions(ring, sample, self.n_step, discount)
         stored = self._storage.with_successors(stored, ring, last_row, sample.env, state.envs)
+        stored = self._storage.with_instances(stored, sample.env, state.envs)
         batch = Batch(**vars(self._storage.unpack(stored)))
         return replace(
             batch,

@@ -48,6 +48,7 @@ class Storage:
             snapshot = env.reset(key)
             if isinstance(env, MultiPlayerEnv):
                 snapshot = Seat(snapshot, jnp.int32(0))
+            snapshot = self.envs.tagged(snapshot, jnp.int32(0))
             flag, action = jnp.zeros((), bool), env.action_space.zeros()
             one = strengthen(Transition(snapshot, action, jnp.float32(0), flag, flag, snapshot))
             return self._pack_one(one)
@@ -73,12 +74,26 @@ class Storage:
         next_row = jnp.where(row + 1 == ring.rows, 0, row + 1)
         following = ring.read(next_row, env)
         current = jax.tree.map(lambda leaf: leaf[env], now.env_state), None
+        if not self.keeps_states:
+            current = jax.vmap(self.envs.look)(self.tagged(current[0], env, now))
         observation, mask = select(
-            next_row == ring.head,
-            current if self.keeps_states else jax.vmap(self.envs.look)(current[0]),
-            (following.observation, following.action_mask),
+            next_row == ring.head, current, (following.observation, following.action_mask)
         )
         return replace(packed, next_observation=observation, next_action_mask=mask)
+
+    def tagged(self, snapshots: Any, env: jax.Array, now: VectorState) -> Any:
+        """`snapshots` from those columns of this device's ring, with their instances."""
+        return self.envs.tagged(snapshots, now.env_id[env // self.envs.num_players])
+
+    def with_instances(self, packed: Any, env: jax.Array, now: VectorState) -> Any:
+        """Transitions or frames from those columns, ready for `unpack` or `observations`."""
+        if not self.keeps_states:
+            return packed
+        return replace(
+            packed,
+            observation=self.tagged(packed.observation, env, now),
+            next_observation=self.tagged(packed.next_observation, env, now),
+        )
 
     def unpack(self, packed: Transition) -> Transition:
         """Gives a batch of packed transitions, with successors, their observations and masks."""
@@ -91,7 +106,11 @@ class Storage:
         return zero_invalid(valid, seen)
 
     def _pack_one(self, step: Transition) -> Transition:
-        step = step if self.keeps_states else self._observed(step)
+        if self.keeps_states:
+            before, after = map(self.envs.untagged, (step.observation, step.next_observation))
+            step = replace(step, observation=before, next_observation=after)
+        else:
+            step = self._observed(step)
         if self.keeps_successors:
             return step
         return replace(step, next_observation=None, next_action_mask=None)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -91,8 +91,6 @@ class UNREAL(Algorithm):
     ready_at: Count = static(2_000)
     batch_size: Count = static(32)
 
-    holds_normalizer: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         _ = self.num_actions  # raises for any other action space
@@ -176,7 +174,7 @@ class UNREAL(Algorithm):
         return loss - self.entropy_weight * report["entropy"], report
 
     def learn(self, key: jax.Array, state: UNREALState, rollout: Frame) -> tuple[Any, Metrics]:
-        samples = self.tasks.sample(key, state.replay)
+        samples = self.tasks.sample(key, state.replay, state.envs)
 
         def loss(params: Any) -> tuple[jax.Array, Report]:
             weights = Weights(params, state.normalizer)

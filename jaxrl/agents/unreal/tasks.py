@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import losses
@@ -17,7 +18,10 @@ from jaxrl.agents.experience.storage import Storage
 from jaxrl.agents.learning import Report, masked_mean
 from jaxrl.core import devices, spaces
 from jaxrl.core.hashing import branch
-from jaxrl.replay import Frame, RewardBalanced, Sample, Sequence
+from jaxrl.core.refusals import refuse
+from jaxrl.core.trees import is_known
+from jaxrl.replay import Frame, RewardBalanced, Sample, Sequence, Uniform
+from jaxrl.simulation.vector import VectorState
 
 if TYPE_CHECKING:
     from jaxrl.agents.unreal.agent import UNREAL
@@ -39,6 +43,13 @@ class AuxiliaryTasks:
             raise ValueError(f"change_signal must be a function, got {agent.change_signal!r}")
         if agent.reward_window < 2:
             raise ValueError(f"reward_window must be at least 2, got {agent.reward_window}")
+        if agent.reward_prediction and is_known(agent.reward_baseline, agent.reward_tolerance):
+            distance, reach = np.abs(agent.reward_baseline), agent.reward_tolerance
+            if np.any((distance - reach > 1) | (reach - distance >= 1)):
+                refuse(
+                    "reward_baseline and reward_tolerance must leave some rewards neutral and some "
+                    f"not, of those from -1 to 1, got {agent.reward_baseline} and {reach}"
+                )
         if self.replays:
             least = max(agent.rollout_steps, agent.reward_window) * agent.envs.num_rows
             if agent.capacity < least:
@@ -95,17 +106,23 @@ class AuxiliaryTasks:
         frame = Frame.of(self._storage.pack(step), *previous, step.next_action_mask)
         return self.buffer.add(replay, frame, valid=step.valid)
 
-    def sample(self, key: jax.Array, replay: Any) -> dict[str, Sample]:
+    def sample(self, key: jax.Array, replay: Any, envs: VectorState) -> dict[str, Sample]:
         """A batch for each task that is on. Those on sequences share one."""
         agent, samples = self.agent, {}
         sequence_key, window_key = branch(key, 2)
         size = agent.batch_size // devices.count()
+
+        def draw(buffer: Uniform, key: jax.Array) -> Sample:
+            sample = buffer.sample(key, replay, size)
+            columns = jnp.broadcast_to(sample.env[:, None], sample.valid.shape)
+            return replace(sample, items=self._storage.with_instances(sample.items, columns, envs))
+
         if tasks := [task for task in _ON_SEQUENCES if getattr(agent, task)]:
             sizes = agent.capacity, agent.envs.num_rows
             reader = Sequence(*sizes, ready_at=self.buffer.ready_at, length=agent.rollout_steps)
-            samples = dict.fromkeys(tasks, reader.sample(sequence_key, replay, size))
+            samples = dict.fromkeys(tasks, draw(reader, sequence_key))
         if agent.reward_prediction:
-            samples["reward_prediction"] = self.buffer.sample(window_key, replay, size)
+            samples["reward_prediction"] = draw(self.buffer, window_key)
         return samples
 
     def losses(self, weights: Weights, samples: dict[str, Sample]) -> Report:
@@ -152,8 +169,8 @@ class AuxiliaryTasks:
         report, lengths = {}, jnp.maximum(valid.sum(axis=0), 1)
         for name, task in zip(_ON_SEQUENCES, (value_replay, pixel_control), strict=True):
             if name in tasks:
-                totals = jax.vmap(task, 1)(memories, observations, replace(frames, valid=valid))
-                report[name] = masked_mean(totals / lengths, valid)
+                totals = jax.vmap(task, 1)(memories, observations, frames)
+                report[name] = masked_mean(jnp.broadcast_to(totals / lengths, valid.shape), valid)
         return report
 
     def _reward_loss(self, weights: Weights, sample: Sample) -> jax.Array:

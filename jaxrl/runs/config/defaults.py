@@ -8,6 +8,8 @@ DEFAULTS_VERSION = 3
 TOP_LEVEL = "", ""
 """The table and the name under which the keys above all tables stand."""
 
+_ANY_CLASS = "*"
+
 # By the last version that had them, then by table and name.
 _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
     1: {
@@ -21,7 +23,7 @@ _EARLIER: dict[int, dict[tuple[str, str], dict[str, Any]]] = {
         ("agent", "unreal"): {"scale_tasks": False},
         ("network", "cnn"): {"strides": 1},
     },
-    2: {TOP_LEVEL: {"deterministic": False}},
+    2: {TOP_LEVEL: {"deterministic": False}, ("agent", _ANY_CLASS): {"critic_only": []}},
 }
 
 
@@ -29,5 +31,6 @@ def earlier_defaults(version: int, table: str, name: str) -> dict[str, Any]:
     """The options of the class `name` whose default in `version` was not today's."""
     found: dict[str, Any] = {}
     for older in range(version, DEFAULTS_VERSION):
-        found = _EARLIER[older].get((table, name), {}) | found
+        changed = _EARLIER[older]
+        found = changed.get((table, _ANY_CLASS), {}) | changed.get((table, name), {}) | found
     return found

@@ -3,14 +3,34 @@
 import dataclasses
 import inspect
 import reprlib
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from pydantic import Field
 
+from jaxrl.core.fields import Count, Finite, NonNegative, Positive, check
 from jaxrl.core.names import match_name, suggest
-from jaxrl.runs.errors import InputError
+from jaxrl.core.refusals import refuse
+from jaxrl.runs.errors import InputError, as_input_error
+
+_Decay = Annotated[float, Field(ge=0, lt=1)]
+
+# Optax checks no range, and uses each of these names in one sense.
+_RANGES: dict[str, Any] = {
+    name: kind
+    for kind, names in (
+        (_Decay, "b1 b2 b3 decay momentum rho"),
+        (Positive, "eps clipping_threshold decay_rate max_step_size trust_coefficient"),
+        (NonNegative, "eps_root weight_decay weight_decay_rate min_norm min_step_size threshold"),
+        (NonNegative, "initial_accumulator_value initial_scale eta gamma decay_offset"),
+        (Annotated[float, Field(gt=0, lt=1)], "eta_minus"),
+        (Annotated[float, Field(gt=1, allow_inf_nan=False)], "eta_plus"),
+        (Count, "memory_size min_dim_size_to_factor"),
+    )
+    for name in names.split()
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +69,9 @@ def build_optimizer(table: dict[str, Any]) -> NamedOptimizer:
     plain = {key: x for key, x in defaults.items() if type(x) in (bool, int, float, str)}
     optimizer = NamedOptimizer(name, tuple((plain | options).items()))
 
+    with as_input_error("optimizer."):
+        _check_values(name, {key: x for key, x in options.items() if x != defaults[key]}, defaults)
+
     def take_a_step() -> Any:
         params, built = jnp.ones((2, 2)), optimizer(jnp.float32(0.1))
         return built.update(params, built.init(params), params)
@@ -61,6 +84,19 @@ def build_optimizer(table: dict[str, Any]) -> NamedOptimizer:
             f"optimizer: {name} cannot take a step with {options} ({cause})"
         ) from error
     return optimizer
+
+
+def _check_values(name: str, changed: dict[str, Any], defaults: dict[str, Any]) -> None:
+    for key, value in changed.items():
+        kind = _RANGES.get(key, {bool: bool, float: Finite}.get(type(defaults[key]), Any))
+        if (name, key) == ("signum", "beta"):
+            kind = _Decay
+        elif key == "eps" and (defaults | changed).get("eps_root"):
+            kind = NonNegative  # either keeps a gradient of 0 from giving 0 / 0
+        try:
+            check(key, kind, value)
+        except ValueError as error:
+            refuse(str(error))
 
 
 def _factories() -> dict[str, Any]:

@@ -30,27 +30,39 @@ TABLES = (*CLASS_TABLES, "optimizer")
 NETWORKS: dict[str, type[nn.Module]] = {"cnn": CNN, "mlp": MLP}
 
 _PLAIN_TYPES = (bool, int, float, str)
+_STARTS = ("orthogonal", "torch_init")  # of which one that is given replaces the default's
+_NAMING_CHANGES_NOTHING = 3  # the first version of the defaults in which that holds
 
 
 def build_agent(
-    tables: Mapping[str, Table], defaults: int = DEFAULTS_VERSION
+    tables: Mapping[str, Table], defaults: int = DEFAULTS_VERSION, sweeps_network: bool = True
 ) -> tuple[Agent, dict[str, Table]]:
     """The agent, and its tables with full names and every default of that version written out.
 
     Tables of an earlier version are a stored run's, so nothing that its release took is refused.
+
+    Args:
+        sweeps_network: Whether `network.name` may be one of a sweep's. Earlier versions gave such a
+            network its class's defaults. Any other either had every key written out, or was the
+            agent's default one.
     """
     with already_accepted(defaults < DEFAULTS_VERSION):
-        return _build_agent(tables, defaults)
+        return _build_agent(tables, defaults, sweeps_network)
 
 
-def _build_agent(tables: Mapping[str, Table], defaults: int) -> tuple[Agent, dict[str, Table]]:
+def _build_agent(
+    tables: Mapping[str, Table], defaults: int, sweeps_network: bool
+) -> tuple[Agent, dict[str, Table]]:
     env, env_table = build_env(tables["env"])
     name, agent_class = find_class("agent", tables["agent"])
     agent_table = earlier_defaults(defaults, "agent", name) | tables["agent"]
-    chosen, given = {}, tables.get("network", {})
-    if "name" not in given:
-        default = as_linen(agent_class.default_network(env))
-        chosen = _describe(_name_of(type(default), NETWORKS), default, {})
+    given = tables.get("network", {})
+    is_earlier = defaults < _NAMING_CHANGES_NOTHING
+    chosen: Table = {}
+    if not (is_earlier and sweeps_network and "name" in given):
+        chosen = _network_defaults(agent_class, env, given)
+    if not is_earlier and any(map(given.get, _STARTS)):
+        chosen |= {start: False for start in _STARTS if start in chosen}
     network_name, network_class = find_class("network", chosen | given)
     network_table = chosen | earlier_defaults(defaults, "network", network_name) | given
     network = _build("network", network_class, network_table)
@@ -59,14 +71,30 @@ def _build_agent(tables: Mapping[str, Table], defaults: int) -> tuple[Agent, dic
     if optimizer_table:
         if not issubclass(agent_class, Algorithm):
             raise InputError(f"[optimizer] needs a jaxrl.Algorithm, which {name} is not")
-        parts["optimizer"] = build_optimizer(optimizer_table)
+        optimizer = build_optimizer(optimizer_table)
+        optimizer_table = optimizer.as_table()
+        # Adam by name has a state of another form than the agent's own, and other last bits.
+        is_agents_own = agent_class.optimizer is None and optimizer == build_optimizer({})
+        if not is_agents_own or is_earlier:
+            parts["optimizer"] = optimizer
     agent = _build("agent", agent_class, agent_table, **parts)
     return agent, {
         "env": env_table,
         "agent": _describe(name, agent, agent_table),
         "network": _describe(network_name, network, network_table),
-        "optimizer": parts["optimizer"].as_table() if optimizer_table else {},
+        "optimizer": optimizer_table,
     }
+
+
+def _network_defaults(agent_class: type[Agent], env: Env, given: Table) -> Table:
+    """The table of the agent's default network, unless `given` names another class."""
+    is_named = "name" in given
+    named = find_class("network", given)[1] if is_named else None
+    with already_accepted(is_named):  # to name a network is to say that it suits the observation
+        default = as_linen(agent_class.default_network(env))
+    if is_named and named is not type(default):
+        return {}
+    return _describe(_name_of(type(default), NETWORKS), default, {})
 
 
 def describe_agent(agent: Agent) -> dict[str, Table]:

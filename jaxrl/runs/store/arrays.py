@@ -42,7 +42,8 @@ def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray], lenient: tuple[str,
     for name, shape in wanted.items():
         if name not in arrays and shape.size and not name.startswith(lenient):
             raise ValueError(f"{name} is expected but not stored")
-        leaves[name] = array = arrays.get(name, np.zeros(shape.shape, shape.dtype))
+        array = arrays.get(name, np.zeros(shape.shape, shape.dtype))
+        leaves[name] = array = _as_expected(array, shape.dtype)
         if (array.shape, array.dtype) != (shape.shape, shape.dtype):
             stored, expected = (f"{x.dtype}{list(x.shape)}" for x in (array, shape))
             raise ValueError(f"{name} is stored as {stored} but expected as {expected}")
@@ -53,6 +54,21 @@ def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray], lenient: tuple[str,
 
     tree: T = jax.tree.map(place, shapes, repack(shapes, replace_leaves(saved, leaves)))
     return tree
+
+
+def _as_expected(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """An `.npz` file keeps only the bytes of a type that NumPy lacks, such as bfloat16.
+
+    Weights of another width than float32 are taken too: a network was always run on a cast.
+    """
+    if array.dtype.type is np.void:
+        if dtype.kind == "V" and array.itemsize == dtype.itemsize:
+            return array.view(dtype)
+        if array.itemsize == 2:
+            array = array.view(jnp.bfloat16)
+    if dtype == np.float32 and array.dtype in (jnp.bfloat16, np.float16, np.float64):
+        return array.astype(dtype)
+    return array
 
 
 def _place(array: np.ndarray, sharding: Any) -> jax.Array:
