@@ -19,7 +19,8 @@ import jaxrl
 from experiments import arena, recording
 from jaxrl.runs.config.sources import presets
 from jaxrl.runs.hardware import describe_devices, request_virtual_devices
-from jaxrl.runs.reports.summary import bootstrap, task_return
+from jaxrl.runs.reports import intervals
+from jaxrl.runs.reports.summary import sound_return
 from jaxrl.runs.store.folder import RunFolder
 
 SEEDS = 5
@@ -56,12 +57,15 @@ def measure(
             if preset == "snake-arena-dqn":
                 contests.append(arena.win_rates(jaxrl.load_policy(folder)))
     members = [result["members"][0] for result in results]
+    returns = [sound_return(member) for member in members]
+    if None in returns:
+        raise RuntimeError(f"seed {returns.index(None)} of {preset} failed or had cut episodes")
     filling = [name for name in ("filled", "moves_to_fill") if f"eval_{name}_mean" in members[0]]
     return {
         "steps": results[0]["env_steps"],
         "compile_seconds": results[0]["compile_seconds"],  # the later seeds find it cached
         "train_seconds": float(np.median([result["train_seconds"] for result in results])),
-        "returns": [task_return(member) for member in members],
+        "returns": returns,
         "curves": curves,
         **{name: [x[f"eval_{name}_mean"] for x in members] for name in filling},
         **({"win_rates": contests} if contests else {}),
@@ -85,11 +89,11 @@ def print_table() -> None:
     print("|---|--:|--:|--:|--:|--:|---|")
     for name in ROWS:
         if row := recording.load(f"learning/{name}"):
-            returns = np.array(row["returns"])
-            digits = 3 if abs(returns.mean()) < 10 else 1
-            mean, low, high = (f"{x:.{digits}f}" for x in (returns.mean(), *bootstrap(returns)))
+            mean = intervals.mean(np.array(row["returns"]))
+            digits = 3 if abs(mean.value) < 10 else 1
+            ends = " to ".join(f"{x:.{digits}f}" for x in mean.interval or ()) or "one seed"
             costs = f"{row['steps']:,} | {row['compile_seconds']:.0f} | {row['train_seconds']:.0f}"
-            print(f"| `{name}` | {mean} | {low} to {high} | {costs} | {row['hardware']} |")
+            print(f"| `{name}` | {mean.value:.{digits}f} | {ends} | {costs} | {row['hardware']} |")
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from jaxrl.cli.screen import Screen
 from jaxrl.cli.text import plain, say, tell
 from jaxrl.runs.groups import Group
 from jaxrl.runs.reports.animation import play_games
+from jaxrl.runs.reports.marks import marked, marks_of
 from jaxrl.runs.reports.summary import task_returns
 from jaxrl.runs.store.log import Row, is_evaluation
 from jaxrl.runs.watcher import Watcher
@@ -38,8 +39,7 @@ class Display(Watcher):
         self._groups: Sequence[Group] = ()
         self._activity: Spinner | None = None
         self._fraction, self._figures = 0.0, ""
-        self._return: float | None = None
-        self._greedy = ""
+        self._return, self._greedy = "-", ""
         self._lines_printed = 0
         self._is_stopping = False
         self._clip: tuple[float, Screen, Any, Any] | None = None
@@ -77,20 +77,17 @@ class Display(Watcher):
 
     def advanced(self, group: Group, rows: Sequence[Row]) -> None:
         self._activity = None
-        logged = (row.get("episode_task_return", row.get("episode_return")) for row in rows)
-        scores = task_returns([row for row in rows if is_evaluation(row)])
-        self._greedy = f"  greedy {scores.mean():.2f}" if len(scores) else self._greedy
-        returns = [value for value in logged if value is not None]
-        self._return = statistics.fmean(returns) if returns else self._return
+        self._note_returns(rows)
 
         def work(steps: str) -> int:
             return sum(getattr(each, steps) * len(each.members) for each in self._groups)
 
         speed = group.step * len(group.members) / group.train_seconds
         left = datetime.timedelta(seconds=round((work("total_steps") - work("step")) / speed))
-        shown_return = "-" if self._return is None else f"{self._return:.2f}"
         self._fraction = work("step") / work("total_steps")
-        figures = f"{speed:,.0f} steps/s  return {shown_return}{self._greedy}"
+        figures = f"{speed:,.0f} steps/s  return {self._return}{self._greedy}"
+        if group.failures:  # the means are over the others
+            figures += f"  ({len(group.failures)} diverged)"
         self._figures = f"{self._fraction:4.0%}  {figures}  {left} left"
 
         if self._is_live and self._render:
@@ -98,6 +95,20 @@ class Display(Watcher):
         elif not self._is_live and int(self._fraction * _PLAIN_LINES) > self._lines_printed:
             self._lines_printed = int(self._fraction * _PLAIN_LINES)
             say(f"step {group.step:>{len(f'{group.total_steps:,}')},}  {self._figures}")
+
+    def _note_returns(self, rows: Sequence[Row]) -> None:
+        """The means over members stay on show until there are newer ones."""
+        metrics = [row for row in rows if not is_evaluation(row)]
+        logged = (row.get("episode_task_return", row.get("episode_return")) for row in metrics)
+        if returns := [value for value in logged if value is not None]:
+            self._return = marked(f"{statistics.fmean(returns):.2f}", marks_of(metrics))
+        if evaluations := [row for row in rows if is_evaluation(row)]:
+            scores, marks = task_returns(evaluations), marks_of(evaluations)
+            if failed := len(evaluations) - len(scores):
+                marks.append(f"{failed} failed")
+            self._greedy = "  greedy " + marked(
+                f"{scores.mean():.2f}" if len(scores) else "-", marks
+            )
 
     def stopping(self) -> None:
         self._is_stopping = True

@@ -7,8 +7,11 @@ from typing import Any
 
 from jaxrl.cli.text import print_table, say, tell
 from jaxrl.runs.reports.comparison import Comparison
+from jaxrl.runs.reports.intervals import ROBUST_SEEDS, Estimate
+from jaxrl.runs.reports.marks import CUT, DIVERGED_LATER, HIDDEN_STATE, marked, marks_of
+from jaxrl.runs.reports.records import has_diverged
 from jaxrl.runs.reports.summary import summarize_seeds, task_return
-from jaxrl.runs.reports.tables import cells, setting
+from jaxrl.runs.reports.tables import cells, setting, spell
 from jaxrl.runs.reproduction import Verdict
 
 _TOTALS_SHOWN = 4
@@ -19,7 +22,7 @@ def print_result(result: dict[str, Any], folder: Path | None) -> int:
     """Prints the closing summary, and returns the exit status."""
     members = result["members"]
     speed = result["env_steps"] * len(members) / max(result["train_seconds"], 1e-3)
-    each = f" for each of {len(members)} members" * (len(members) > 1)
+    each = f" for each of {len(members)} members" if len(members) > 1 else ""
     say("")
     print_members(members)
     _print_best(members)
@@ -34,17 +37,16 @@ def print_result(result: dict[str, Any], folder: Path | None) -> int:
 
 def _print_best(members: Sequence[dict[str, Any]]) -> None:
     def describe(member: dict[str, Any]) -> list[Any]:
+        if "best" not in member:
+            return [member["member"], "none: each evaluation failed or was cut", ""]
         best, score = member["best"], task_return(member["best"])
-        shown = (
-            "not finite"
-            if score is None
-            else f"{score:.2f}" + " (cut)" * bool(best["eval_unfinished"])
-        )
-        step = f"{best['step']:,}" + ", where it stopped" * ("stopped_at" in member)
-        return [member["member"], shown, step]
+        marks = [*marks_of([best]), DIVERGED_LATER] if has_diverged(member) else marks_of([best])
+        shown = "not finite" if score is None else marked(f"{score:.2f}", marks)
+        stop = ", where it stopped" if "stopped_at" in member else ""
+        return [member["member"], shown, f"{best['step']:,}{stop}"]
 
-    if rows := [describe(member) for member in members if "best" in member]:
-        print_table(["member", "best policy's return", "from step"], rows)
+    if any("best" in member for member in members):
+        print_table(["member", "best policy's return", "from step"], map(describe, members))
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -57,7 +59,10 @@ def print_comparison(comparison: Comparison) -> None:
         print_table(["setting", *numbers], settings)
         headings, rows = ["", *headings], [[x, *row] for x, row in zip(numbers, rows, strict=True)]
     print_table(headings, rows)
-    say("returns by the task's own rewards; [95% bootstrap interval over seeds]")
+    say(
+        "returns by the task's own rewards; [95% interval], from 2 seeds for a mean and from "
+        f"{ROBUST_SEEDS} for the others"
+    )
     for warning in comparison.warnings:
         tell(f"warning: {warning}", "yellow")
 
@@ -86,59 +91,23 @@ def print_failures(members: Sequence[dict[str, Any]]) -> int:
 def print_members(members: Sequence[dict[str, Any]]) -> None:
     """A row for each member's evaluation, then one for each sweep point that has several seeds."""
     swept = list(members[0]["overrides"] or {})
-
-    def settings(entry: dict[str, Any]) -> list[Any]:
-        return [entry["overrides"][key] for key in swept]
-
     is_shaped = any("eval_task_return_mean" in member for member in members)
 
-    def scores(member: dict[str, Any]) -> list[str]:
+    def describe(member: dict[str, Any]) -> list[Any]:
+        seed = "" if member["seed"] is None else member["seed"]
+        row = [member["member"], seed, *(member["overrides"][key] for key in swept)]
         if member["eval_return_mean"] is None:
-            return ["not finite" if member["eval_episodes"] else "diverged", "", "", ""]
+            return [*row, "not finite" if member["eval_episodes"] else "diverged"]
         deviation = member.get("eval_task_return_std", member["eval_return_std"])
-        mark = " (diverged later)" * ("error" in member) + " (cut)" * bool(
-            member["eval_unfinished"]
-        )
-        return [
-            f"{task_return(member):.2f}{mark}",
-            *(f"{figure:.2f}" for figure in (deviation, member["eval_length_mean"])),
-            f"{member['eval_episodes']:,}",
-            *[f"{member['eval_return_mean']:.2f}"] * is_shaped,
-        ]
+        row.append(marked(f"{task_return(member):.2f}", _marks(member)))
+        row += [f"{deviation:.2f}", f"{member['eval_length_mean']:.2f}"]
+        row.append(f"{member['eval_episodes']:,}")
+        return [*row, f"{member['eval_return_mean']:.2f}"] if is_shaped else row
 
-    def seeds(point: dict[str, Any]) -> str:
-        return f"{point['seeds']}" + f" ({point['failed']} more failed)" * bool(point["failed"])
-
-    def with_interval(point: dict[str, Any], name: str) -> str:
-        low, high = point[f"{name}_interval"]
-        return f"{point[name]:.2f} [{low:.2f}, {high:.2f}]"
-
-    print_table(
-        [
-            "member",
-            "seed",
-            *swept,
-            "mean return",
-            "deviation",
-            "length",
-            "episodes",
-            *["wrapped return"] * is_shaped,
-        ],
-        [
-            [x["member"], "" if x["seed"] is None else x["seed"], *settings(x), *scores(x)]
-            for x in members
-        ],
-    )
+    headings = ["member", "seed", *swept, "mean return", "deviation", "length", "episodes"]
+    print_table([*headings, "wrapped return"] if is_shaped else headings, map(describe, members))
     _print_totals(members)
-    points = [point for point in summarize_seeds(members) if point["seeds"] > 1]
-    if points:
-        print_table(
-            [*swept, "seeds", "mean [95% interval]", "interquartile mean [95% interval]"],
-            [
-                [*settings(x), seeds(x), with_interval(x, "mean"), with_interval(x, "iqm")]
-                for x in points
-            ],
-        )
+    _print_points(members, swept)
     if cut := sum(member.get("eval_unfinished", 0) for member in members):
         tell(
             f"warning: {cut:,} episodes were cut before their end; eval_max_steps sets where",
@@ -146,14 +115,45 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
         )
 
 
+def _marks(member: dict[str, Any]) -> list[str]:
+    if not has_diverged(member):
+        return marks_of([member])
+    return ["failed" if task_return(member) is None else DIVERGED_LATER, *marks_of([member])]
+
+
+def _print_points(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> None:
+    """Worked out from the members: the summary that an older run stored has other intervals."""
+
+    def describe(point: dict[str, Any]) -> list[Any]:
+        flags = (CUT, point["unfinished"]), (HIDDEN_STATE, point.get("hidden_state"))
+        marks = [mark for mark, applies in flags if applies]
+        failed = [f"{point['failed']} more failed"] if point["failed"] else []
+        estimates = (Estimate(point[name], point[f"{name}_interval"]) for name in ("mean", "iqm"))
+        return [
+            *(point["overrides"][key] for key in swept),
+            marked(f"{point['seeds']}", failed),
+            *(spell(estimate, marks) for estimate in estimates),
+        ]
+
+    if points := [x for x in summarize_seeds(members) if x["seeds"] + x["failed"] > 1]:
+        headings = [
+            f"{heading} [95% interval]" if any(x[f"{name}_interval"] for x in points) else heading
+            for name, heading in (("mean", "mean"), ("iqm", "interquartile mean"))
+        ]
+        print_table([*swept, "seeds", *headings], map(describe, points))
+
+
 def _print_totals(members: Sequence[dict[str, Any]]) -> None:
     """An environment's own, if there are few enough for a terminal."""
+
+    def describe(member: dict[str, Any], key: str) -> str:
+        return "" if member.get(key) is None else marked(f"{member[key]:.5g}", _marks(member))
+
     found = (re.fullmatch("eval_(.+)_mean", key) for member in members for key in member)
     keys = {x[1]: x[0] for x in found if x and x[1] not in ("return", "task_return", "length")}
     if 0 < len(keys) <= _TOTALS_SHOWN:
-        rows = [[x["member"], *(x.get(key) for key in keys.values())] for x in members]
-        shown = [[row[0], *("" if x is None else f"{x:.5g}" for x in row[1:])] for row in rows]
-        print_table(["member", *(f"mean {name}" for name in keys)], shown)
+        rows = [[x["member"], *(describe(x, key) for key in keys.values())] for x in members]
+        print_table(["member", *(f"mean {name}" for name in keys)], rows)
 
 
 def print_verdict(verdict: Verdict) -> int:

@@ -9,11 +9,12 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
+from jaxrl.runs.reports.text import printable
+
 
 def plain(text: object, style: str = "") -> Text:
-    escaped = (c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in str(text))
     encoding = sys.stdout.encoding or "utf-8"
-    return Text("".join(escaped).encode(encoding, "replace").decode(encoding), style)
+    return Text(printable(text).encode(encoding, "replace").decode(encoding), style)
 
 
 def say(text: object, style: str = "") -> None:

@@ -3,13 +3,17 @@
 import csv
 import json
 import shutil
+import tomllib
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+import tomli_w
 
 import jaxrl
+from jaxrl.runs.config.optimizers import build_optimizer
+from jaxrl.runs.reports.comparison import compare
 from tests.runs.scripted import SCRIPTED
 from tests.runs.support import cli, edit, rows
 
@@ -52,21 +56,18 @@ def test_the_figures_are_scipys(eight_seeds, tmp_path):
     ]
     assert (list(found[0])[2], found[0]["improvement"], ending.err) == ("seeds", "", "")
 
-    def iqm(scores, axis):
-        return scipy.stats.trim_mean(scores, 0.25, axis)
+    def interval(name):
+        return [float(found[1][f"{name}_{end}"]) for end in ("low", "high")]
 
-    def beats(ours, theirs, axis):
-        return scipy.stats.mannwhitneyu(ours, theirs, axis=axis, method="asymptotic").statistic / 64
-
-    for name, statistic, samples, noise in [
-        ("mean", np.mean, [SECOND], 0.3),
-        ("iqm", iqm, [SECOND], 0.5),
-        ("improvement", beats, [SECOND, FIRST], 0.03),
-    ]:
-        assert float(found[1][name]) == pytest.approx(statistic(*samples, axis=0))
-        wanted = scipy.stats.bootstrap(samples, statistic, method="percentile", rng=0)
-        interval = [float(found[1][f"{name}_{end}"]) for end in ("low", "high")]
-        assert interval == pytest.approx(list(wanted.confidence_interval), abs=noise)
+    wins = scipy.stats.mannwhitneyu(SECOND, FIRST).statistic
+    assert [float(found[1][name]) for name in ("mean", "iqm", "improvement")] == pytest.approx(
+        [np.mean(SECOND), scipy.stats.trim_mean(SECOND, 0.25), wins / 64]
+    )
+    assert interval("mean") == pytest.approx(
+        scipy.stats.ttest_1samp(SECOND, 0).confidence_interval()
+    )
+    for name in ("iqm", "improvement"):
+        assert interval(name)[0] < float(found[1][name]) < interval(name)[1]
 
 
 def test_each_sweep_point_is_a_row_of_its_last_or_its_best_policies(sweep, tmp_path):
@@ -75,7 +76,8 @@ def test_each_sweep_point_is_a_row_of_its_last_or_its_best_policies(sweep, tmp_p
         ("1.0", "4.0", ""),
         ("-2.0", "-8.0", "0.0"),
     ]
-    assert "too few seeds: a row has 2" in ending.err
+    assert (last[1]["mean_low"], last[1]["iqm_low"], last[1]["improvement_low"]) == ("-8.0", "", "")
+    assert ending.err == ""
     assert [row["mean"] for row in table(tmp_path, sweep, "--best")[0]] == ["6.0", "-2.0"]
 
 
@@ -137,3 +139,84 @@ def test_a_log_that_is_cut_short_gives_no_steps_or_seconds(finished):
     log = finished / "metrics.jsonl"
     log.write_text("".join(log.read_text().splitlines(keepends=True)[:2]))
     cli("compare", finished).assert_error(2, "is cut short", "jaxrl resume")
+
+
+def differing(*folders, best=False):
+    return compare(folders, best).differing
+
+
+def variant(source, folder, **tables):
+    """A copy whose config has those entries too, and lacks those given as `None`."""
+    config = tomllib.loads((shutil.copytree(source, folder) / "config.toml").read_text())
+    for table, entries in tables.items():
+        merged = config.get(table, {}) | entries
+        config[table] = {key: value for key, value in merged.items() if value is not None}
+    (folder / "config.toml").write_text(tomli_w.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("table", "keys"),
+    [
+        ({"name": "adam"}, []),
+        ({"eps_root": 0}, []),
+        ({"eps": 0.1}, ["optimizer.eps"]),
+        ({"name": "sgd"}, ["optimizer.name"]),
+        ({"name": "sgd", "momentum": 0.9}, ["optimizer.name", "optimizer.momentum"]),
+    ],
+)
+def test_no_optimizer_table_means_adams_defaults(reference, tmp_path, table, keys):
+    other = variant(reference, tmp_path / "other", optimizer=build_optimizer(table).as_table())
+    assert differing(reference, other) == differing(other, reference) == keys
+
+
+def test_the_table_has_the_default_beside_the_setting(reference, tmp_path):
+    other = variant(reference, tmp_path / "other", optimizer={"name": "adam", "eps": 0.1})
+    assert [row["optimizer.eps"] for row in table(tmp_path, reference, other)[0]] == [
+        "1e-08",
+        "0.1",
+    ]
+
+
+def test_a_key_that_an_older_run_lacks_has_the_value_that_it_trained_with(reference, tmp_path):
+    older = variant(reference, tmp_path / "older", agent={"double": None, "huber_delta": None})
+    assert differing(reference, older) == []
+    run = json.loads((older / "run.json").read_text())
+    (older / "run.json").write_text(json.dumps(run | {"defaults_version": 1}))
+    assert differing(reference, older) == ["agent.huber_delta"]
+
+
+def test_wrappers_differ_by_their_options_and_not_by_their_spelling(reference, tmp_path):
+    spellings = [
+        {"name": "scale-reward", "scale": 2},
+        {"scale": 2.0, "name": "scale-reward"},
+        {"name": "scale-reward", "scale": 3.0},
+    ]
+    a, b, c = (
+        variant(reference, tmp_path / str(n), env={"wrappers": [x]})
+        for n, x in enumerate(spellings)
+    )
+    assert (differing(a, b), differing(a, c)) == ([], ["env.wrappers"])
+    assert '"scale": 3.0' in table(tmp_path, a, c)[0][1]["env.wrappers"]
+
+
+def test_a_sweep_point_has_the_settings_that_its_config_leaves_to_be_derived(reference, tmp_path):
+    sweep = {"agent.name": ["dqn"]}
+    swept = variant(reference, tmp_path / "swept", sweep=sweep, network={"hidden": None})
+    assert differing(reference, swept) == []
+
+
+def test_how_often_a_run_evaluates_matters_only_to_its_best_policy(sweep, tmp_path):
+    other = shutil.copytree(sweep, tmp_path / "other")
+    edit(other / "config.toml", "eval_every = 10", "eval_every = 20")
+    assert differing(sweep, other) == ["agent.gain"]
+    assert differing(sweep, other, best=True) == ["eval_every", "agent.gain"]
+
+
+def test_control_characters_are_spelt_out_in_every_format(reference, tmp_path):
+    folder = shutil.copytree(reference, tmp_path / "a\x1b[1m\nb")
+    files = [tmp_path / f"table.{suffix}" for suffix in ("csv", "md", "tex")]
+    table(tmp_path, folder, "--out", files[1], "--out", files[2])
+    for text in (file.read_text() for file in files):
+        assert "x1b" in text
+        assert all(line.isprintable() for line in text.splitlines())

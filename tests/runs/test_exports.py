@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from jaxrl.networks import CNN
 from jaxrl.runs.store.exports import export_policy
 from jaxrl.simulation.rollouts import initial_carry
 from tests.agents.problems import Riddle, Treadmill, small
+from tests.release.privileged import Privileged
+from tests.runs.scripted import Scripted
 from tests.runs.support import cli
 
 KEY = jax.random.key(0)
@@ -98,3 +101,43 @@ def test_a_recurrent_policy_carries_its_memory_and_resets_it(tmp_path):
 
 def test_a_folder_is_no_place_for_the_file(reference, tmp_path):
     cli("export", reference, "--out", tmp_path).assert_error(2, "is a folder")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("memory", [False, True])
+def test_what_only_the_critic_reads_is_not_asked_for(tmp_path, memory):
+    options = {"critic_only": ("privileged_state",), "normalize_observations": True}
+    options |= {"shared_network": False, "memory": "gru", "memory_size": 4} if memory else {}
+    agent = small("ppo", Privileged(), **options)
+    policy = agent.policy(agent.init(KEY))
+    _, function = exported(policy, tmp_path)
+    shapes = jax.tree.unflatten(function.in_tree, function.in_avals)[0]
+    assert list(shapes[0]) == ["state"]
+
+    own, masks = initial_carry(policy, 16), np.ones((16, 2), bool)
+    carry = {"0": np.zeros((16, 4), np.float32)}
+    for time, whole in enumerate(np.random.default_rng(0).uniform(-1, 1, (3, 16, 3)).astype("f")):
+        seen = {"state": whole[:, :1]}
+        observations = seen | {"privileged_state": whole[:, 1:]}
+        own, wanted, _ = jax.vmap(policy, (None, 0, 0, 0))(KEY, own, observations, masks)
+        if memory:
+            actions, carry = function.call(seen, masks, carry, np.full(16, time == 0))
+            np.testing.assert_allclose(carry["0"], own[0], atol=1e-6)
+        else:
+            actions = function.call(seen, masks)
+        assert actions.tolist() == wanted.tolist()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Delayed(Scripted):
+    """Plays the `state` of two steps before."""
+
+    initial_carry = (np.float32(0), np.float32(0))
+
+    def act(self, weights, key, carry, observation, mask):
+        return (carry[1], observation["state"][0]), carry[0], None
+
+
+def test_an_entry_that_reaches_the_action_only_through_the_carry_is_asked_for(tmp_path):
+    shapes = export_policy(Delayed(Privileged()).policy({"action": 0.0}), tmp_path / "policy")
+    assert (list(shapes["observations"]), list(shapes["carry"])) == (["state"], ["0", "1"])

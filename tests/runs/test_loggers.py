@@ -67,3 +67,28 @@ def test_loggers_see_each_row_once_across_a_crash(unfinished):
 def test_a_bad_logger_is_refused(name, message):
     with pytest.raises(ValueError, match=f"^loggers: .*{message}"):
         make_loggers([name], print)
+
+
+@pytest.mark.parametrize("link", ["", "member-0-seed-0", "member-0-seed-0/events.out.tfevents"])
+def test_tensorboard_writes_through_no_link(finished, tmp_path, link):
+    theirs = tmp_path / "theirs" / "member-0-seed-0" / "events.out.tfevents"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("kept")
+    (finished / "tensorboard" / link).parent.mkdir(parents=True, exist_ok=True)
+    (finished / "tensorboard" / link).symlink_to(tmp_path / "theirs" / link)
+    TensorBoard().start(finished, {}, rows(finished))
+    assert theirs.read_text() == "kept"
+    assert [step for step, _ in series(finished, 0, "loss")] == STEPS
+
+
+def test_tensorboard_keeps_cut_scores_apart_and_removes_nothing_of_the_users(finished):
+    (finished / "tensorboard").mkdir()
+    (finished / "tensorboard" / "notes.txt").touch()
+    board, place = TensorBoard(), {"member": 0, "seed": 0, "eval_episodes": 4}
+    board.start(finished, {}, [])
+    board.log_evaluation(place | {"step": 1, "eval_return_mean": 9.0, "eval_unfinished": 2})
+    board.log_evaluation(place | {"step": 2, "eval_return_mean": 3.0, "eval_unfinished": 0})
+    assert series(finished, 0, "cut/eval_return_mean") == [(1, 9)]
+    assert series(finished, 0, "eval_return_mean") == [(2, 3)]
+    assert series(finished, 0, "eval_unfinished") == [(1, 2), (2, 0)]
+    assert (finished / "tensorboard" / "notes.txt").exists()

@@ -2,16 +2,19 @@
 
 import re
 import shutil
+from xml.etree import ElementTree
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
+from matplotlib.figure import Figure
 from PIL import Image
 
 import jaxrl
 from jaxrl.runs.reports.animation import play_games, tile
-from jaxrl.runs.reports.plots import read_curves
+from jaxrl.runs.reports.curves import read_curves
 from jaxrl.runs.reports.rescoring import evaluate_saved
 from jaxrl.runs.store.checkpoints import Checkpoints
 from tests.runs.support import STEPS, cli, edit, members, rows
@@ -100,7 +103,9 @@ def test_a_curve_is_the_mean_over_seeds(eight_seeds):
     losses = np.reshape([row["loss"] for row in rows(eight_seeds)], (4, 8))
     assert (curve.seeds, curve.x.tolist()) == (8, STEPS)
     np.testing.assert_allclose(curve.mean, losses.mean(axis=1))
-    assert np.all((curve.interval[0] < curve.mean) & (curve.mean < curve.interval[1]))
+    np.testing.assert_allclose(
+        curve.interval, scipy.stats.ttest_1samp(losses.T, 0).confidence_interval()
+    )
 
 
 def test_each_sweep_point_is_a_curve(eight_seeds, tmp_path):
@@ -120,6 +125,30 @@ def test_plot_shows_several_runs_and_their_names_as_text(reference, eight_seeds,
     assert (ending.status, ending.out) == (0, f"wrote {svg}\n")
     for text in (name, "run (8 seeds)", "seconds of training"):
         assert f"<!-- {text} -->" in svg.read_text()
+
+
+def test_many_curves_look_apart_and_their_legend_hides_none(eight_seeds, tmp_path, monkeypatch):
+    folder, figures = shutil.copytree(eight_seeds, tmp_path / "run"), []
+    edit(folder / "config.toml", "seeds = 8", "seeds = 1")
+    edit(folder / "config.toml", "[env]", f'[sweep]\n"agent.n_step" = {[*range(1, 9)]}\n[env]')
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    for copies in (2, 5, 7):
+        assert cli("plot", *[folder] * copies, "--out", tmp_path / "many.png").status == 0
+        [axes] = figures.pop().axes
+        assert (
+            len({(x.get_color(), str(x._unscaled_dash_pattern)) for x in axes.lines}) == 8 * copies
+        )
+        assert not axes.get_legend().get_window_extent().overlaps(axes.get_window_extent())
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+@pytest.mark.parametrize("suffix", ["png", "svg", "pdf"])
+def test_a_control_character_in_a_name_is_spelt_out(reference, tmp_path, suffix):
+    odd, out = shutil.copytree(reference, tmp_path / "a\x1b[31m--b"), tmp_path / f"plot.{suffix}"
+    assert cli("plot", odd, "--out", out).status == 0
+    if suffix == "svg":
+        ElementTree.parse(out)
+        assert r"a\x1b[31m" in out.read_text()
 
 
 @pytest.mark.parametrize(

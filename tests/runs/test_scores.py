@@ -12,7 +12,7 @@ import pytest
 
 import jaxrl
 from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.reports.plots import read_curves
+from jaxrl.runs.reports.curves import read_curves
 from jaxrl.runs.store.migrations import migrate
 from jaxrl.wrappers import TimeLimit
 from tests.agents.problems import small

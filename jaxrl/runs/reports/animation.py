@@ -16,8 +16,8 @@ from jaxrl.core.env import Env
 from jaxrl.core.seeds import stream
 from jaxrl.core.trees import size_in_bytes
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.gif import write_gif
-from jaxrl.runs.store.files import require_local
+from jaxrl.runs.reports.gif import GIF, write_gif
+from jaxrl.runs.store.files import require_replaceable
 from jaxrl.simulation.checker.calls import abstract_key
 from jaxrl.simulation.evaluation import Recording
 from jaxrl.simulation.players import PlayerBatch
@@ -121,13 +121,14 @@ def save_games(
     """Writes a GIF of one game or a grid. Returns the task's returns, and whether one was cut."""
     if path.suffix.lower() != ".gif":
         raise InputError(f"out must end in .gif, got {path}")
-    require_local(path)
+    require_replaceable(path, GIF)
     states, returns, is_cut = _played(policy, seed, games, max_steps)
     _save(policy.env, states, len(returns), games, path, fps)
     return returns[-1], is_cut
 
 
 def save_recording(env: Env, recording: Recording, path: Path) -> None:
+    require_replaceable(path, GIF)
     states = jax.tree.map(lambda leaf: leaf[:, None], jax.device_get(recording.states))
     _save(env, states, int(recording.length), 1, path, _FPS)
 

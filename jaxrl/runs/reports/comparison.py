@@ -4,24 +4,21 @@ import dataclasses
 import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.records import REWARD_WRAPPERS, member_settings, require_result, run_names
-from jaxrl.runs.reports.summary import improvement, summarize_seeds, task_returns
+from jaxrl.runs.reports.intervals import Estimate, improvement
+from jaxrl.runs.reports.marks import DIVERGED_LATER, marks_of
+from jaxrl.runs.reports.records import REWARD_WRAPPERS, has_diverged, require_result, run_names
+from jaxrl.runs.reports.settings import Settings, optimizer_defaults, point_settings
+from jaxrl.runs.reports.summary import summarize_point, task_returns
 from jaxrl.runs.store.folder import RunFolder
 
-_ENOUGH_SEEDS = 5
-# Seeds and steps have columns of their own, and these others change no score.
+# Seeds and steps have columns of their own, and these others change no last score.
 _NOT_SHOWN = ("seed", "total_steps", "log_every", "eval_every", "eval_every_episodes")
-
-
-@dataclasses.dataclass(frozen=True)
-class Estimate:
-    value: float | None
-    interval: Sequence[float] | None  # 95%, over seeds
+_CHOOSE_A_POLICY = ("total_steps", "eval_every", "eval_every_episodes")
+_NO_SCORE = {"eval_return_mean": None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,15 +26,20 @@ class Point:
     """One sweep point of one run."""
 
     run: str
-    settings: dict[str, Any]
+    settings: Settings
     returns: np.ndarray  # of each seed that has a score
-    failed: int
+    failed: int  # members without a score, or whose best policy is from before they diverged
     cut_episodes: int
+    marks: list[str]
     mean: Estimate
     iqm: Estimate
     steps: int  # the mean over seeds, as are the seconds
     seconds: float  # of training, which the members of a group share
-    improvement: Estimate = Estimate(None, None)  # over the first point
+    improvement: Estimate = dataclasses.field(default_factory=Estimate)  # over the first point
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.failed or self.cut_episodes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,39 +63,52 @@ def compare(paths: Sequence[Path], best: bool = False) -> Comparison:
         if folder.final_result() is None:
             warnings.append(f"{name} is being made longer, and this is its earlier result")
     for index, point in enumerate(points[1:], 1):
-        if len(point.returns) and len(points[0].returns):
-            chance = Estimate(*improvement(point.returns, points[0].returns))
+        if point.is_sound and points[0].is_sound:
+            chance = improvement(point.returns, points[0].returns)
             points[index] = dataclasses.replace(point, improvement=chance)
-    differing = list(_differing(points))
+    differing = list(_differing(points, best))
     return Comparison(points, differing, [*warnings, *_doubts(points, differing)])
 
 
 def _read_points(folder: RunFolder, name: str, best: bool) -> Iterator[Point]:
-    result, settings = require_result(folder), member_settings(folder)
-    entries, config = result["members"], folder.read_config()
+    result, config = require_result(folder), folder.read_config()
+    entries, seeds = result["members"], config.get("seeds", 1)
     if best and not any("best" in entry for entry in entries):
-        raise InputError(f"{folder.path} has no best policy; only a run with eval_every keeps one")
+        cause = "only a run with eval_every keeps one"
+        if config.get("eval_every"):
+            cause = "each of its evaluations failed or had episodes that were cut"
+        raise InputError(f"{folder.path} has no best policy; {cause}")
     logged = (row for row in folder.read_rows() if row["step"] <= result["env_steps"])
-    last_rows, seeds = {row["member"]: row for row in logged}, config.get("seeds", 1)
-    for first in range(0, len(entries), seeds):
-        members = entries[first : first + seeds]
+    last_rows = {row["member"]: row for row in logged}
+    total = result.get("total_steps", config["total_steps"])
+    earlier_ends = [end for end in folder.totals() if end < total]
+    for index, settings in enumerate(point_settings(folder)):
+        members = entries[index * seeds : (index + 1) * seeds]
         trained = [x for x in members if x["state_digest"]]
-        ends = [
-            x.get("stopped_at", result.get("total_steps", config["total_steps"])) for x in trained
-        ]
+        ends = [x.get("stopped_at", total) for x in trained]
         finals = [last_rows.get(x["member"], {"step": 0}) for x in trained]
         if any(row["step"] < end for row, end in zip(finals, ends, strict=True)):
             raise InputError(f"{folder.log.metrics.path} is cut short; jaxrl resume rebuilds it")
         finals = finals or [last_rows[x["member"]] for x in members if x["member"] in last_rows]
-        if best:
-            members = [x["best"] | {"overrides": {}} if "best" in x else x for x in members]
-        [summary] = summarize_seeds([member | {"overrides": {}} for member in members])
+
+        scores = [x.get("best", _NO_SCORE) for x in members] if best else members
+        summary, marks = summarize_point(scores), marks_of(scores)
+        later = sum(
+            has_diverged(x) and not has_diverged(score)
+            for x, score in zip(members, scores, strict=True)
+        )
+        if later:
+            marks.append(f"{later} {DIVERGED_LATER}")
+            summary |= {"mean_interval": None, "iqm_interval": None}
+        if earlier_ends:  # its schedules are not those of a run that was long from the start
+            settings |= {"made_longer_from": earlier_ends}
         yield Point(
             run=name,
-            settings={key: x for key, x in settings[first].items() if key not in _NOT_SHOWN},
-            returns=task_returns(members),
-            failed=summary["failed"],
+            settings=_with_optimizer(settings | {"total_steps": total}),
+            returns=task_returns(scores),
+            failed=summary["failed"] + later,
             cut_episodes=summary["unfinished"],
+            marks=marks,
             mean=Estimate(summary["mean"], summary["mean_interval"]),
             iqm=Estimate(summary["iqm"], summary["iqm_interval"]),
             steps=round(statistics.fmean([row["step"] for row in finals] or [0])),
@@ -101,26 +116,38 @@ def _read_points(folder: RunFolder, name: str, best: bool) -> Iterator[Point]:
         )
 
 
-def _differing(points: Sequence[Point]) -> Iterator[str]:
-    """An option that only one class has is no difference beyond that of the classes' names."""
+def _with_optimizer(settings: Settings) -> Settings:
+    """An `Algorithm` without an `[optimizer]` table trains with Adam at Optax's defaults."""
+    if "agent.max_grad_norm" not in settings:  # which every `Algorithm` has
+        return settings
+    name = settings.get("optimizer.name", "adam")
+    return settings | {"optimizer.name": name} | optimizer_defaults(name) | settings
+
+
+def _differing(points: Sequence[Point], best: bool) -> Iterator[str]:
+    """An option that only one class has is no difference beyond that of the classes' names.
+
+    An optimiser has few options, so one of those is named wherever it is not at its default.
+    """
+    chooses = best or any("stop_at_return" in point.settings for point in points)
     for key in dict.fromkeys(key for point in points for key in point.settings):
+        if key in _NOT_SHOWN and not (chooses and key in _CHOOSE_A_POLICY):
+            continue
         name = key.partition(".")[0] + ".name"
-        owners = {x.settings.get(name) for x in points if key in x.settings}
-        rivals = [x for x in points if key == name or x.settings.get(name) in owners]
-        values = {repr(point.settings.get(key)) for point in rivals}
-        if len(values) > 1:
+        owners = [point.settings for point in points if key in point.settings]
+        classes = {settings.get(name) for settings in owners}
+        is_option = name == "optimizer.name" and key != name
+        is_set = is_option and any(x[key] != optimizer_defaults(x[name]).get(key) for x in owners)
+        rivals = [x for x in points if is_set or x.settings.get(name) in classes]
+        if any(point.settings.get(key) != owners[0][key] for point in rivals):
             yield key
 
 
 def _doubts(points: Sequence[Point], differing: Sequence[str]) -> Iterator[str]:
     if of_env := [key for key in differing if key.startswith("env.")]:
         yield f"the environments differ in {', '.join(of_env)}, so returns may not be comparable"
-    if (fewest := min(len(point.returns) for point in points)) < _ENOUGH_SEEDS:
-        yield (
-            f"too few seeds: a row has {fewest}, and with fewer than {_ENOUGH_SEEDS} the intervals "
-            "are far too narrow"
-        )
+    withheld = "so their rows have no interval and no P(beats first)"
     if failed := sum(point.failed for point in points):
-        yield f"{failed} failed members have no score and are left out, which flatters their rows"
+        yield f"{failed} members failed or have no score, {withheld}"
     if cut := sum(point.cut_episodes for point in points):
-        yield f"{cut:,} episodes were cut before their end"
+        yield f"{cut:,} episodes were cut before their end, {withheld}"

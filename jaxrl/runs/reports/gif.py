@@ -7,7 +7,17 @@ from pathlib import Path
 import numpy as np
 from PIL import GifImagePlugin, Image
 
-from jaxrl.runs.store.files import replacing
+from jaxrl.runs.store.files import Output, replacing
+
+_COMMENT = b"jaxrl render"
+# The comment follows the header, the colour table and the count of loops.
+GIF = Output(
+    command="render",
+    suffix=".gif",
+    mark=rb"(?s)GIF89a.{,800}\x21\xfe." + _COMMENT + rb"\x00",
+    default_name=r"(game|best)\.gif",
+    format=rb"GIF89a",
+)
 
 _MIN_WIDTH = 320
 _FINAL_PAUSE_MS = 1000
@@ -24,7 +34,8 @@ def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, milliseconds
             # Exact for a picture of few colours, so that a part matches what lies around it.
             image = Image.fromarray(part).quantize(method=Image.Quantize.MAXCOVERAGE)
             if before is None:
-                file.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0})[0])
+                info = {"loop": 0, "comment": _COMMENT}
+                file.writelines(GifImagePlugin.getheader(image.copy(), info=info)[0])
             options = {
                 "duration": _FINAL_PAUSE_MS if number == count else milliseconds,
                 "disposal": 1,  # the next part is drawn over this one

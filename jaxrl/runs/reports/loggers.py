@@ -1,14 +1,18 @@
 """Where rows of metrics and evaluations go, besides the run folder's own logs."""
 
-import shutil
+import re
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl.runs.errors import InputError, require_extra, writing
+from jaxrl.runs.reports.marks import marked_figures
+from jaxrl.runs.store.files import names_in, set_link_aside
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.log import Row, figures_of, is_evaluation
+from jaxrl.runs.store.log import Row, is_evaluation
+
+_EVENTS = "events.out.tfevents"
 
 
 class Logger:
@@ -44,8 +48,13 @@ class TensorBoard(Logger):
         self, folder: Path, config: dict[str, Any], history: Sequence[dict[str, Any]]
     ) -> None:
         self._directory = folder / "tensorboard"
-        # Written anew, so that rows which a resume repeats do not show twice.
-        shutil.rmtree(self._directory, ignore_errors=True)
+        set_link_aside(self._directory)
+        for name in names_in(self._directory):
+            if re.fullmatch(r"member--?\d+-seed--?\d+", name):
+                set_link_aside(self._directory / name)
+                # Written anew, so that rows which a resume repeats do not show twice.
+                with writing(self._directory / name):
+                    (self._directory / name / _EVENTS).unlink(missing_ok=True)
         for row in [*history, *RunFolder(folder).read_evaluations()]:
             self.log(row)
 
@@ -57,19 +66,18 @@ class TensorBoard(Logger):
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         event = Event(wall_time=time.time(), step=row["step"])
-        for tag, number in figures_of(row).items():
+        for tag, number in marked_figures(row).items():
             event.summary.value.add(tag=tag, simple_value=number)
 
-        path = (
-            self._directory / f"member-{row['member']}-seed-{row['seed']}" / "events.out.tfevents"
-        )
+        # A log is data too: only whole numbers may go into a path.
+        path = self._directory / f"member-{row['member']:d}-seed-{row['seed']:d}" / _EVENTS
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             is_new = not path.exists()
             # Opened for each row: a large sweep has more members than a process has open files.
             with path.open("ab") as file:
-                header = [Event(wall_time=event.wall_time, file_version="brain.Event:2")] * is_new
-                for record in [*header, event]:
+                header = Event(wall_time=event.wall_time, file_version="brain.Event:2")
+                for record in [header, event] if is_new else [event]:
                     RecordWriter(file).write(record.SerializeToString())
 
 

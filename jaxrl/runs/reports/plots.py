@@ -1,32 +1,42 @@
-"""Learning curves."""
+"""Draws learning curves."""
 
-import collections
-import dataclasses
 import io
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from jaxrl.core.names import suggest
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.records import REWARD_WRAPPERS, run_names
-from jaxrl.runs.reports.summary import bootstrap, task_return
-from jaxrl.runs.store.files import require_local, write_atomically
+from jaxrl.runs.reports.curves import Axis, Curve, read_curves
+from jaxrl.runs.reports.records import run_names
+from jaxrl.runs.reports.text import printable
+from jaxrl.runs.store.files import Output, require_replaceable, write_atomically
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.log import Row
-from jaxrl.runs.store.policies import failures
 
-Axis = Literal["steps", "seconds"]
-
-_RETURN, _TASK_RETURN = "episode_return", "episode_task_return"
-_FORMATS = (".png", ".svg", ".pdf")
+# For each format, the key of the metadata that names the maker, and how the file then begins. A
+# document that has one of our figures inside it begins otherwise.
+_MAKER = "jaxrl plot"
+_PNG = rb"(?s)\x89PNG.{,100}tEXtSoftware\x00"
+_FORMATS = {
+    ".png": (
+        "Software",
+        Output("plot", ".png", _PNG + rb"jaxrl plot", r"curve\.png", _PNG + b"Matplotlib"),
+    ),
+    ".svg": ("Creator", Output("plot", ".svg", rb"(?s)<\?xml.{,1000}<dc:title>jaxrl plot<")),
+    ".pdf": (
+        "Creator",
+        Output("plot", ".pdf", rb"(?s)%PDF-1\.\d\n%\xac\xdc \xab\xba\n.*/Creator \(jaxrl plot\)"),
+    ),
+}
 # Names are text: a dollar sign in one must not start a formula.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -34,17 +44,11 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Curve:
-    """One sweep point of one run: the mean over its seeds, and the 95% bootstrap interval."""
-
-    label: str
-    seeds: int
-    x: np.ndarray
-    mean: np.ndarray
-    interval: np.ndarray  # [2, len(x)]
+_COLOURS = 10
+_DASHES = ("solid", (0, (4, 1.5)), (0, (1, 1.2)), (0, (6, 1.5, 1, 1.5)))
+_MARKERS = "os^DvP*"
+_CROSS: dict[str, Any] = {"marker": "x", "markersize": 6, "linestyle": "none"}
+_LEGEND_CHARACTERS = 100  # that fit under the axes
 
 
 def plot_runs(
@@ -54,123 +58,88 @@ def plot_runs(
 
     That is the return of the evaluations if every run has some, and otherwise that of training.
     """
-    require_local(out)
     if out.suffix.lower() not in _FORMATS:
         raise InputError(f"out must end in {', '.join(_FORMATS)}, got {out}")
+    maker_key, output = _FORMATS[out.suffix.lower()]
+    require_replaceable(out, output)
     named = zip(paths, run_names(list(paths)), strict=True)
     is_greedy = metric is None and all(RunFolder.open(path).read_evaluations() for path in paths)
     curves = [x for path, name in named for x in read_curves(path, name, metric, axis, is_greedy)]
 
     with mpl.rc_context(_STYLE):
-        figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
+        figure = Figure(figsize=(7.6, 4.2), dpi=120)
         axes = figure.subplots()
-        lines = []
-        for curve in curves:
-            [line] = axes.plot(curve.x, curve.mean, marker="o" if len(curve.x) == 1 else "")
-            axes.fill_between(curve.x, *curve.interval, color=line.get_color(), alpha=0.2, lw=0)
-            lines.append(line)
-        labels = [c.label + (f" ({c.seeds} seeds)" if c.seeds > 1 else "") for c in curves]
-        legend = axes.legend(lines, ["label"] * len(lines), frameon=False)
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)  # set afterwards, or a leading underscore would hide it
-        if any(curve.seeds > 1 for curve in curves):
-            axes.set_title("mean over seeds, with 95% bootstrap interval", loc="right", fontsize=9)
+        _add_legend(axes, curves, _draw(axes, curves))
+        if any(np.isfinite(curve.interval).any() for curve in curves):
+            axes.set_title("mean over seeds, with 95% interval", loc="right", fontsize=9)
         axes.set_xlabel("environment steps" if axis == "steps" else "seconds of training")
-        axes.set_ylabel((metric or ("greedy_return" if is_greedy else _RETURN)).replace("_", " "))
+        metric = metric or ("greedy_return" if is_greedy else "episode_return")
+        axes.set_ylabel(printable(metric.replace("_", " ")))
         if axis == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlim(left=0)
         axes.grid(alpha=0.25)
-        content = io.BytesIO()
-        figure.savefig(content, format=out.suffix.lower()[1:])
+        content, metadata = io.BytesIO(), {maker_key: _MAKER}
+        # The picture grows to hold the legend, so the axes keep their size.
+        figure.savefig(content, format=output.suffix[1:], metadata=metadata, bbox_inches="tight")
     write_atomically(out, content.getvalue())
 
 
-def read_curves(
-    path: Path, name: str, metric: str | None, axis: Axis, is_greedy: bool = False
-) -> Iterator[Curve]:
-    folder = RunFolder.open(path)
-    rows, config = folder.read_rows(), folder.read_config()
-    if not rows:
-        raise InputError(f"{path} has logged nothing yet")
-    evaluations = _with_seconds(folder.read_evaluations(), rows)
-    # Row by row, because a sweep may wrap the reward at some of its points only.
-    if is_greedy:
-        metric = "eval_return_mean"
-        evaluations = [row | {metric: task_return(row)} for row in evaluations]
-    if metric is None:
-        wrappers = {x.get("name") for x in config.get("env", {}).get("wrappers", ())}
-        if wrappers & REWARD_WRAPPERS and not any(_TASK_RETURN in row for row in rows):
-            name += ", wrapped reward"  # all that version 0.1.0 logged
-        metric = _RETURN
-        rows = [row | {metric: row[_TASK_RETURN]} if _TASK_RETURN in row else row for row in rows]
-    scalars = {
-        key for row in rows + evaluations for key, x in row.items() if not isinstance(x, list | str)
-    }
-    if metric not in scalars:
-        raise InputError(f"metric {metric!r} is not in {path}; {suggest(metric, scalars)}")
-
-    # Members are numbered by sweep point and then by seed. Reading that from the config imports no
-    # environment, so a run can be plotted anywhere.
-    sweep = config.get("sweep", {})
-    failed = [member // config.get("seeds", 1) for member in failures(path)]
-    rows = rows if any(metric in row for row in rows) else evaluations
-    points: dict[int, dict[int, list[Row]]] = {}
-    for row in _held_after_stops(rows, config, evaluations):
-        if row.get(metric) is not None:
-            point = points.setdefault(row["member"] // config.get("seeds", 1), {})
-            point.setdefault(row["step"], []).append(row)
-    if not points:
-        raise InputError(f"metric {metric!r} has no values in {path} yet")
-    for index, values in enumerate(itertools.product(*sweep.values())):
-        by_step = [group for _, group in sorted(points.get(index, {}).items())]
-        if not by_step:
-            continue
-        settings = [f"{key}={value}" for key, value in zip(sweep, values, strict=True)]
-        if lost := failed.count(index):
-            settings.append(f"{lost} failed")
-        scores = [np.array([row[metric] for row in group], float) for group in by_step]
-        yield Curve(
-            label=", ".join([name, *settings]),
-            seeds=max(map(len, scores)),
-            x=np.array([group[0]["step" if axis == "steps" else "seconds"] for group in by_step]),
-            mean=np.array([score.mean() for score in scores]),
-            interval=np.array([bootstrap(score) for score in scores]).T,
-        )
+def _draw(axes: Axes, curves: Sequence[Curve]) -> list[Line2D]:
+    lines = []
+    for curve, look in zip(curves, _looks(curves), strict=True):
+        lines += axes.plot(curve.x, curve.mean, **look)
+        if curve.is_marked.any():
+            x, y = curve.x[curve.is_marked], curve.mean[curve.is_marked]
+            axes.plot(x, y, color=look["color"], **_CROSS)
+        for extreme in curve.extremes:
+            axes.update_datalim(np.column_stack([curve.x, extreme]))
+    # The scale is that of the seeds. The interval of two is 13 times as wide as they lie apart.
+    axes.autoscale_view()
+    axes.set_autoscaley_on(False)
+    opacity = 0.2 * min(1, 4 / len(curves))
+    for curve, line in zip(curves, lines, strict=True):
+        axes.fill_between(curve.x, *curve.interval, color=line.get_color(), alpha=opacity, lw=0)
+    return lines
 
 
-def _with_seconds(evaluations: list[Row], rows: list[Row]) -> list[Row]:
-    """Evaluations hold no timings, so theirs are read off between the rows of metrics."""
-    clocks: dict[int, list[tuple[int, float]]] = collections.defaultdict(lambda: [(0, 0.0)])
-    for row in rows:
-        clocks[row["member"]].append((row["step"], row["seconds"]))
-    arrays = {member: np.array(clock).T for member, clock in clocks.items()}
-    return [
-        row | {"seconds": float(np.interp(row["step"], *arrays[row["member"]]))}
-        for row in evaluations
-        if row["member"] in arrays
-    ]
+def _looks(curves: Sequence[Curve]) -> list[dict[str, Any]]:
+    """No two are alike: ten colours in each kind of dash, and beyond those more, with markers."""
+    count = max(_COLOURS, math.ceil(len(curves) / len(_DASHES)))
+    palette = mpl.colormaps["tab10"]
+    if count > _COLOURS:
+        shades = mpl.colormaps["turbo"](np.linspace(0, 1, 32))
+        palette = LinearSegmentedColormap.from_list("", shades, count)
+    looks = []
+    for index, curve in enumerate(curves):
+        dash, colour = divmod(index, count)
+        look = {"color": palette(colour), "linestyle": _DASHES[dash], "markersize": 5}
+        if count > _COLOURS:  # neighbouring colours are then too near to tell apart
+            look |= {"marker": _MARKERS[(colour + dash) % len(_MARKERS)]}
+            look |= {"markevery": max(1, len(curve.x) // 5)}
+        elif len(curve.x) == 1:
+            look |= {"marker": _MARKERS[dash]}
+        looks.append(look)
+    return looks
 
 
-def _held_after_stops(rows: list[Row], config: dict[str, Any], evaluations: list[Row]) -> list[Row]:
-    """A seed that reached `stop_at_return` keeps its last value while its point's others go on.
-
-    Without it, the mean would fall to that of the seeds that learn worst.
-    """
-    aim, seeds = config.get("stop_at_return", math.inf), config.get("seeds", 1)
-    returns = ((row["member"], task_return(row)) for row in evaluations)
-    stopped = {member for member, value in returns if value is not None and value >= aim}
-    last = {row["member"]: row for row in rows if row["member"] in stopped}
-    # A stop between two rows of the others would be a point of that one seed.
-    reached = {row["member"] // seeds: row["step"] for row in sorted(rows, key=lambda x: x["step"])}
-    others = [row for row in rows if row is not last.get(row["member"])]
-    times = {
-        (row["member"] // seeds, row["step"]): row["seconds"]
-        for row in others + [x for x in last.values() if x["step"] == reached[x["member"] // seeds]]
-    }
-    return [row for row in rows if (row["member"] // seeds, row["step"]) in times] + [
-        row | {"step": step, "seconds": seconds}
-        for member, row in last.items()
-        for (point, step), seconds in times.items()
-        if point == member // seeds and step > row["step"]
-    ]
+def _add_legend(axes: Axes, curves: Sequence[Curve], lines: list[Line2D]) -> None:
+    """Under the axes, where it hides nothing."""
+    labels = [x.label + (f" ({x.seeds} seeds)" if x.seeds > 1 else "") for x in curves]
+    labels = [textwrap.fill(printable(label), _LEGEND_CHARACTERS) for label in labels]
+    fitting = _LEGEND_CHARACTERS // (max(map(len, labels)) + 10)
+    if any(curve.is_marked.any() for curve in curves):
+        lines = [*lines, Line2D([], [], color="black", **_CROSS)]
+        labels.append("cut or failed")
+    legend = axes.legend(
+        lines,
+        ["label"] * len(lines),
+        loc="upper left",
+        bbox_to_anchor=(0, -0.15),
+        ncols=max(fitting, math.ceil(math.sqrt(len(labels) / 50))),
+        handlelength=3,
+        fontsize=9,
+        frameon=False,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # set afterwards, or a leading underscore would hide it

@@ -1,16 +1,16 @@
 """Run folders as flat rows. Reading them imports none of the modules that they name."""
 
-import itertools
-import json
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl.core.fields import check
-from jaxrl.runs.config.defaults import earlier_defaults
-from jaxrl.runs.config.parts import CLASS_TABLES
-from jaxrl.runs.config.schema import OPERATIONAL_KEYS, flatten_keys
-from jaxrl.runs.errors import InputError
+from jaxrl.runs.config.sources import read_toml
+from jaxrl.runs.errors import Damaged, InputError
+from jaxrl.runs.reports.marks import DIVERGED_LATER, marks_of
+from jaxrl.runs.reports.settings import member_settings
+from jaxrl.runs.reports.summary import task_return
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row, flattened
 
@@ -26,7 +26,8 @@ def read_runs(
 
     Each has `run`, the folder's name; `member` and `seed`; its figures; and the member's settings,
     as `agent.gamma`. A list of figures takes a column for each, as `action_frequencies.0`, and a
-    list among the settings is text.
+    list among the settings is text. `marks` is empty if the figures can be taken as they are, and
+    otherwise lists why not: `cut`, `failed`, `diverged later` or `saw hidden state`.
 
     Args:
         source: `"metrics"` or `"evaluations"` for a row for each line of that log, or `"results"`
@@ -40,7 +41,7 @@ def read_runs(
     flat = []
     for path, name in zip(paths, run_names(paths), strict=True):
         folder = RunFolder.open(path)
-        settings = member_settings(folder)
+        settings, diverged = member_settings(folder), diverged_members(folder)
         if source == "results":
             result = require_result(folder)
             length = {"total_steps": result.get("total_steps", folder.totals()[0])}
@@ -48,14 +49,50 @@ def read_runs(
         else:
             rows = folder.read_rows() if source == "metrics" else folder.read_evaluations()
         for row in rows:
-            figures = {"run": name} | flattened(row, ".")
+            marks = _marks(row, source != "results" and row["member"] in diverged)
+            figures = {"run": name} | flattened(row, ".") | {"marks": marks}
             flat.append(figures | settings[row["member"]] | figures)
     return flat
 
 
 def _flat_entry(entry: dict[str, Any]) -> Row:
     best = {f"best.{key}": value for key, value in entry.get("best", {}).items()}
+    if best:
+        best["best.marks"] = _marks(entry["best"], has_diverged(entry))
     return {key: x for key, x in entry.items() if key not in ("best", "overrides")} | best
+
+
+def _marks(row: Row, diverged_later: bool) -> str:
+    marks = marks_of([row])
+    if "eval_return_mean" in row and ("error" in row or task_return(row) is None):
+        marks.append("failed")
+    elif diverged_later:
+        marks.append(DIVERGED_LATER)
+    return ", ".join(marks)
+
+
+def has_diverged(entry: dict[str, Any]) -> bool:
+    """Of an entry of result.json: in training, or in its last evaluation."""
+    return "error" in entry or task_return(entry) is None
+
+
+def result_entries(folder: RunFolder) -> list[dict[str, Any]]:
+    """Those of result.json, or none if it is missing or damaged: the logs open without it."""
+    with contextlib.suppress(Damaged):
+        return list((folder.read_result() or {"members": []})["members"])
+    return []
+
+
+def diverged_members(folder: RunFolder) -> set[int]:
+    """Until a run has its result, and if all members diverge, only their policies say so."""
+    entries = result_entries(folder)
+    found = {entry["member"] for entry in entries if has_diverged(entry)}
+    if not entries or folder.final_result() is None:
+        for path in folder.policies.glob("member-*.toml"):
+            with contextlib.suppress(ValueError):
+                if "error" in read_toml(path):
+                    found.add(int(path.stem.removeprefix("member-")))
+    return found
 
 
 def require_result(folder: RunFolder) -> dict[str, Any]:
@@ -68,24 +105,3 @@ def run_names(paths: list[Path]) -> list[str]:
     """The folders' own names, or their paths if those would not tell them apart."""
     names = [path.resolve().name for path in paths]
     return names if len(set(names)) == len(names) else list(map(str, paths))
-
-
-def member_settings(folder: RunFolder) -> list[dict[str, Any]]:
-    """For each member, `seed` and every other setting that shapes its result, by dotted key."""
-    config, version = folder.read_config(), folder.defaults_version()
-    config["total_steps"] = folder.totals()[-1]
-    sweep, seeds = flatten_keys(config.pop("sweep", {})), config.pop("seeds", 1)
-    shared = {key: x for key, x in flatten_keys(config).items() if key not in OPERATIONAL_KEYS}
-    members = []
-    for values in itertools.product(*sweep.values()):
-        point = shared | dict(zip(sweep, values, strict=True))
-        for table in CLASS_TABLES:
-            earlier = earlier_defaults(version, table, point.get(f"{table}.name", ""))
-            point = point | {f"{table}.{key}": x for key, x in earlier.items()} | point
-        point = {key: _as_cell(value) for key, value in point.items()}
-        members += [point | {"seed": point.get("seed", 0) + offset} for offset in range(seeds)]
-    return members
-
-
-def _as_cell(value: Any) -> Any:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value

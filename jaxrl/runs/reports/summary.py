@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.runs.reports import intervals
+from jaxrl.runs.reports.marks import HIDDEN_STATE, marks_of
+
 _RESAMPLES = 2000
 
 
@@ -24,28 +27,34 @@ def sound_return(entry: dict[str, Any]) -> float | None:
 def summarize_seeds(members: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """For each sweep point, the mean and interquartile mean of its members' task returns.
 
-    With several seeds, each comes with a 95% percentile bootstrap interval over those seeds.
     `failed` counts the members that are left out, and `unfinished` the episodes that were cut.
+    Either biases the scores, so only a point with neither has 95% intervals over its seeds.
     """
     points: dict[str, list[dict[str, Any]]] = {}
     for member in members:
         points.setdefault(repr(member["overrides"]), []).append(member)
-    summary = []
-    for point in points.values():
-        scores = task_returns(point)
-        entry: dict[str, Any] = {"overrides": point[0]["overrides"], "seeds": len(scores)}
-        entry["failed"] = len(point) - len(scores)
-        entry["unfinished"] = sum(x.get("eval_unfinished", 0) for x in point)
-        for name, statistic in (("mean", np.mean), ("iqm", interquartile_mean)):
-            entry[name] = float(statistic(scores, axis=0)) if len(scores) else None
-            several = len(scores) > 1
-            entry[f"{name}_interval"] = bootstrap(scores, statistic).tolist() if several else None
-        summary.append(entry)
-    return summary
+    return [{"overrides": x[0]["overrides"]} | summarize_point(x) for x in points.values()]
+
+
+def summarize_point(members: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One entry of `summarize_seeds`, without its `overrides`."""
+    scores = task_returns(members)
+    entry: dict[str, Any] = {"seeds": len(scores), "failed": len(members) - len(scores)}
+    entry["unfinished"] = sum(member.get("eval_unfinished", 0) for member in members)
+    if HIDDEN_STATE in marks_of(members):
+        entry["hidden_state"] = True
+    is_biased = entry["failed"] or entry["unfinished"]
+    for name, statistic in (("mean", intervals.mean), ("iqm", intervals.interquartile_mean)):
+        estimate = statistic(scores)
+        entry |= {
+            name: estimate.value,
+            f"{name}_interval": None if is_biased else estimate.interval,
+        }
+    return entry
 
 
 def task_returns(entries: Sequence[dict[str, Any]]) -> np.ndarray:
-    """Of the members that have a score to be trusted."""
+    """Of the members that have not failed. Those of cut episodes are among them."""
     returns = (task_return(entry) for entry in entries if "error" not in entry)
     return np.array([value for value in returns if value is not None])
 
@@ -61,26 +70,3 @@ def bootstrap(values: np.ndarray, statistic: Any = np.mean) -> np.ndarray:
     """The ends of the 95% interval of `statistic` over the seeds in `values`. It is repeatable."""
     picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
     return np.percentile(statistic(values[picks], axis=0), [2.5, 97.5])
-
-
-def improvement(scores: np.ndarray, baseline: np.ndarray) -> tuple[float, list[float] | None]:
-    """The chance that a seed of `scores` beats one of `baseline`, a tie counting half.
-
-    Its 95% interval resamples both sets of seeds, and is `None` unless each has several.
-    """
-    ordered, rng = np.sort(baseline), np.random.default_rng(0)
-    below, up_to = (np.searchsorted(ordered, scores, side) for side in ("left", "right"))
-
-    def chance(ours: np.ndarray, theirs: np.ndarray) -> float:
-        """Given how often each seed was drawn."""
-        drawn = np.concatenate([[0], np.cumsum(theirs)])
-        return float(ours @ (drawn[below] + drawn[up_to]) / (2 * len(scores) * len(baseline)))
-
-    def resample(size: int) -> np.ndarray:
-        return np.bincount(rng.integers(size, size=size), minlength=size)
-
-    value = chance(np.ones(len(scores)), np.ones(len(baseline)))
-    if min(len(scores), len(baseline)) < 2:
-        return value, None
-    chances = [chance(resample(len(scores)), resample(len(baseline))) for _ in range(_RESAMPLES)]
-    return value, np.percentile(chances, [2.5, 97.5]).tolist()

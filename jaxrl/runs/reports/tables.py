@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.comparison import Comparison, Estimate, Point
-from jaxrl.runs.store.files import require_local, write_atomically
+from jaxrl.runs.reports.comparison import Comparison, Point
+from jaxrl.runs.reports.intervals import Estimate
+from jaxrl.runs.reports.marks import HIDDEN_STATE, marked
+from jaxrl.runs.reports.settings import as_cell
+from jaxrl.runs.reports.text import printable
+from jaxrl.runs.store.files import Output, require_replaceable, write_atomically
 
 Cells = list[list[str]]
 
@@ -26,45 +30,50 @@ _FIGURES = ("seeds", "mean", "IQM", "P(beats first)", "steps", "seconds")
 def cells(comparison: Comparison, settings: Sequence[str]) -> Cells:
     """The headings, and then a row for each point with those `settings`."""
     rows = [["run", *settings, *_FIGURES]]
+    # A chance is as marked as either of the rows that it comes from.
+    first_marks = [x for x in comparison.points[0].marks if x == HIDDEN_STATE]
     for point in comparison.points:
-        seeds = f"{len(point.returns)}" + f" ({point.failed} failed)" * bool(point.failed)
-        estimates = map(_spell, (point.mean, point.iqm, point.improvement))
+        seeds = marked(f"{len(point.returns)}", [f"{point.failed} failed"] if point.failed else [])
+        estimates = [spell(point.mean, point.marks), spell(point.iqm, point.marks)]
+        estimates.append(spell(point.improvement, point.marks or first_marks))
         figures = [seeds, *estimates, f"{point.steps:,}", f"{point.seconds:.1f}"]
-        figures[1] += " (cut)" * bool(point.cut_episodes)
         rows.append([point.run, *(setting(point, key) for key in settings), *figures])
     return rows
 
 
 def setting(point: Point, key: str) -> str:
-    value = point.settings.get(key, "")
+    value = as_cell(point.settings.get(key, ""))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _spell(estimate: Estimate) -> str:
+def spell(estimate: Estimate, marks: Sequence[str]) -> str:
     if estimate.value is None:
         return ""
     interval = " [{:.2f}, {:.2f}]".format(*estimate.interval) if estimate.interval else ""
-    return f"{estimate.value:.2f}{interval}"
+    return marked(f"{estimate.value:.2f}{interval}", marks)
 
 
 def _csv(comparison: Comparison) -> str:
     def inert(value: Any) -> Any:
         """A spreadsheet would run text that starts like a formula."""
-        is_formula = isinstance(value, str) and re.match(r"\s*[-=+@]|[\t\r\n]", value)
-        return f"'{value}" if is_formula else value
+        if not isinstance(value, str):
+            return value
+        return f"'{printable(value)}" if re.match(r"\s*[-=+@]", value) else printable(value)
 
     estimates = ("mean", "iqm", "improvement")
     ends = [f"{name}{end}" for name in estimates for end in ("", "_low", "_high")]
     text = io.StringIO()
     writer = csv.writer(text)
     counts = ["seeds", "failed", "cut_episodes"]
-    writer.writerow(map(inert, ["run", *comparison.differing, *counts, *ends, "steps", "seconds"]))
+    headings = ["run", *comparison.differing, *counts, *ends, "steps", "seconds", "marks"]
+    writer.writerow(map(inert, headings))
     for point in comparison.points:
-        row = [point.run, *(point.settings.get(key) for key in comparison.differing)]
+        row = [point.run, *(as_cell(point.settings.get(key)) for key in comparison.differing)]
         row += [len(point.returns), point.failed, point.cut_episodes]
         for estimate in (point.mean, point.iqm, point.improvement):
             row += [estimate.value, *(estimate.interval or (None, None))]
-        writer.writerow(map(inert, [*row, point.steps, round(point.seconds, 3)]))
+        marks = [*point.marks, "failed"] if point.failed else point.marks
+        writer.writerow(map(inert, [*row, point.steps, round(point.seconds, 3), ", ".join(marks)]))
     return text.getvalue()
 
 
@@ -72,7 +81,7 @@ def _markdown(comparison: Comparison) -> str:
     def escape(text: str) -> str:
         # An underscore between letters or digits starts nothing, and keys read better with it bare.
         special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"
-        return re.sub(special, r"\\\g<0>", _on_one_line(text))
+        return re.sub(special, r"\\\g<0>", printable(text))
 
     names = 1 + len(comparison.differing)
     rows = [[*map(escape, x[:names]), *x[names:]] for x in cells(comparison, comparison.differing)]
@@ -82,7 +91,7 @@ def _markdown(comparison: Comparison) -> str:
 
 def _latex(comparison: Comparison) -> str:
     def escape(text: str) -> str:
-        return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(x, x) for x in _on_one_line(text)))
+        return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(x, x) for x in printable(text)))
 
     names = 1 + len(comparison.differing)
     heading, *rows = (
@@ -95,19 +104,36 @@ def _latex(comparison: Comparison) -> str:
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def _on_one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-_FORMATS: dict[str, Callable[[Comparison], str]] = {".csv": _csv, ".md": _markdown, ".tex": _latex}
+# A table is known by its shape from the first line to the last, which a document that holds one
+# among other things does not have.
+_CSV_SHAPE = (
+    rb"run,(.*,)?seeds,failed,cut_episodes,mean,.*,improvement_high,steps,seconds(,marks)?\r?\n"
+    rb"(?>.*,\d+,\d+,\d+(,[-+.e\d]*){11}(,.*)?\r?\n)+\Z"
+)
+_MARKDOWN_SHAPE = (
+    rb"\| run \|.* seeds \| mean \| IQM \| P\(beats first\) \| steps \| seconds \|\n(\|.*\|\n)+\Z"
+)
+_LATEX_SHAPE = (
+    rb"% Needs \\usepackage\{booktabs\}\.\n\\begin\{tabular\}\{l+r+\}\n\\toprule\n"
+    rb"run &.* P\(beats first\) & steps & seconds \\\\\n\\midrule\n(.* \\\\\n)+"
+    rb"\\bottomrule\n\\end\{tabular\}\n\Z"
+)
+_FORMATS: dict[str, tuple[Callable[[Comparison], str], bytes]] = {
+    ".csv": (_csv, _CSV_SHAPE),
+    ".md": (_markdown, _MARKDOWN_SHAPE),
+    ".tex": (_latex, _LATEX_SHAPE),
+}
 
 
 def check_format(out: Path) -> None:
-    require_local(out)
-    if out.suffix.lower() not in _FORMATS:
+    """Raises `InputError` unless a table can be written there, in place of no other file."""
+    suffix = out.suffix.lower()
+    if suffix not in _FORMATS:
         raise InputError(f"out must end in {', '.join(_FORMATS)}, got {out}")
+    require_replaceable(out, Output("compare", suffix, mark=_FORMATS[suffix][1]))
 
 
 def write_table(comparison: Comparison, out: Path) -> None:
-    """In the format that the suffix names, which `check_format` accepts."""
-    write_atomically(out, _FORMATS[out.suffix.lower()](comparison).encode(errors="replace"))
+    """In the format that the suffix names."""
+    check_format(out)
+    write_atomically(out, _FORMATS[out.suffix.lower()][0](comparison).encode())

@@ -1,6 +1,6 @@
 """A policy as one serialised `jax.export` file, which runs without jaxrl."""
 
-from collections.abc import Mapping
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,18 @@ import jax.numpy as jnp
 
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.trees import named_leaves, select, strengthen
-from jaxrl.runs.errors import InputError, RunError
-from jaxrl.runs.store.files import require_local, write_atomically
+from jaxrl.runs.errors import RunError
+from jaxrl.runs.store.files import Output, require_replaceable, write_atomically
+
+Row = dict[str, Any]
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
+# JAX stores the name of the exported function. Earlier exports name this module's in their program.
+_EXPORT = Output(
+    command="export",
+    suffix=".jaxexport",
+    mark=rb"(?s).\x00\x00\x00.*(\x0c\x00\x00\x00jaxrl_policy\x00|export_policy\.<locals>\.act_on_a_row)",
+)
 
 
 def export_policy(policy: AgentPolicy, out: Path) -> dict[str, Any]:
@@ -23,35 +31,21 @@ def export_policy(policy: AgentPolicy, out: Path) -> dict[str, Any]:
     Returns:
         The shapes of the arguments, by name and in order.
     """
-    require_local(out)
-    if out.is_dir():
-        raise InputError(f"out must name a file, and {out} is a folder")
+    require_replaceable(out, _EXPORT)
     example = _example_row(policy)
 
-    def act_on_a_row(row: dict[str, Any]) -> Any:
-        observation = _like(policy.env.observation_space.zeros(), row["observations"])
-        first = strengthen(policy.initial_carry)
-        carry = first
-        if "carry" in row:
-            carry = _like(first, row["carry"])
-            carry = policy.observe_reward(carry, row["rewards"]) if "rewards" in row else carry
-            carry = select(row["is_first"], first, carry)
-        key = jax.random.key(row.get("seeds", 0))
-        carry, action, _ = policy(key, carry, observation, row.get("masks"))
-        return (_plain(action), _plain(carry)) if "carry" in row else _plain(action)
-
-    def act(*batch: Any) -> Any:
-        return jax.vmap(act_on_a_row)(dict(zip(example, batch, strict=True)))
+    def jaxrl_policy(*batch: Any) -> Any:
+        return jax.vmap(lambda row: _act(policy, row))(dict(zip(example, batch, strict=True)))
 
     [size] = jax.export.symbolic_shape("batch")
-    shapes = {
-        name: jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), row)
-        for name, row in example.items()
-    }
     try:
-        content = jax.export.export(jax.jit(act), platforms=_PLATFORMS)(
-            *shapes.values()
-        ).serialize()
+        example = _without_the_critics(policy, example)
+        shapes = {
+            name: jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), row)
+            for name, row in example.items()
+        }
+        exported = jax.export.export(jax.jit(jaxrl_policy), platforms=_PLATFORMS)(*shapes.values())
+        content = exported.serialize()
     except Exception as error:  # a user's network may hold anything, such as a callback
         cause = str(error).strip().partition("\n")[0]
         raise RunError(f"JAX cannot export this policy for any batch size: {cause}") from error
@@ -59,10 +53,60 @@ def export_policy(policy: AgentPolicy, out: Path) -> dict[str, Any]:
     return shapes
 
 
-def _example_row(policy: AgentPolicy) -> dict[str, Any]:
+def _act(policy: AgentPolicy, row: Row) -> Any:
+    """The action for one row of the arguments, and with memory the next carry."""
+    observation = _like(policy.env.observation_space.zeros(), row["observations"])
+    carry = first = strengthen(policy.initial_carry)
+    if "carry" in row:
+        carry = _like(first, row["carry"])
+        carry = policy.observe_reward(carry, row["rewards"]) if "rewards" in row else carry
+        carry = select(row["is_first"], first, carry)
+    key = jax.random.key(row.get("seeds", 0))
+    carry, action, _ = policy(key, carry, observation, row.get("masks"))
+    if "carry" not in row:
+        return _plain(action)
+    return _plain(action), _only(_plain(carry), named_leaves(row["carry"]))
+
+
+def _without_the_critics(policy: AgentPolicy, row: Row) -> Row:
+    """Drops the entries of the observation that reach no action, now or through the carry.
+
+    The parts of the carry that reach none go with them, since those may be what reads them.
+    """
+    if not isinstance(row["observations"], dict):
+        return row
+    needed: dict[str, set[str]] = {"observations": set(), "carry": set()}
+
+    def results(row: Row) -> Any:
+        if "carry" not in row:
+            return _act(policy, row)
+        action, carry = _act(policy, row)
+        return action, [x for name, x in named_leaves(carry).items() if name in needed["carry"]]
+
+    inputs = [(argument, name) for argument in sorted(row) for name in named_leaves(row[argument])]
+    while True:
+        # JAX keeps only the inputs on which a result depends. A new function is traced anew.
+        kept = jax.export.export(jax.jit(lambda x: results(x)))(row).module_kept_var_idx
+        before = len(needed["carry"])
+        for argument, name in (inputs[index] for index in kept):
+            needed.setdefault(argument, set()).add(name)
+        if len(needed["carry"]) == before:
+            break
+    # A policy that reads nothing still needs an argument that gives the size of the batch.
+    if len(needed["observations"]) in (0, len(row["observations"])):
+        return row
+    row = row | {
+        name: _only(row[name], needed[name]) for name in ("observations", "carry") if name in row
+    }
+    if not needed["carry"]:
+        return {name: x for name, x in row.items() if name not in ("carry", "is_first", "rewards")}
+    return row
+
+
+def _example_row(policy: AgentPolicy) -> Row:
     env, carry = policy.env, strengthen(policy.initial_carry)
     observation, space = env.observation_space.zeros(), env.action_space
-    row: dict[str, Any] = {"observations": _plain(observation)}
+    row: Row = {"observations": _plain(observation)}
     has_mask = jax.eval_shape(lambda key: env.action_mask(env.reset(key)), jax.random.key(0))
     mask = None if has_mask is None else jnp.ones((*space.shape, space.n), bool)  # type: ignore[attr-defined]
     if policy.agent.mask(mask) is not None:
@@ -88,6 +132,11 @@ def _plain(tree: Any) -> Any:
     return leaves[""] if list(leaves) == [""] else leaves
 
 
+def _only(plain: Any, names: Container[str]) -> Any:
+    return {k: x for k, x in plain.items() if k in names} if isinstance(plain, dict) else plain
+
+
 def _like(example: Any, plain: Any) -> Any:
-    leaves = [plain[x] for x in named_leaves(example)] if isinstance(plain, Mapping) else [plain]
-    return jax.tree.unflatten(jax.tree.structure(example), leaves)
+    """The inverse of `_plain`. An entry that is left out keeps its value in `example`."""
+    leaves = named_leaves(example) | named_leaves(plain)
+    return jax.tree.unflatten(jax.tree.structure(example), leaves.values())

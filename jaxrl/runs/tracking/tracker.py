@@ -1,8 +1,6 @@
 """The run's side of a tracker. Nothing that its client does can stop or stall training."""
 
 import contextlib
-import hashlib
-import json
 import os
 import subprocess
 import sys
@@ -15,9 +13,16 @@ from typing import Any
 from jaxrl.core.names import match_name
 from jaxrl.runs.errors import InputError, RunError, require_extra
 from jaxrl.runs.reports.loggers import Logger
-from jaxrl.runs.reports.records import member_settings
-from jaxrl.runs.store.files import read_if_present, write_atomically, write_json
+from jaxrl.runs.reports.settings import member_settings
+from jaxrl.runs.store.files import (
+    names_in,
+    read_if_present,
+    set_link_aside,
+    write_atomically,
+    write_json,
+)
 from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.tracking.identity import Plan, destination, identify
 from jaxrl.runs.tracking.sender import FAILED, FINISHED, STOPPED, TRACKERS
 
 __all__ = ["TRACKERS", "Tracker", "catch_up"]
@@ -26,6 +31,12 @@ PATIENCE_SECONDS = 30.0
 """Once the run has ended, for any one call of a client."""
 
 _HALT_SECONDS = 5.0  # a run that was stopped must end before its scheduler kills it
+
+# With these, W&B would put every member into one run. The plan says which member gets that one.
+_SWEEP = ("WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_LAUNCH")
+# The script's own W&B service ends with the script, and the sender may outlive it.
+_NOT_INHERITED = (*_SWEEP, "WANDB_SERVICE")
+_taken_runs: dict[str, str] = {}  # by the id that a sweep gave: the id of the plan that has it
 
 
 class Tracker(Logger):
@@ -46,17 +57,24 @@ class Tracker(Logger):
         self._folder = RunFolder(folder)
         plan, turn = _file(self._folder, self._name, "json").absolute(), uuid.uuid4().hex
         try:
-            write_json(plan, _plan(self._folder) | {"turn": turn})
+            set_link_aside(plan.parent)
+            for name in names_in(plan.parent):
+                if name.startswith(self._name) and ".link" not in name:
+                    set_link_aside(plan.parent / name)
+            content = _plan(self._folder, self._name)
+            self._receipt = _receipt(self._folder, self._name, content)
+            write_json(plan, content | {"turn": turn})
+            inherited = {key: x for key, x in os.environ.items() if key not in _NOT_INHERITED}
             with plan.with_suffix(".log").open("wb") as output:
                 self._sender = subprocess.Popen(
                     [sys.executable, "-P", "-m", "jaxrl.runs.tracking.sender", plan, turn],
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    env=inherited | {"PYTHONPATH": os.pathsep.join(sys.path)},
                     start_new_session=True,  # so that a Ctrl-C leaves it to send what is left
                 )
-        except (OSError, RunError) as error:
+        except (OSError, InputError, RunError) as error:
             self._warn(f"{self._name} gets nothing of this run: {error}")
 
     def log(self, row: dict[str, Any]) -> None:
@@ -85,7 +103,7 @@ class Tracker(Logger):
             self._warn(self._describe_failure())
         elif has_finished:
             with contextlib.suppress(RunError):  # it would only be sent again
-                write_atomically(_file(self._folder, self._name, "sent"), _receipt(self._folder))
+                write_atomically(_file(self._folder, self._name, "sent"), self._receipt)
 
     def _ends_in_time(self, sender: "subprocess.Popen[bytes]") -> bool:
         """It is waited for as long as it shows that it is getting on."""
@@ -111,7 +129,8 @@ def catch_up(folder: RunFolder, loggers: Any, warn: Callable[[str], None]) -> No
     """Sends a finished run to those trackers among its config's `loggers` that lack any of it."""
     names = loggers if isinstance(loggers, list | tuple) else [loggers]
     for name in filter(None, dict.fromkeys(match_name(str(x), TRACKERS) for x in names)):
-        if read_if_present(_file(folder, name, "sent")) != _receipt(folder):
+        receipt = _receipt(folder, name, identify(_file(folder, name, "json").absolute()))
+        if read_if_present(_file(folder, name, "sent")) != receipt:
             try:
                 tracker = Tracker(name, warn)
             except InputError as error:
@@ -125,16 +144,28 @@ def _file(folder: RunFolder, name: str, suffix: str) -> Path:
     return folder.path / "trackers" / f"{name}.{suffix}"
 
 
-def _receipt(folder: RunFolder) -> bytes:
-    return f"{folder.totals()[-1]} steps\n".encode()
+def _receipt(folder: RunFolder, name: str, plan: Plan) -> bytes:
+    """It holds for one length of the run, one set of tracker runs, and one server and project."""
+    return f"{folder.totals()[-1]} steps as {plan['id']} to {destination(name)}\n".encode()
 
 
-def _plan(folder: RunFolder) -> dict[str, Any]:
-    run = folder.read_run()
-    origin = [run.get("id"), run.get("config_digest"), run["launches"][:1]]  # 0.1.0 drew no id
-    return {
-        "id": hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:12],
+def _plan(folder: RunFolder, name: str) -> Plan:
+    plan = identify(_file(folder, name, "json").absolute())
+    if name == "wandb" and (given := _run_of_a_sweep(plan["id"])):
+        plan["given"] = given
+    return plan | {
         "name": folder.path.resolve().name,
         "patience": 2 * PATIENCE_SECONDS,
         "members": member_settings(folder),
     }
+
+
+def _run_of_a_sweep(plan_id: str) -> dict[str, str | None] | None:
+    """The run that a W&B sweep or launch has made for this process, if nothing else here has it."""
+    run_id, sweep, parameters, launch = map(os.environ.get, _SWEEP)
+    if not run_id or not (sweep or launch):
+        return None
+    scripts_run = getattr(sys.modules.get("wandb"), "run", None)
+    if scripts_run is not None or _taken_runs.setdefault(run_id, plan_id) != plan_id:
+        return None
+    return {"id": run_id, "sweep": sweep, "parameters": parameters}
