@@ -3,9 +3,9 @@
 import collections
 import dataclasses
 import json
-import struct
 
-_BLOCK, _HEADER = 32_768, 7
+from jaxrl.runs.config.schema import flatten_keys
+from jaxrl.runs.tracking.wandb_series import read_records
 
 
 @dataclasses.dataclass
@@ -25,36 +25,29 @@ class Tracked:
         ]
 
 
-def _records(content):
-    """Of a `.wandb` file, which is a log in LevelDB's format behind a header of its own."""
-    position, pieces = _HEADER, b""
-    while position < len(content):
-        if -position % _BLOCK < _HEADER:
-            position += -position % _BLOCK
-        _, size, kind = struct.unpack_from("<IHB", content, position)
-        position += _HEADER + size
-        pieces += content[position - size : position]
-        if kind in (1, 4):  # a whole record, or the last piece of one
-            yield pieces
-            pieces = b""
-
-
 def from_wandb(folder):
-    from wandb.proto.wandb_internal_pb2 import Record
+    """Appends the offline segments of a run in the order of their starts, as `wandb sync` does."""
 
     def values(items):
         return {x.key or ".".join(x.nested_key): json.loads(x.value_json) for x in items}
 
-    members = {}
-    for file in folder.glob("wandb/offline-run-*/*.wandb"):
-        run = Tracked(games=len(list(file.parent.rglob("*.gif"))))
-        for record in map(Record.FromString, _records(file.read_bytes())):
-            run.config |= values(record.run.config.update)
+    def start(file):
+        return next(
+            x.run.start_time.ToNanoseconds() for x in read_records(file) if x.HasField("run")
+        )
+
+    runs = collections.defaultdict(Tracked)
+    for file in sorted(folder.glob("wandb/offline-run-*/*.wandb"), key=start):
+        run = runs[file.name]
+        run.games = len(list(file.parent.rglob("*.gif"))) or run.games
+        for record in read_records(file):
+            run.config |= flatten_keys(values(record.run.config.update))
             run.scores |= values(record.summary.update)
             for name, value in values(record.history.item).items():
                 if not name.startswith("_"):
                     run.series[name].append((record.history.step.num, value))
-        assert members.setdefault(run.config["member"], run) is run, "a member has two runs"
+    members = {run.config["member"]: run for run in runs.values()}
+    assert len(members) == len(runs), "a member has two runs"
     return members
 
 

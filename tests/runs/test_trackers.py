@@ -1,5 +1,7 @@
 """The real clients: W&B's offline, and MLflow's on a local store."""
 
+import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +14,10 @@ import tomli_w
 import jaxrl
 from experiments.tracked import from_mlflow, from_wandb
 from jaxrl.runs.config.schema import apply_overrides
+from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.tracking import tracker
+from jaxrl.runs.tracking.identity import destination
+from jaxrl.runs.tracking.wandb_series import read_records
 from tests.runs.scripted import SCRIPT, SCRIPTED
 from tests.runs.support import cli, contents, edit, members, spawn, wait, write_config
 
@@ -141,3 +146,109 @@ def test_a_module_in_the_current_folder_does_not_hide_the_client(finished, tmp_p
     (tmp_path / "json.py").write_text("raise SystemExit('not the real one')")
     edit(finished / "config.toml", "loggers = []", 'loggers = ["wandb"]')
     assert cli("resume", finished).err == ""
+
+
+RECORDING = """
+import json, os
+from unittest import mock
+def init(id, config, settings, **_):
+    with open("inits.jsonl", "a") as file:
+        print(json.dumps([id, config, settings, os.environ.get("WANDB_SWEEP_ID")]), file=file)
+    return mock.MagicMock(step=0, offline=False, dir="")
+"""
+
+
+@pytest.fixture
+def send(tmp_path, monkeypatch):
+    """Resumes a finished run, and returns what a stand-in for W&B was asked to open."""
+    fake_wandb(monkeypatch, tmp_path, RECORDING)
+
+    def send(folder, again=True):
+        if again:
+            (folder / "trackers" / "wandb.sent").unlink(missing_ok=True)
+        calls, warnings = tmp_path / "inits.jsonl", []
+        calls.write_text("")
+        tracker.catch_up(RunFolder(folder), ["wandb"], warnings.append)
+        assert not warnings
+        return [json.loads(line) for line in calls.read_text().splitlines()]
+
+    return send
+
+
+def test_a_copy_gets_tracker_runs_of_its_own_and_a_moved_folder_keeps_them(finished, send):
+    [[first, *_]] = send(finished)
+    early, late = (shutil.copytree(finished, finished.with_name(x)) for x in ("early", "late"))
+    [[second, *_]] = send(early, again=False)
+    moved = finished.rename(finished.with_name("moved"))
+    [[third, *_]] = send(late)
+    assert len({first, second, third}) == 3
+    assert (send(moved)[0][0], send(early)[0][0]) == (first, second)
+
+
+def test_a_run_whose_plan_names_no_home_goes_on_in_its_tracker_runs(finished, send):
+    (finished / "trackers").mkdir()
+    plan = {"id": "0123456789ab", "name": finished.name}
+    (finished / "trackers" / "wandb.json").write_text(json.dumps(plan))
+    copy = shutil.copytree(finished, finished.with_name("copy"))
+    assert send(finished)[0][0] == "0123456789ab-0" != send(copy)[0][0]
+
+
+def test_a_receipt_holds_only_for_its_server_and_project(finished, send, monkeypatch):
+    assert (len(send(finished)), send(finished, again=False)) == (1, [])
+    monkeypatch.setenv("WANDB_PROJECT", "another")
+    assert len(send(finished, again=False)) == 1
+
+    digests = {destination("mlflow")}
+    for name, value in (("EXPERIMENT_NAME", "another"), ("TRACKING_URI", "sqlite:///here.db")):
+        monkeypatch.setenv(f"MLFLOW_{name}", value)
+        digests.add(destination("mlflow"))
+    monkeypatch.chdir(finished)
+    assert len(digests | {destination("mlflow")}) == 4
+
+
+def test_the_run_that_a_sweep_gives_goes_to_one_member(eight_seeds, finished, send, monkeypatch):
+    folder = shutil.copytree(eight_seeds, finished.with_name("trial"))
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_SWEEP_ID", "the-sweep")
+        patch.setenv("WANDB_RUN_ID", "the-trial")
+        ids, configs, settings, inherited = zip(*send(folder), strict=True)
+        assert send(finished)[0][0] != "the-trial"
+    assert (ids[0], len(set(ids)), set(inherited)) == ("the-trial", 8, {None})
+    assert [x["sweep_id"] for x in settings] == ["the-sweep", *[None] * 7]
+    assert configs[1]["agent"]["capacity"] == 64
+    assert not any("." in key for key in configs[1])
+    assert tuple(call[0] for call in send(folder)) == ids
+
+
+@pytest.mark.parametrize("name", ["", "wandb.log", "wandb.pulse", "wandb.lock"])
+def test_a_tracker_writes_through_no_link(finished, send, tmp_path, name):
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    (theirs / (name or "wandb.log")).write_text("kept")
+    before = contents(theirs)
+    (finished / "trackers" / name).parent.mkdir(exist_ok=True)
+    (finished / "trackers" / name).symlink_to(theirs / name)
+    assert send(finished)
+    assert contents(theirs) == before
+
+
+@pytest.mark.slow
+def test_an_offline_segment_holds_only_new_steps_and_removes_no_other(tmp_path, monkeypatch):
+    def segments():
+        logs = sorted(folder.glob("wandb/offline-run-*/*.wandb"), key=lambda x: x.stat().st_mtime)
+        records = (list(read_records(log)) for log in logs)
+        return [[x.history.step.num for x in each if x.HasField("history")] for each in records]
+
+    folder = tmp_path / "run"
+    jaxrl.run(SCRIPTED, folder, overrides={"loggers": "wandb", "total_steps": 20})
+    [note] = folder.glob("trackers/wandb-*.json")
+    note.unlink()  # as after a kill
+    jaxrl.resume(folder, total_steps=40)
+    assert segments() == [[10, 20], [30, 40]]
+
+    shutil.rmtree(folder / "wandb")  # as after a sync and a clean
+    jaxrl.resume(folder, total_steps=60)
+    assert segments() == [[50, 60]]
+    monkeypatch.setenv("WANDB_PROJECT", "another")
+    jaxrl.resume(folder)
+    assert segments() == [[50, 60], [10, 20, 30, 40, 50, 60]]

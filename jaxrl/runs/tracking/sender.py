@@ -18,8 +18,9 @@ from typing import Any, BinaryIO
 
 import filelock
 
-from jaxrl.runs.store.log import figures_of
-from jaxrl.runs.tracking.series import MLflowSeries, Series, WandbSeries
+from jaxrl.runs.reports.marks import marked_figures
+from jaxrl.runs.tracking.series import MLflowSeries, Series
+from jaxrl.runs.tracking.wandb_series import WandbSeries
 
 TRACKERS: dict[str, Callable[..., Series]] = {"mlflow": MLflowSeries, "wandb": WandbSeries}
 FINISHED, FAILED, STOPPED = b"finished\n", b"failed\n", b"stopped\n"
@@ -68,7 +69,7 @@ class Sender:
     def send_what_is_new(self, is_all: bool = False) -> None:
         for tail in self._tails:  # the metrics first, so that every evaluation before them is there
             for row in tail.read():
-                self._waiting[row["member"]].setdefault(row["step"], {}).update(figures_of(row))
+                self._waiting[row["member"]].setdefault(row["step"], {}).update(marked_figures(row))
                 if tail is self._tails[0]:
                     self._newest_row[row["member"]] = row["step"]
         for member, waiting in self._waiting.items():
@@ -91,27 +92,24 @@ class Sender:
     def _send_the_result(self) -> None:
         result, game = json.loads((self._folder / "result.json").read_bytes()), None
         for entry in result["members"]:
-            scores = {f"final/{name}": x for name, x in figures_of(entry).items()}
+            scores = {f"final/{name}": x for name, x in marked_figures(entry).items()}
             best = entry.get("best", {})
-            scores |= {f"best/{name}": x for name, x in figures_of(best).items()}
+            scores |= {f"best/{name}": x for name, x in marked_figures(best).items()}
             scores |= {"best/step": best["step"]} if best else {}
             is_shown = game is None and entry["state_digest"]
             game = self._folder / "game.gif" if is_shown else game
             step = self._newest_row.get(entry["member"], 0)
-            picture = game if is_shown and game and game.exists() else None
+            # A link could point at any file of the user's, which would then be uploaded.
+            picture = (
+                game if is_shown and game and game.exists() and not game.is_symlink() else None
+            )
             self._of(entry["member"]).conclude(step, scores, picture)
             self._of(entry["member"]).has_failed = "error" in entry
             self._show_life()
 
     def _of(self, member: int) -> Series:
         if member not in self._series:
-            group, members = self._plan["name"], self._plan["members"]
-            name = f"{group}/member-{member}" if len(members) > 1 else group
-            identity, settings = (
-                f"{self._plan['id']}-{member}",
-                members[member] | {"member": member},
-            )
-            self._series[member] = self._kind(self._folder, identity, group, name, settings)
+            self._series[member] = self._kind(self._folder, self._plan, member)
             self._show_life()
         return self._series[member]
 
