@@ -16,9 +16,9 @@ from jaxrl import replay
 from jaxrl.core.fields import INT32_MAX
 from jaxrl.core.trees import size_in_bytes
 from jaxrl.envs import make
+from jaxrl.runs.backend import compiler_options
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.config.sources import read_source
-from jaxrl.runs.hardware import compiler_options
 from jaxrl.training import loop
 
 

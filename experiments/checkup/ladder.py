@@ -15,7 +15,7 @@ import numpy as np
 import jaxrl
 from experiments.benchmarks import ours
 from experiments.checkup.job import Context
-from jaxrl.runs.hardware import compiler_options
+from jaxrl.runs.backend import compiler_options
 from jaxrl.training import loop
 
 _EPISODES = 1000

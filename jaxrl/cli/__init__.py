@@ -9,7 +9,9 @@ import typer
 from jaxrl.cli.commands import app
 from jaxrl.cli.streams import plain_messages
 from jaxrl.cli.text import tell
+from jaxrl.core.versions import UnsoundCompiler
 from jaxrl.runs.errors import InputError, Interrupted, RunError
+from jaxrl.runs.trust import finding_modules_in
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -17,15 +19,13 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Importing and tracing make many objects that live on, which Python would scan again and again.
     gc.set_threshold(100_000)
-    # Last on the path, so that `my_module:MyEnv` is found here but shadows nothing installed.
-    sys.path.append(str(Path.cwd()))
     try:
-        with plain_messages():
+        with plain_messages(), finding_modules_in(Path.cwd()):
             status = app(arguments or ["--help"], prog_name="jaxrl", standalone_mode=False)
     except typer.TyperException as error:
         tell(f"error: {error.format_message()}", "red")
         status = 2
-    except (InputError, RunError, OSError) as error:
+    except (InputError, RunError, OSError, UnsoundCompiler) as error:
         tell(f"error: {error}", "red")
         status = 2 if isinstance(error, InputError) else 1
     except Interrupted as stop:

@@ -43,3 +43,11 @@ def set_up_jax(cache: bool, platform: Any = None, coordinator: str | None = None
     use_cache(cache, alone=coordinator is None)
     if platform == "cpu":  # starting a GPU's backend would claim its memory
         jax.config.update("jax_platforms", "cpu")
+
+
+def start_jax(cache: bool) -> None:
+    """For a command that has no config. Its numbers do not depend on the cores either."""
+    from jaxrl.runs import backend
+
+    set_up_jax(cache)
+    backend.start()

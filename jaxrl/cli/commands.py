@@ -10,6 +10,7 @@ import jaxrl
 from jaxrl.cli import policy_commands, study_commands
 from jaxrl.cli.arguments import make_env, parse_overrides, set_up_jax, stored_platform
 from jaxrl.cli.options import (
+    AllowEdits,
     Cache,
     Coordinator,
     Devices,
@@ -23,8 +24,10 @@ from jaxrl.cli.options import (
     Source,
     StartOver,
     Sweep,
+    Trust,
 )
 from jaxrl.cli.text import print_table, say, waiting
+from jaxrl.runs.trust import trusting
 
 app = typer.Typer(
     add_completion=False,
@@ -84,6 +87,8 @@ def train(
         bool, Option("--resume", help="Goes on if --out holds this run, or reports its end.")
     ] = False,
     start_over: StartOver = False,
+    trust: Trust = False,
+    allow_edits: AllowEdits = False,
     render: Render = False,
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
@@ -99,7 +104,14 @@ def train(
     set_up_jax(cache, overrides.get("platform"), coordinator)
     return follow(
         lambda watcher: run(
-            source, out, overrides=overrides, watcher=watcher, resume=resume, start_over=start_over
+            source,
+            out,
+            overrides=overrides,
+            watcher=watcher,
+            resume=resume,
+            start_over=start_over,
+            trust=trust,
+            allow_edits=allow_edits,
         ),
         render,
         (coordinator, num_processes, process_id),
@@ -110,11 +122,13 @@ def train(
 def resume(
     folder: Folder,
     total_steps: Annotated[
-        str | None, Option(metavar="N", help="Makes the run longer, finished or not.")
+        str | None, Option(metavar="N", help="A new length, from the step reached on.")
     ] = None,
     platform: Platform = None,
     devices: Devices = None,
     start_over: StartOver = False,
+    trust: Trust = False,
+    allow_edits: AllowEdits = False,
     render: Render = False,
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
@@ -136,6 +150,8 @@ def resume(
             watcher=watcher,
             start_over=start_over,
             total_steps=steps,
+            trust=trust,
+            allow_edits=allow_edits,
         ),
         render,
         (coordinator, num_processes, process_id),
@@ -143,14 +159,16 @@ def resume(
 
 
 @app.command()
-def reproduce(folder: Folder, platform: Platform = None, cache: Cache = True) -> int:
+def reproduce(
+    folder: Folder, platform: Platform = None, trust: Trust = False, cache: Cache = True
+) -> int:
     """Reruns a run from its seed, and says whether it matches."""
     from jaxrl.cli.progress import Display
     from jaxrl.cli.reports import print_verdict
     from jaxrl.runs import reproduction
 
     set_up_jax(cache, platform or stored_platform(folder))
-    with Display() as display:
+    with trusting(trust), Display() as display:
         verdict = reproduction.reproduce(folder, platform, display)
     return print_verdict(verdict)
 
@@ -190,16 +208,16 @@ def inspect(
     ] = None,
     settings: Settings = None,
     sweep: Sweep = None,
+    trust: Trust = False,
 ) -> int:
     """Compiles a run for a GPU or a TPU, without one."""
     from jaxrl.cli.inspection import print_report
-    from jaxrl.runs.config.sources import read_source
     from jaxrl.runs.inspection.process import inspect_in_child
     from jaxrl.runs.inspection.targets import TARGETS
 
     overrides = parse_overrides(settings, sweep, {"seeds": seeds, "devices": devices})
     with waiting(f"compiling for {TARGETS[target].model}"):
-        notes, reports = inspect_in_child(read_source(source), overrides, target)
+        notes, reports = inspect_in_child(source, overrides, target, trust)
     for note in notes:
         say(note)
     fitting = [print_report(report, TARGETS[target]) for report in reports]

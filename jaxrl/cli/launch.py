@@ -52,14 +52,19 @@ def follow(
 
 
 def follow_study(
-    raw: dict[str, Any], out: Path | None, trials: int, batch_size: int, name: str
+    raw: dict[str, Any],
+    out: Path | None,
+    trials: int,
+    batch_size: int,
+    name: str,
+    allow_edits: bool,
 ) -> int:
     """As `follow`, for a study."""
     from jaxrl.runs.tuning.study import Study
 
     outlive_the_terminal()
     with Display() as display:
-        study = Study(raw, out, display)
+        study = Study(raw, out, display, allow_edits)
         try:
             finding = study.tune(trials, batch_size, name)
         except (KeyboardInterrupt, Interrupted) as stop:
@@ -67,6 +72,11 @@ def follow_study(
             tell(f"stopped; the study goes on from its last whole batch with {again}", "yellow")
             return 128 + getattr(stop, "signal_number", signal.SIGINT)
     status = print_result(finding.result, finding.run_folder)
+    if finding.config_file is None:
+        raise RunError(
+            "no trial is best, because each had episodes that were cut; raise eval_max_steps, or "
+            "give the task an end with the time-limit wrapper"
+        )
     print_table(["best setting", "value"], finding.settings.items())
     say(f"wrote {finding.config_file}", "bold")
     return status

@@ -1,13 +1,32 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+
+def whole_number(low: int, high: int, help: str) -> Any:
+    """An option that takes a count as `--set` does: `1000`, `1_000` or `1e3`."""
+
+    def parse(text: str | int) -> int:
+        from jaxrl.runs.config.sources import parse_value
+
+        number = parse_value(str(text))
+        if type(number) not in (int, float) or not (low <= number <= high and number % 1 == 0):
+            raise BadParameter(f"it must be a whole number from {low:,} to {high:,}, got {text!r}")
+        return int(number)
+
+    return Option(parser=parse, metavar="N", help=help)
+
+
+MAX_SEED = 2**32 - 1
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-Member = Annotated[int, Option(min=0, help="Which member, in a run of several seeds or a sweep.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Chooses the games.")]
+Member = Annotated[
+    int, whole_number(0, 2**31 - 1, "Which member, in a run of several seeds or a sweep.")
+]
+Seed = Annotated[int, whole_number(0, MAX_SEED, "Chooses the games.")]
 Platform = Annotated[
     Literal["auto", "cpu", "gpu", "tpu"] | None,
     Option(case_sensitive=False, help="Where to run. Only auto falls back to the CPU."),
@@ -28,15 +47,21 @@ Devices = Annotated[
 Coordinator = Annotated[
     str | None, Option(metavar="HOST:PORT|auto", help="Joins other hosts. Process 0 listens there.")
 ]
-NumProcesses = Annotated[int | None, Option(min=1, help="With --coordinator: how many there are.")]
-ProcessId = Annotated[int | None, Option(min=0, help="With --coordinator: which one this is.")]
+NumProcesses = Annotated[
+    int | None, whole_number(1, 10**6, "With --coordinator: how many there are.")
+]
+ProcessId = Annotated[int | None, whole_number(0, 10**6, "With --coordinator: which one this is.")]
 Cache = Annotated[bool, Option(help="Keeps compiled programs, and reuses them.")]
 StartOver = Annotated[
     bool, Option("--start-over", help="Trains from step 0 whatever has lost all its checkpoints.")
 ]
+Trust = Annotated[
+    bool, Option("--trust", help="Imports the modules that the folder names, and so runs them.")
+]
+AllowEdits = Annotated[
+    bool, Option("--allow-edits", help="Goes on although a module of yours was edited.")
+]
 Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
 Best = Annotated[bool, Option("--best", help="Takes the policies of the best evaluations.")]
 Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")]
-Search = Annotated[
-    int, Option(min=0, max=4096, metavar="N", help="Plans with N simulations before each move.")
-]
+Search = Annotated[int, whole_number(0, 4096, "Plans with N simulations before each move.")]

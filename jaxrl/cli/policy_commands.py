@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from jaxrl.cli.arguments import make_env, set_up_jax
+from jaxrl.cli.arguments import make_env, start_jax
 from jaxrl.cli.options import (
+    MAX_SEED,
     Best,
     Cache,
     Folder,
@@ -15,24 +16,28 @@ from jaxrl.cli.options import (
     Seed,
     Settings,
     Speed,
+    Trust,
+    whole_number,
 )
 from jaxrl.cli.text import say
 from jaxrl.runs.errors import InputError
+from jaxrl.runs.trust import trusting
 
 
 def evaluate(
     folder: Folder,
-    episodes: Annotated[int, Option(min=1, max=10**7, help="Whole episodes to play.")] = 1000,
+    episodes: Annotated[int, whole_number(1, 10**7, "Whole episodes to play.")] = 1000,
     seed: Annotated[
-        int | None, Option(min=0, max=2**32 - 1, help="By default that of the run's evaluation.")
+        int | None, whole_number(0, MAX_SEED, "By default that of the run's evaluation.")
     ] = None,
-    member: Annotated[int | None, Option(min=0, help="One member; by default all.")] = None,
+    member: Annotated[int | None, whole_number(0, 2**31 - 1, "One member; by default all.")] = None,
     max_steps: Annotated[
         int | None,
-        Option(min=1, max=2**31 - 1, help="Cuts longer episodes; by default as the run."),
+        whole_number(1, 2**31 - 1, "Cuts longer episodes; by default as the run."),
     ] = None,
     best: Best = False,
     search: Search = 0,
+    trust: Trust = False,
     cache: Cache = True,
 ) -> int:
     """Plays a run's policies and reports their returns."""
@@ -40,8 +45,10 @@ def evaluate(
     from jaxrl.runs.reports.rescoring import evaluate_saved
     from jaxrl.runs.store.policies import policy_source
 
-    set_up_jax(cache)
-    entries = evaluate_saved(policy_source(folder, best), episodes, seed, member, max_steps, search)
+    start_jax(cache)
+    with trusting(trust):
+        source = policy_source(folder, best)
+        entries = evaluate_saved(source, episodes, seed, member, max_steps, search)
     print_members(entries)
     return print_failures(entries)
 
@@ -51,23 +58,24 @@ def render(
     out: Annotated[
         Path | None, Option(help="The GIF; by default DIR/game.gif, or best.gif.")
     ] = None,
-    games: Annotated[int, Option(min=1, max=64, help="Games side by side in a grid.")] = 1,
+    games: Annotated[int, whole_number(1, 64, "Games side by side in a grid.")] = 1,
     seed: Seed = 0,
     member: Member = 0,
     fps: Annotated[
         float, Option(min=0.1, max=10_000, help="Moves a second. Above 50, not all are drawn.")
     ] = 12.5,
-    max_steps: Annotated[int, Option(min=1, max=10_000, help="Cuts longer games.")] = 500,
+    max_steps: Annotated[int, whole_number(1, 10_000, "Cuts longer games.")] = 500,
     best: Best = False,
     search: Search = 0,
+    trust: Trust = False,
     cache: Cache = True,
 ) -> None:
     """Writes a GIF of a trained policy playing."""
     from jaxrl.runs.reports.animation import save_games
     from jaxrl.runs.store.policies import load_policy, policy_source, searching
 
-    set_up_jax(cache)
-    policy = searching(load_policy(policy_source(folder, best), member), search)
+    start_jax(cache)
+    policy = searching(load_policy(policy_source(folder, best), member, trust=trust), search)
     out = out or folder / ("best.gif" if best else "game.gif")
     returns, is_cut = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
     cut = f"; cut after {max_steps:,} steps" * is_cut
@@ -78,19 +86,20 @@ def play(
     name: Annotated[str, Argument(metavar="ENV|DIR", help="A game to play, or a run to watch.")],
     run: Annotated[Path | None, Option(metavar="DIR", help="Watches this run's policy.")] = None,
     settings: Settings = None,
-    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="By default random.")] = None,
+    seed: Annotated[int | None, whole_number(0, MAX_SEED, "By default random.")] = None,
     member: Member = 0,
     fps: Speed = 7.0,
     turns: Annotated[bool, Option("--turns", help="Moves only when a key is pressed.")] = False,
     best: Best = False,
     search: Search = 0,
+    trust: Trust = False,
     cache: Cache = True,
 ) -> None:
     """Plays a game with the arrow keys, or watches a trained run."""
     from jaxrl.cli.play import play_in_terminal
     from jaxrl.runs.store.policies import load_policy, policy_source, searching
 
-    set_up_jax(cache)
+    start_jax(cache)
     if run is None and not best and not any(Path(name).glob("*.toml")):
         if search:
             raise InputError("--search needs a trained run; watch one with: jaxrl play DIR")
@@ -98,7 +107,9 @@ def play(
         return
     if settings:
         raise InputError("--set does not apply to a run, which is watched in its own environment")
-    policy = searching(load_policy(policy_source(run or Path(name), best), member), search)
+    policy = searching(
+        load_policy(policy_source(run or Path(name), best), member, trust=trust), search
+    )
     if run is not None and not isinstance(policy.env.unwrapped, type(make_env(name, None))):
         raise InputError(f"{run} was not trained on {name}; watch it with: jaxrl play DIR")
     play_in_terminal(policy.env, policy, seed, fps)
@@ -109,15 +120,16 @@ def export(
     out: Annotated[Path | None, Option(help="The file; by default DIR/policy.jaxexport.")] = None,
     member: Member = 0,
     best: Best = False,
+    trust: Trust = False,
 ) -> None:
     """Writes a policy as one file that JAX runs without jaxrl."""
     from jaxrl.cli.reports import print_signature
     from jaxrl.runs.store.exports import export_policy
     from jaxrl.runs.store.policies import load_policy, policy_source
 
-    set_up_jax(cache=False)
+    start_jax(cache=False)
     name = ("best" if best else "policy") + f"-{member}" * bool(member)
     out = out or folder / f"{name}.jaxexport"
-    shapes = export_policy(load_policy(policy_source(folder, best), member), out)
+    shapes = export_policy(load_policy(policy_source(folder, best), member, trust=trust), out)
     say(f"wrote {out}")
     print_signature(shapes)

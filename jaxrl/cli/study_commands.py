@@ -7,6 +7,7 @@ from typer import Option
 
 from jaxrl.cli.arguments import parse_overrides, set_up_jax
 from jaxrl.cli.options import (
+    AllowEdits,
     Best,
     Cache,
     Devices,
@@ -14,15 +15,18 @@ from jaxrl.cli.options import (
     Platform,
     Settings,
     Source,
+    Trust,
+    whole_number,
 )
 from jaxrl.cli.text import say
 from jaxrl.runs.errors import require_extra
+from jaxrl.runs.trust import trusting
 
 
 def tune(
     source: Source,
-    trials: Annotated[int, Option(min=1, max=10**6, help="How many the study is to have.")],
-    batch: Annotated[int, Option(min=1, max=4096, help="Trials that train together.")] = 8,
+    trials: Annotated[int, whole_number(1, 10**6, "How many the study is to have.")],
+    batch: Annotated[int, whole_number(1, 4096, "Trials that train together.")] = 8,
     seed: Annotated[str | None, Option(metavar="N|random", help="The root seed.")] = None,
     seeds: Annotated[str | None, Option(metavar="K", help="For each trial; by default 2.")] = None,
     platform: Platform = None,
@@ -31,6 +35,8 @@ def tune(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A new folder, or this study's, to continue it.")
     ] = None,
+    trust: Trust = False,
+    allow_edits: AllowEdits = False,
     cache: Cache = True,
 ) -> int:
     """Finds good settings within a config's [search] ranges."""
@@ -38,11 +44,14 @@ def tune(
     from jaxrl.cli.launch import follow_study
     from jaxrl.runs.config.schema import apply_overrides
     from jaxrl.runs.config.sources import read_source
+    from jaxrl.runs.origin import Origin
 
     flags = {"seed": seed, "seeds": seeds, "platform": platform, "devices": devices}
-    raw = apply_overrides(read_source(source), parse_overrides(settings, None, flags), say)
-    set_up_jax(cache, raw.get("platform"))
-    return follow_study(raw, out, trials, batch, Path(source).stem)
+    overrides = parse_overrides(settings, None, flags)
+    with trusting(trust), Origin(source).opened(overrides):
+        raw = apply_overrides(read_source(source), overrides, say)
+        set_up_jax(cache, raw.get("platform"))
+        return follow_study(raw, out, trials, batch, Path(source).stem, allow_edits)
 
 
 def compare(

@@ -8,6 +8,7 @@ import jax
 
 from jaxrl.core.fields import check_fields
 from jaxrl.core.per_env import per_env
+from jaxrl.core.versions import require_sound_compiler
 
 T = TypeVar("T")
 
@@ -57,4 +58,5 @@ class Description:
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
     def __post_init__(self) -> None:
+        require_sound_compiler()
         check_fields(self)

@@ -1,15 +1,25 @@
 """Looks things up by the names that people type."""
 
+import contextvars
 import difflib
 import importlib
 import inspect
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
+
+importer = contextvars.ContextVar[Callable[[str], ModuleType]](
+    "importer", default=importlib.import_module
+)
+"""What imports the module of a name. It is replaced while names come from a folder."""
+
+
+class Refused(ImportError):
+    """An `importer` would not run a module. The message says why."""
 
 
 def suggest(word: str, allowed: Iterable[str]) -> str:
@@ -31,10 +41,11 @@ def match_name(name: str, allowed: Iterable[str]) -> str | None:
 
 def import_named(name: str, module_name: str) -> ModuleType:
     """Imports the module that `name` gives. That runs its code, so the first time is logged."""
-    if module_name not in sys.modules:
-        logging.getLogger("jaxrl").info("importing %s for %s", module_name, name)
+    is_new = module_name not in sys.modules
     try:
-        return importlib.import_module(module_name)
+        module = importer.get()(module_name)
+    except Refused as error:
+        raise ValueError(f"name {name!r}: {error}") from None
     except Exception as error:  # the user's module may raise anything
         cause = f"{type(error).__name__}: {error}"
         is_missing = getattr(error, "name", None) == module_name.partition(".")[0]
@@ -42,6 +53,9 @@ def import_named(name: str, module_name: str) -> ModuleType:
         raise ValueError(
             f"name {name!r}: importing {module_name} failed ({cause}){advice}"
         ) from error
+    if is_new:
+        logging.getLogger("jaxrl").info("importing %s for %s", module_name, name)
+    return module
 
 
 def import_object(name: str) -> object:

@@ -22,9 +22,10 @@ from jaxrl.runs.errors import InputError
 T = TypeVar("T")
 
 _GATHER_BYTES = 2**28
+_PATIENCE_SECONDS = 300  # as JAX has at start-up
 _BIND_ADDRESS = "JAX_COORDINATOR_BIND_ADDRESS"
 
-_joined_as: tuple[int, int] | None = None  # the process id and count that `join` was given
+_joined_as: tuple[int, int] | None = None  # the process id and count, after `join`
 
 
 def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
@@ -51,21 +52,34 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
             )
         options = {
             "coordinator_address": coordinator,
-            "coordinator_bind_address": _bind_address(coordinator, process_id),
             "num_processes": num_processes,
             "process_id": process_id,
-            "cluster_detection_method": "deactivate",
         }
     else:
         _warn_of_idle_gpus()
+        options = _detected()
     # That service would take SIGTERM, which must reach the run so that it can save.
     jax.config.update("jax_enable_preemption_service", False)
-    try:
-        jax.distributed.initialize(**options)
-    except ValueError as error:
-        raise InputError(f"--coordinator {coordinator}: no cluster was found ({error})") from error
-    if num_processes is not None and process_id is not None:
-        _joined_as = process_id, num_processes
+    bound = _bind_address(options["coordinator_address"], options["process_id"])
+    jax.distributed.initialize(
+        **options, coordinator_bind_address=bound, cluster_detection_method="deactivate"
+    )
+    _joined_as = options["process_id"], options["num_processes"]
+
+
+def _detected() -> dict[str, Any]:
+    """What JAX would detect by itself, but too late for the address to be bound to."""
+    from jax._src.clusters import ClusterEnv
+
+    named = os.environ.get("JAX_LOCAL_DEVICE_IDS")
+    device_ids = [int(number) for number in named.split(",")] if named else None
+    found = ClusterEnv.auto_detect_unset_distributed_params(
+        os.environ.get("JAX_COORDINATOR_ADDRESS"), None, None, device_ids, None, _PATIENCE_SECONDS
+    )
+    if None in found[:3]:
+        raise InputError("--coordinator auto: no cluster was found; give HOST:PORT")
+    names = ("coordinator_address", "num_processes", "process_id", "local_device_ids")
+    return dict(zip(names, found, strict=True))
 
 
 def _bind_address(coordinator: str, process_id: int) -> str:
@@ -99,7 +113,7 @@ def _warn_of_idle_gpus() -> None:
 
 
 def expected_processes() -> int:
-    """How many processes were named to `join`. Unlike JAX's count, it starts no backend."""
+    """How many processes `join` has joined. Unlike JAX's count, it starts no backend."""
     return _joined_as[1] if _joined_as else 1
 
 
@@ -108,7 +122,7 @@ def is_shared() -> bool:
 
 
 def is_leader() -> bool:
-    """Whether this process writes. It starts no backend after `join` with a process id."""
+    """Whether this process writes. It starts no backend after `join`."""
     if _joined_as is not None:
         return _joined_as[0] == 0
     return not jax.distributed.is_initialized() or jax.process_index() == 0

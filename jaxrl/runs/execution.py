@@ -66,6 +66,9 @@ class Execution:
                 standings, result = [Standing() for _ in self.groups], None
                 if self.writes and resumed_on is not None:
                     recovery = Recovery(self.folder, self.groups, self.stores, start_over)
+                    if "edited" in resumed_on:  # here it is known where each group goes on from
+                        steps = [standing.step for standing in recovery.standings]
+                        resumed_on["edited"] |= {"step": max(steps), "group_steps": steps}
                     self.folder.record_resume(resumed_on)
                     recovery.mend(self.watcher.warn)
                     standings, result = recovery.standings, recovery.result
@@ -94,7 +97,7 @@ class Execution:
                 tracker.has_failed = True
             raise RunError(f"{members[0]['error']}; {kept}")
         result = {
-            "total_steps": self.groups[0].timetable.totals[-1],
+            "total_steps": self.groups[0].timetable.legs[-1].total,
             "env_steps": max(x.step for x in results),
             "compile_seconds": round(sum(x.compile_seconds for x in results), 3),
             "train_seconds": round(sum(x.train_seconds for x in results), 3),
@@ -103,7 +106,7 @@ class Execution:
         }
         if not self.writes:
             return result
-        if len(self.groups) > 1 and len(self.groups[0].timetable.totals) > 1:
+        if len(self.groups) > 1 and len(self.groups[0].timetable.legs) > 1:
             self._put_the_logs_in_order()
         self.folder.write_result(result)
         if self.config.pictures:

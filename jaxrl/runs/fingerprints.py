@@ -4,6 +4,7 @@ import ast
 import contextlib
 import hashlib
 import importlib.util
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -21,20 +22,31 @@ def class_names(tables: Mapping[str, Any]) -> list[str]:
 
 
 def fingerprint(members: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    """For each module that the members' tables name, and each of the user's that those import."""
-    names = {name for tables in members for name in class_names(tables)}
-    waiting, found = [name.partition(":")[0].rpartition("/")[2] for name in names], {}
+    """A hash of each of the `source_files` of the members' tables."""
+    files = source_files(name for tables in members for name in class_names(tables))
+    return {name: hashlib.sha256(x.read_bytes()).hexdigest()[:16] for name, x in files.items()}
+
+
+def source_files(names: Iterable[str]) -> dict[str, Path]:
+    """Of the imported module of each `module:Class`, and each of the user's that those import."""
+    waiting = [name.partition(":")[0].rpartition("/")[2] for name in set(names) if ":" in name]
+    found: dict[str, Path] = {}
     while waiting:
         name = waiting.pop()
         file = _file_of(name)
-        if name in found or file is None:
+        if name in found or file is None or not Path(file).is_file():
             continue
-        with contextlib.suppress(OSError, SyntaxError, ValueError, ImportError):  # it has no source
-            source = Path(file).read_bytes()
-            found[name] = hashlib.sha256(source).hexdigest()[:16]
-            imported = _imports(ast.parse(source), sys.modules[name].__package__)
-            waiting += [other for other in imported if is_users(_file_of(other))]
+        found[name] = Path(file)
+        with contextlib.suppress(SyntaxError, ValueError, ImportError):  # it has no source
+            imported = _imports(ast.parse(found[name].read_bytes()), sys.modules[name].__package__)
+            packages = (x for other in (name, *imported) for x in _with_packages(other))
+            waiting += [other for other in packages if is_users(_file_of(other))]
     return dict(sorted(found.items()))
+
+
+def _with_packages(name: str) -> Iterator[str]:
+    """Importing `a.b` runs `a` too."""
+    return itertools.accumulate(name.split("."), "{}.{}".format)
 
 
 def _file_of(name: str) -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import INT32_MAX
 from jaxrl.core.seeds import Seeds
-from jaxrl.runs import cluster, hardware
+from jaxrl.runs import backend, cluster
 from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.errors import RunError, as_input_error
 from jaxrl.runs.memory import Allowance
@@ -22,10 +22,10 @@ from jaxrl.runs.reports.scoring import Evaluator, name_failure, width_for
 from jaxrl.runs.selection import Selection
 from jaxrl.runs.store.arrays import as_json, from_arrays, to_arrays
 from jaxrl.runs.store.initial import InitialPolicies
-from jaxrl.runs.store.log import LogCopy, Row
+from jaxrl.runs.store.log import LogCopy, Row, is_evaluation
 from jaxrl.runs.store.migrations import migrate
 from jaxrl.runs.store.snapshots import LOG, Snapshot
-from jaxrl.runs.timetable import Timetable
+from jaxrl.runs.timetable import Leg, Timetable
 from jaxrl.simulation.checker.calls import abstract_key
 from jaxrl.simulation.evaluation import Recording
 from jaxrl.training.population import Population, check_devices
@@ -52,7 +52,7 @@ class Group:
     Nothing that it does from then on is reported.
 
     Args:
-        totals: Those of a `Timetable`.
+        legs: Those of a `Timetable`.
         initial: Gives the policies of `init_from`. It is called only to start from step 0.
     """
 
@@ -62,16 +62,16 @@ class Group:
         members: Sequence[Member],
         devices: Sequence[Any],
         allowance: Allowance,
-        totals: Sequence[int],
+        legs: Sequence[Leg],
         initial: Callable[[], InitialPolicies | None],
     ) -> None:
         self.config, self.members = config, members
         self._devices, self.allowance = devices, allowance
-        self._options = hardware.compiler_options(config.deterministic)
+        self._options = backend.compiler_options(config.deterministic)
         self._stride, self._initial = members[0].agent.steps_per_iteration, initial
         assert config.log_every is not None
-        self.timetable = Timetable(self._stride, totals, config.log_every, config.eval_every)
-        self.total_steps = self.timetable.end
+        self.timetable = Timetable(self._stride, legs, config.log_every, config.eval_every)
+        self.total_steps = self.timetable.ends[-1]
         self.selection = Selection(len(members), config.stop_at_return)
         self.step = 0
         self.train_seconds = self.compile_seconds = 0.0
@@ -81,6 +81,7 @@ class Group:
         self.memory_bytes = 0  # the estimate, once it is prepared
         self._log = LogCopy()
         self._progress: Any = None
+        self._overdue = False, False  # whether a row, and an evaluation, are owed for this step
 
     def check(self, is_first: bool) -> None:
         """Raises `InputError` for what tracing shows. Only the first group's step is traced now."""
@@ -100,7 +101,8 @@ class Group:
 
     @property
     def finished(self) -> bool:
-        return self.step >= self.total_steps or not self._training()
+        has_ended = self.step >= self.total_steps and not any(self._overdue)
+        return has_ended or not self._training()
 
     @property
     def last_step(self) -> int:
@@ -139,6 +141,9 @@ class Group:
             self.selection.restore(arrays, self._policy_shapes.weights)
             self._progress = from_arrays(shapes, arrays, lenient=("tally.",))
         self.step, self._log = step, LogCopy(rows)
+        if self.timetable.was_ended_at(step):
+            logged = {is_evaluation(row) for row in rows if row["step"] == step}
+            self._overdue = False not in logged, bool(self.config.eval_every) and True not in logged
         self._note_failures()
 
     def prepare(self) -> None:
@@ -168,32 +173,38 @@ class Group:
         """Trains to the end. No chunk crosses a row or an evaluation, so none depends on chunks."""
         fixed, timetable = self.config.chunk_steps, self.timetable
         most = 1 if fixed == "auto" else timetable.round_up(fixed) // self._stride
-        scheduled = timetable.totals[0]
+        scheduled = timetable.legs[0].total if len(timetable.legs) == 1 else None
+        if any(self._overdue) and not self.finished:
+            (logs, evaluates), self._overdue = self._overdue, (False, False)
+            yield self._chunk(0, logs=logs, evaluates=evaluates)
         while not self.finished:
-            if (total := timetable.total_after(self.step)) != scheduled:
-                self._progress = self._population.reschedule(self._progress, scheduled := total)
+            leg = timetable.leg_after(self.step)
+            if leg.total != scheduled:
+                self._progress = self._population.reschedule(self._progress, scheduled := leg.total)
             row_due, score_due = timetable.next_row(self.step), timetable.next_evaluation(self.step)
-            ahead = min(row_due, score_due or row_due) - self.step
+            ahead = min(row_due, score_due or row_due, timetable.round_up(leg.until)) - self.step
             iterations = min(most, ahead // self._stride, INT32_MAX)
-            self.step += iterations * self._stride
-
-            began = time.perf_counter()
-            self._progress, metrics = self._population.advance(
-                self._progress, iterations, self.step == row_due
-            )
-            diverged = self._note_failures()  # waits for the device
-            seconds = time.perf_counter() - began
-            self.train_seconds += seconds
+            end, seconds = self.step + iterations * self._stride, self.train_seconds
+            chunk = self._chunk(iterations, logs=end == row_due, evaluates=end == score_due)
             if fixed == "auto":
-                fitting = int(iterations * _CHUNK_SECONDS / seconds)
+                fitting = int(iterations * _CHUNK_SECONDS / (self.train_seconds - seconds))
                 most = cluster.from_leader(max(1, min(4 * most, fitting)))
+            yield chunk
 
-            training = self._training()
-            evaluations, stopping = self._evaluate(training) if self.step == score_due else ([], [])
-            logging = training if self.step == row_due else stopping
-            rows = (self._rows(cluster.fetch(metrics), logging) if logging else []) + evaluations
-            self._log.add(rows)
-            yield Chunk(rows, diverged, time.perf_counter() - began)
+    def _chunk(self, iterations: int, *, logs: bool, evaluates: bool) -> Chunk:
+        began = time.perf_counter()
+        self.step += iterations * self._stride
+        self._progress, metrics = self._population.advance(self._progress, iterations, logs)
+        diverged = self._note_failures()  # waits for the device
+        self.train_seconds += time.perf_counter() - began
+
+        training = self._training()
+        evaluations, stopping = self._evaluate(training) if evaluates else ([], [])
+        # A member that stops gets a last row, unless it has one from before this empty chunk.
+        logging = training if logs else stopping if iterations else []
+        rows = (self._rows(cluster.fetch(metrics), logging) if logging else []) + evaluations
+        self._log.add(rows)
+        return Chunk(rows, diverged, time.perf_counter() - began)
 
     def _evaluate(self, positions: Sequence[int]) -> tuple[list[Row], list[int]]:
         """A row for each of those members, and which of them stop here."""

@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 
 from jaxrl.core.trees import named_leaves, size_in_bytes
-from jaxrl.runs import hardware
+from jaxrl.runs import cores
 from jaxrl.runs.errors import InputError
 
 _COMPILER_BYTES = 600 * 10**6  # what XLA takes on the host for a run's programs, roughly
@@ -30,7 +30,7 @@ class Allowance:
             return Allowance(device.platform, size, pool if device.platform == "gpu" else "the tpu")
         free = Allowance("cpu", _free_bytes(), "the cpu")
         names = ("memory.max", "memory.limit_in_bytes")
-        texts = [text for name in names for text in hardware.cgroup_settings("memory", name)]
+        texts = [text for name in names for text in cores.cgroup_settings("memory", name)]
         used = psutil.Process().memory_info().rss
         limits = [max(int(text) - used, 0) for text in texts if text.isdigit()]
         if limits and min(limits) < _free_bytes():

@@ -8,7 +8,7 @@ import jax
 
 from jaxrl.agents import AGENTS
 from jaxrl.agents.base import AgentPolicy
-from jaxrl.runs import hardware
+from jaxrl.runs import backend
 from jaxrl.runs.config.parts import NETWORKS
 from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.errors import InputError, as_input_error
@@ -29,13 +29,13 @@ def make_population(
         for problem in problems_of(check_shapes(agents[0]))[:1]:
             raise InputError(f"{type(agents[0]).__name__} breaks the contract: {problem}")
     seeds = [(member.env_seed, member.agent_seed) for member in members]
-    options = hardware.compiler_options(config.deterministic)
+    options = backend.compiler_options(config.deterministic)
     with as_input_error():
         return Population(agents, seeds, config.total_steps, options, devices)
 
 
 def make_curve_evaluator(config: Config, policy: AgentPolicy, members: int) -> Evaluator:
-    options = hardware.compiler_options(config.deterministic)
+    options = backend.compiler_options(config.deterministic)
     return Evaluator(
         policy, config.curve_episodes, config.eval_max_steps, options, width=width_for(members)
     )

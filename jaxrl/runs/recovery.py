@@ -138,6 +138,7 @@ class Recovery:
     def _find_what_is_lost(self, index: int, entries: list[dict[str, Any]]) -> Standing:
         """In a finished run, where nothing is trained again, and so no row may be dropped."""
         folder, group, logged = self._folder, self._groups[index], self._logged[index]
+        logged = [row for row in logged if row["step"] <= group.total_steps]  # a length taken back
         entries = [entries[member.index] for member in group.members]
         ends = (entry.get("stopped_at", group.total_steps) for entry in _scored(entries))
         end = max(ends, default=group.total_steps)

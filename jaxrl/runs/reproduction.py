@@ -9,10 +9,11 @@ from typing import Any
 from jaxrl.runs import hardware
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.groups import TIMING_KEYS, Group
-from jaxrl.runs.planning import describe_launch, planned_again
+from jaxrl.runs.planning import describe_launch, planned_again, stored_config
 from jaxrl.runs.programs import in_turn
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row, is_evaluation, merged
+from jaxrl.runs.trust import opening
 from jaxrl.runs.watcher import Watcher
 
 
@@ -35,8 +36,8 @@ def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdi
     if not rows and result is None:
         raise InputError(f"{folder.path} has logged nothing yet, so there is nothing to compare")
 
-    raw = folder.read_config() | ({"platform": platform} if platform else {})
-    with planned_again(folder, raw) as (config, groups, devices):
+    raw = stored_config(folder) | ({"platform": platform} if platform else {})
+    with opening(folder.path), planned_again(folder, raw) as (config, groups, devices):
         setup = describe_launch(config, groups, devices)
         changes = hardware.differences(folder.read_run()["launches"], setup)
         changes += ["config.toml was edited after the run began"] * folder.config_was_edited()

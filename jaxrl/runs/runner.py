@@ -9,9 +9,8 @@ import jax
 
 from jaxrl.agents import Agent
 from jaxrl.core.fields import Steps, check
-from jaxrl.runs import cluster, hardware
+from jaxrl.runs import cluster, hardware, own_code
 from jaxrl.runs.config.comparison import differences
-from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.loggers import make_loggers
 from jaxrl.runs.config.parts import describe_agent
 from jaxrl.runs.config.schema import (
@@ -22,17 +21,21 @@ from jaxrl.runs.config.schema import (
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.execution import Execution, Result
-from jaxrl.runs.fingerprints import class_names
-from jaxrl.runs.groups import Group
-from jaxrl.runs.planning import describe_launch, planned, planned_again, request_devices
+from jaxrl.runs.origin import Origin
+from jaxrl.runs.planning import (
+    describe_launch,
+    planned,
+    planned_again,
+    start_backend,
+    stored_config,
+)
 from jaxrl.runs.recovery import is_intact
 from jaxrl.runs.reports.loggers import Logger, checked_loggers
 from jaxrl.runs.signals import stop_requests
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.runs.tracking.tracker import catch_up
+from jaxrl.runs.trust import opening, trusting
 from jaxrl.runs.watcher import Watcher
-from jaxrl.simulation.checker import find_problems
 
 MAX_EVAL_EPISODES = 10**8
 
@@ -46,6 +49,8 @@ def run(
     watcher: Watcher | None = None,
     resume: bool = False,
     start_over: bool = False,
+    trust: bool = False,
+    allow_edits: bool = False,
 ) -> Result:
     """Does what `jaxrl train` does, and returns the content of result.json.
 
@@ -57,6 +62,8 @@ def run(
         loggers: They get every row of metrics, besides those that the config names.
         resume: Whether `out` may hold a run of this config, which then goes on, or has ended.
         start_over: As in `jaxrl.resume`.
+        trust: Likewise. It is also needed to train the config in a stranger's folder.
+        allow_edits: Likewise.
 
     Raises:
         ValueError: The config or the folder is not acceptable.
@@ -68,38 +75,51 @@ def run(
         raise InputError("--resume needs --out DIR, and --start-over needs --resume")
     config = describe_agent(config) if isinstance(config, Agent) else config
     raw = config if isinstance(config, Mapping) else read_source(config)
-    raw = apply_overrides(raw, overrides or {}, watcher.note)
-    if raw.pop("search", None):
-        watcher.note("[search] is for jaxrl tune; this run has the config's own settings")
-    if watcher.owns_process and raw.get("platform") == "cpu":
-        jax.config.update("jax_platforms", "cpu")  # starting a GPU's backend would claim its memory
-    if out is not None:
-        if resume and _agree_that_it_has_begun(RunFolder(out), raw):
-            return _resume(RunFolder.open(out), {}, loggers, watcher, start_over, raw)
-        if cluster.is_leader():
-            RunFolder(out).require_empty()
+    with trusting(trust), Origin(config).opened(overrides):
+        raw = apply_overrides(raw, overrides or {}, watcher.note)
+        if raw.pop("search", None):
+            watcher.note("[search] is for jaxrl tune; this run has the config's own settings")
+        if watcher.owns_process and raw.get("platform") == "cpu":
+            jax.config.update("jax_platforms", "cpu")  # a GPU's backend would claim its memory
+        if out is not None and resume and _agree_that_it_has_begun(RunFolder(out), raw):
+            with opening(Path(out), raw):
+                folder = RunFolder.open(out)
+                return _resume(folder, {}, loggers, watcher, start_over, allow_edits, raw)
+        return _start(Origin(config), raw, out, loggers, watcher)
+
+
+def _start(
+    origin: Origin,
+    raw: Mapping[str, Any],
+    out: str | Path | None,
+    loggers: Sequence[Logger],
+    watcher: Watcher,
+) -> Result:
+    if out is not None and cluster.is_leader():
+        RunFolder(out).require_empty()
     with contextlib.ExitStack() as stack:
-        defaults = _defaults_version(config)
-        initial = _initial_policies(config, raw)
-        resolved, groups, devices = stack.enter_context(planned(raw, defaults, (), lambda: initial))
-        limit_episodes(resolved)
+        defaults, initial = origin.defaults_version(), origin.initial_policies(raw)
+        config, groups, devices = stack.enter_context(planned(raw, defaults, (), lambda: initial))
+        members = [member for group in groups for member in group.members]
+        limit_episodes(config)
         if initial is not None:
+            initial.require_one_each(len(members))
             for group in groups:
                 initial.check(group.members, watcher.warn)
-        loggers = [*loggers, *make_loggers(resolved.loggers, watcher.warn)]
+        loggers = [*loggers, *make_loggers(config.loggers, watcher.warn)]
         folder = RunFolder(out or "DIR")  # other processes only name it, if they are stopped
         if cluster.is_leader():
-            _warn_of_broken_envs(groups, watcher)
+            own_code.check_envs(members, watcher.warn)
+            own_code.remember(config, members)
             if out is None:
-                folder = RunFolder.unused(
-                    "run" if isinstance(config, Mapping) else Path(config).stem
-                )
+                is_named = not isinstance(origin.source, Mapping)
+                folder = RunFolder.unused(Path(origin.source).stem if is_named else "run")
             stack.enter_context(folder.locked())
-            copies = initial.files(sum(len(x.members) for x in groups)) if initial else {}
-            folder.create(resolved, describe_launch(resolved, groups, devices), defaults, copies)
+            copies = initial.files(len(members)) if initial else {}
+            folder.create(config, describe_launch(config, groups, devices), defaults, copies)
         stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
-        return Execution(folder, resolved, groups, loggers, watcher, stops).finish()
+        return Execution(folder, config, groups, loggers, watcher, stops).finish()
 
 
 def limit_episodes(config: Config) -> None:
@@ -118,6 +138,8 @@ def resume(
     watcher: Watcher | None = None,
     start_over: bool = False,
     total_steps: int | None = None,
+    trust: bool = False,
+    allow_edits: bool = False,
 ) -> Result:
     """Does what `jaxrl resume` does, and returns the content of result.json.
 
@@ -125,16 +147,20 @@ def resume(
         platform: In place of the config's.
         devices: Likewise.
         start_over: Whether members whose checkpoints are all lost may train from step 0.
-        total_steps: Makes the run longer. Past its earlier end, schedules are those of a run of
-            this length.
+        total_steps: A new length, from the step reached on. Schedules become those of a run of this
+            length: past the earlier end if it is longer, and at once if it is shorter.
+        trust: Whether to import the modules that the folder names, which runs their code, even if
+            you have not trained with them.
+        allow_edits: Whether to go on after such a module was edited. The run records the step.
     """
     loggers = checked_loggers(loggers)
     changes = {key: x for key, x in (("platform", platform), ("devices", devices)) if x is not None}
     folder = RunFolder.open(path)
     if total_steps is not None:
         with as_input_error():
-            folder.make_longer(check("total_steps", Steps, total_steps))
-    return _resume(folder, changes, loggers, watcher or Watcher(), start_over)
+            folder.set_length(check("total_steps", Steps, total_steps))
+    with trusting(trust), opening(folder.path):
+        return _resume(folder, changes, loggers, watcher or Watcher(), start_over, allow_edits)
 
 
 def _resume(
@@ -143,6 +169,7 @@ def _resume(
     loggers: Sequence[Logger],
     watcher: Watcher,
     start_over: bool,
+    allow_edits: bool,
     asked_for: Mapping[str, Any] | None = None,
 ) -> Result:
     """`asked_for` is a config that must be the run's. Its operational keys take effect."""
@@ -150,9 +177,9 @@ def _resume(
         # "auto" has been settled, and another number of devices would give other bits.
         given = {key: asked_for[key] for key in OPERATIONAL_KEYS if key in asked_for}
         changes = {key: x for key, x in given.items() if (key, x) != ("devices", "auto")}
-    raw = {**folder.read_config(), **changes}
+    raw = {**stored_config(folder), **changes}
     if asked_for is not None:
-        request_devices(raw)
+        start_backend(raw)
         if asked_for.get("total_steps") in folder.totals()[1:]:
             asked_for = {**asked_for, "total_steps": raw["total_steps"]}
         if differing := differences(raw, asked_for, folder.defaults_version()):
@@ -179,8 +206,16 @@ def _resume(
         loggers = [*loggers, *make_loggers(config.loggers, watcher.warn)]
         stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
         launch = describe_launch(config, groups, devices)
-        for change in hardware.differences(folder.read_run()["launches"][-1:], launch):
+        last = folder.read_run()["launches"][-1:]
+        before, has_trained = last[0].get("sources", {}) if last else {}, folder.step_reached() > 0
+        if edited := own_code.edits(
+            before, launch["sources"], folder.path, allow_edits or not has_trained
+        ):
+            own_code.check_envs([x for group in groups for x in group.members], watcher.warn)
+        for change in hardware.differences(last, launch) if has_trained else ():
             watcher.warn(f"{change}; the result may differ from that of an uninterrupted run")
+        if edited:
+            launch["edited"] = {"modules": edited}
         watcher.began(folder.path, groups, hardware.describe_devices(devices))
         return Execution(folder, config, groups, loggers, watcher, stops).finish(launch, start_over)
 
@@ -197,30 +232,10 @@ def _keep_the_earlier_result(folder: RunFolder) -> None:
             folder.stage_policies()
 
 
-def _initial_policies(source: Any, raw: Mapping[str, Any]) -> InitialPolicies | None:
-    """The config.toml of a run means the copies in that run, unless `init_from` is overridden."""
-    path = raw.get("init_from")
-    if not (path and isinstance(path, str | Path)):
-        return None
-    if not isinstance(source, Mapping) and Path(source).name == "config.toml":
-        beside = RunFolder(Path(source).parent)
-        if beside.initial.is_dir() and beside.read_config().get("init_from") == path:
-            return InitialPolicies.copied_into(beside)
-    return InitialPolicies.read(Path(path))
-
-
-def _defaults_version(source: Any) -> int:
-    """The config.toml of a run means the defaults of that run."""
-    if not isinstance(source, Mapping) and Path(source).name == "config.toml":
-        with contextlib.suppress(InputError):  # it has no run.json beside it
-            return RunFolder(Path(source).parent).defaults_version()
-    return DEFAULTS_VERSION
-
-
 def _final_result(folder: RunFolder) -> Result | None:
     """That of a finished run with nothing to rebuild, which only a lone process does."""
     try:
-        result = folder.final_result()
+        result = None if folder.has_new_length else folder.final_result()
     except Damaged:
         return None
     if result is None or jax.distributed.is_initialized():
@@ -230,15 +245,7 @@ def _final_result(folder: RunFolder) -> Result | None:
 
 def _agree_that_it_has_begun(folder: RunFolder, raw: Mapping[str, Any]) -> bool:
     """The leader says, since the others could find the folder that it is just making."""
-    if jax.distributed.is_initialized():
-        request_devices(raw)
+    if jax.distributed.is_initialized():  # to ask the leader starts JAX
+        has_config = folder.has_begun()
+        start_backend({"threads": stored_config(folder)["threads"], **raw} if has_config else raw)
     return bool(cluster.from_leader(cluster.is_leader() and folder.has_begun()))
-
-
-def _warn_of_broken_envs(groups: Sequence[Group], watcher: Watcher) -> None:
-    """Checks one environment for each set of a user's classes."""
-    members = [member for group in groups for member in group.members]
-    envs = {frozenset(class_names({"env": x.tables["env"]})): x for x in reversed(members)}
-    for member in (member for names, member in envs.items() if names):
-        for problem in find_problems(member.agent.env, num_envs=8):
-            watcher.warn(f"{member.tables['env']['name']} fails jaxrl check-env: {problem}")

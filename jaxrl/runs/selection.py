@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.core.trees import stack
 from jaxrl.runs import cluster
-from jaxrl.runs.reports.summary import task_return
+from jaxrl.runs.reports.summary import sound_return
 from jaxrl.runs.store.arrays import Arrays, from_arrays, to_arrays
 
 _PREFIX = "best."
@@ -19,7 +19,8 @@ _WEIGHTS = "weights."
 class Selection:
     """Members are known by their position in the group.
 
-    A member stops at the first evaluation that reaches the aim, which is also its best.
+    A member stops at the first evaluation that reaches the aim, which is also its best. One that
+    failed, or that has a cut episode, counts for neither.
 
     Attributes:
         steps: Of each member's best evaluation, or 0.
@@ -38,7 +39,7 @@ class Selection:
         self, step: int, scores: dict[int, dict[str, Any]], weights: dict[int, Any]
     ) -> list[int]:
         """Takes in one evaluation of some members, and returns those that are to stop."""
-        found = np.array([np.nan if "error" in x else task_return(x) for x in scores.values()])
+        found = np.array([sound_return(x) for x in scores.values()], np.float64)  # None is NaN
         # Every process follows the leader, whose scores another's could miss by a rounding.
         found = cluster.gather(found.view(np.int64).tolist())[0].view(np.float64)
         for position, value in zip(scores, found, strict=True):

@@ -5,30 +5,47 @@ from collections.abc import Sequence
 
 
 @dataclasses.dataclass(frozen=True)
+class Leg:
+    """A stretch of a run whose schedules are those of a run of `total` steps."""
+
+    total: int
+    until: int  # where the next one takes over: `total`, unless the run was made shorter
+
+    @property
+    def is_whole(self) -> bool:
+        return self.until == self.total
+
+
+@dataclasses.dataclass(frozen=True)
 class Timetable:
     """Every step that it gives is a whole number of iterations.
 
     Attributes:
         stride: The steps of an iteration.
-        totals: The run's first `total_steps`, and each to which it was made longer. It reaches each
-            as if that were its end, so the result does not depend on when it was made longer.
+        legs: One for the run's first `total_steps`, and one for each change of its length. A whole
+            leg ends as a run does, so the result does not depend on when it was made longer.
     """
 
     stride: int
-    totals: Sequence[int]
+    legs: Sequence[Leg]
     log_every: int
     eval_every: int
 
     @property
-    def end(self) -> int:
-        return self.round_up(self.totals[-1])
+    def ends(self) -> list[int]:
+        """Of the whole legs. Each has a row and an evaluation, and the last is the run's end."""
+        return [self.round_up(leg.total) for leg in self.legs if leg.is_whole]
 
     def round_up(self, steps: int) -> int:
         return -(-steps // self.stride) * self.stride
 
-    def total_after(self, step: int) -> int:
-        """The total that the schedules follow from `step` on."""
-        return next((x for x in self.totals if self.round_up(x) > step), self.totals[-1])
+    def leg_after(self, step: int) -> Leg:
+        return next((x for x in self.legs if self.round_up(x.until) > step), self.legs[-1])
+
+    def was_ended_at(self, step: int) -> bool:
+        """Whether the run was told to end at `step` when it had already trained that far."""
+        cuts = (self.round_up(leg.until) for leg in self.legs if not leg.is_whole)
+        return step in cuts and step in self.ends
 
     def next_row(self, step: int) -> int:
         return self._next(step, self.log_every)
@@ -39,9 +56,11 @@ class Timetable:
     def rows_until(self, step: int) -> int:
         """How many rows of metrics a member that trains on has logged by `step`."""
         count, reached = 0, 0
-        while reached < self.end and (reached := self.next_row(reached)) <= step:
+        step -= self.was_ended_at(step)  # its checkpoint may be older than that row
+        while reached < self.ends[-1] and (reached := self.next_row(reached)) <= step:
             count += 1
         return count
 
     def _next(self, step: int, interval: int) -> int:
-        return self.round_up(min((step // interval + 1) * interval, self.total_after(step)))
+        end = next((end for end in self.ends if end > step), self.ends[-1])
+        return min(self.round_up((step // interval + 1) * interval), end)

@@ -28,12 +28,14 @@ from jaxrl.core.fields import (
 )
 from jaxrl.core.names import suggest
 from jaxrl.runs import cluster
+from jaxrl.runs.backend import DEFAULT_THREADS
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, TOP_LEVEL, earlier_defaults
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.simulation.evaluation import CURVE_EPISODES
 
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+Threads = Annotated[int, Field(ge=1, le=1024)]
 Devices = Count | Literal["all", "auto"]
 
 MAX_MEMBERS = 10_000
@@ -59,6 +61,7 @@ class Config:
     deterministic: bool = True
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
     devices: Devices = 1
+    threads: Threads = DEFAULT_THREADS
     chunk_steps: Steps | Literal["auto"] = "auto"
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 120.0
     keep_checkpoints: Count = 2
@@ -102,6 +105,7 @@ class Config:
 OPERATIONAL_KEYS = (
     "platform",
     "devices",
+    "threads",
     "chunk_steps",
     "checkpoint_seconds",
     "keep_checkpoints",

@@ -7,14 +7,18 @@ from pathlib import Path
 from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.errors import InputError, RunError
 from jaxrl.runs.inspection.programs import inspect_config
+from jaxrl.runs.origin import Origin
+from jaxrl.runs.trust import finding_modules_in, trusting
 
 
 def main() -> None:
-    raw, overrides, target = pickle.load(sys.stdin.buffer)
+    source, raw, overrides, target, trust = pickle.load(sys.stdin.buffer)
     notes: list[str] = []
     answer: object
     try:
-        answer = notes, list(inspect_config(apply_overrides(raw, overrides, notes.append), target))
+        with finding_modules_in(Path.cwd()), trusting(trust), Origin(source).opened(overrides):
+            config = apply_overrides(raw, overrides, notes.append)
+            answer = notes, list(inspect_config(config, target))
     except (InputError, RunError) as error:
         answer = error
     Path(sys.argv[1]).write_bytes(pickle.dumps(answer))

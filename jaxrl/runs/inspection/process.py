@@ -13,13 +13,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import RunError
 from jaxrl.runs.inspection.report import Report
 from jaxrl.runs.inspection.targets import compiler_variables, require_compiler
 
 
 def inspect_in_child(
-    raw: Mapping[str, Any], overrides: Mapping[str, Any], target: str
+    source: str, overrides: Mapping[str, Any], target: str, trust: bool = False
 ) -> tuple[list[str], list[Report]]:
     """Notes on the overrides, and a report for each program that the config trains with.
 
@@ -27,6 +28,7 @@ def inspect_in_child(
         InputError: The config is not acceptable, or the compiler cannot run here.
         RunError: The program does not compile, or the child failed, whose output is then shown.
     """
+    raw = read_source(source)
     require_compiler(target)
     # The child finds a user's module wherever this process would, and nowhere else.
     variables = compiler_variables(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -34,7 +36,7 @@ def inspect_in_child(
         answer = Path(folder, "answer")
         child = subprocess.run(
             [sys.executable, "-P", "-m", "jaxrl.runs.inspection.child", answer],
-            input=pickle.dumps((raw, overrides, target)),
+            input=pickle.dumps((source, raw, overrides, target, trust)),
             env=variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -25,6 +25,7 @@ from jaxrl.runs.store.snapshots import Snapshot
 
 _CHECKSUM = "checksum"
 _PRUNED = "pruned.tmp"
+_REPLACEMENT = "replacement.tmp"
 _IMPORTING = threading.Lock()
 
 
@@ -61,9 +62,16 @@ class Checkpoints:
         checksum = np.frombuffer(bytes.fromhex(snapshot.checksum), np.uint8)
         arrays = snapshot.arrays | {_CHECKSUM: checksum}
         self._remove_partial()
+        # A run that is told to end where it stands saves that step again, with its last rows.
+        is_again = step in self.steps()
+        path = self.directory / _REPLACEMENT if is_again else self.path(step)
         try:
             with _checkpointer() as checkpointer:
-                checkpointer.save(self.path(step).absolute(), arrays)
+                checkpointer.save(path.absolute(), arrays)
+            if is_again:
+                self.path(step).rename(self.directory / _PRUNED)
+                path.rename(self.path(step))
+                self._remove_partial()
         except (OSError, ValueError) as error:  # TensorStore reports system errors as ValueError
             self._remove_partial()
             raise RunError(f"cannot write {self.path(step)}: {_cause(error)}") from error
@@ -118,7 +126,7 @@ class Checkpoints:
         return snapshot
 
     def _remove_partial(self) -> None:
-        for pattern in ("*.orbax-checkpoint-tmp*", _PRUNED):
+        for pattern in ("*.orbax-checkpoint-tmp*", _PRUNED, _REPLACEMENT):
             for path in self.directory.glob(pattern):
                 shutil.rmtree(path, ignore_errors=True)
 

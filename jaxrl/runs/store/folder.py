@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from jaxrl.runs.store.files import (
     write_json,
 )
 from jaxrl.runs.store.log import Log, LogFile, Row
+from jaxrl.runs.timetable import Leg
 
 FORMAT_VERSION = 2
 STUDY_FILE = "study.toml"
@@ -48,7 +50,7 @@ class RunFolder:
         self.policies, self.best = self.path / "policy", self.path / "best"
         self.initial = self.path / "initial"
         self.group_results = self.path / "group-results"
-        self._longer_by: list[int] = []  # asked for, and not yet recorded
+        self._new_legs: list[Leg] = []  # asked for, and not yet recorded
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
@@ -144,25 +146,57 @@ class RunFolder:
 
     def record_resume(self, setup: dict[str, Any]) -> None:
         """Also marks the folder as of this format, which its next checkpoint will have."""
-        longer = {"made_longer": totals} if (totals := self.totals()[1:]) else {}
-        self._write_run(self.read_run() | {"format_version": FORMAT_VERSION} | longer, setup)
-        self._longer_by = []
+        run = self.read_run() | {"format_version": FORMAT_VERSION}
+        if self._new_legs:
+            run["made_longer"] = self.totals()[1:]
+            run["changed_at"] = [leg.until for leg in self._new_legs[:-1]]
+        self._write_run(run, setup)
+        self._new_legs = []
+
+    def legs(self) -> list[Leg]:
+        """One for the config's `total_steps`, and one for each length that the run was given."""
+        if self._new_legs:
+            return self._new_legs
+        run = self.read_run()
+        totals = [self.read_config().get("total_steps", 0), *run.get("made_longer", ())]
+        return list(map(Leg, totals, [*run.get("changed_at", totals[:-1]), totals[-1]]))
 
     def totals(self) -> list[int]:
-        """The config's `total_steps`, and each to which the run was made longer."""
-        first = self.read_config().get("total_steps", 0)
-        return [first, *self.read_run().get("made_longer", ()), *self._longer_by]
+        return [leg.total for leg in self.legs()]
 
-    def make_longer(self, total_steps: int) -> None:
+    @property
+    def has_new_length(self) -> bool:
+        return bool(self._new_legs)
+
+    def set_length(self, total_steps: int) -> None:
         """It takes effect at once for this object, and on the disk with `record_resume`."""
-        self._longer_by = []
-        current = self.totals()[-1]
-        if total_steps < current:
+        self._new_legs = []
+        legs, reached, ends = self.legs(), self.step_reached(), {}
+        if total_steps == legs[-1].total:
+            return
+        with contextlib.suppress(Damaged):
+            if result := self.read_result():  # it knows that end as rounded up to iterations
+                ends = {result.get("total_steps", legs[0].total): result["env_steps"]}
+                reached = max(reached, result["env_steps"])
+        # A length under which nothing was trained leaves no trace.
+        while len(legs) > 1 and total_steps < legs[-1].total:
+            if reached > ends.get(legs[-2].total, legs[-2].until):
+                break
+            legs.pop()
+        last = legs.pop().total
+        if total_steps < min(last, reached):
             raise InputError(
-                f"total_steps must be at least the {current:,} that {self.path} has, got "
-                f"{total_steps:,}; a run cannot be made shorter"
+                f"total_steps must be at least the {min(last, reached):,} that {self.path} has "
+                f"reached, got {total_steps:,}; what is trained cannot be made shorter"
             )
-        self._longer_by = [total_steps] * (total_steps > current)
+        if total_steps != last:
+            legs.append(Leg(last, last if total_steps > last else reached))
+        self._new_legs = [*legs, Leg(total_steps, total_steps)]
+
+    def step_reached(self) -> int:
+        """That of the newest checkpoint of any group, or 0."""
+        found = (re.fullmatch(r"(\d+)(-group\d+)?", name) for name in names_in(self.checkpoints))
+        return max((int(match[1]) for match in found if match), default=0)
 
     def stage_policies(self) -> None:
         """While a finished run is made longer, new policies wait apart for their result."""

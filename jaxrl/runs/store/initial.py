@@ -13,22 +13,28 @@ import numpy as np
 import tomli_w
 
 from jaxrl.core.seeds import Seeds
+from jaxrl.runs.config.defaults import earlier_defaults
 from jaxrl.runs.config.schema import Member
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.store.arrays import from_arrays
-from jaxrl.runs.store.files import names_in, read_if_present
+from jaxrl.runs.store.files import names_in, read_if_present, write_atomically
 from jaxrl.runs.store.folder import RunFolder, require_format
 from jaxrl.runs.store.policies import failures, saved_members, weight_shapes
 
 _SUFFIXES = ("toml", "npz")
+_ONLY_FOR_DRAWING_WEIGHTS = ("orthogonal", "torch_init")
 
 
 @dataclasses.dataclass(frozen=True)
 class InitialPolicies:
-    """Held as bytes, so that what is checked is what is copied. Members take them in turn."""
+    """Held as bytes, so that what is checked is what is copied.
+
+    Members take them in turn. A new run has one for each member, or was told to give one to all.
+    """
 
     source: Path
     contents: dict[int, tuple[bytes, ...]]  # for each of the source's members, by `_SUFFIXES`
+    is_for_all: bool  # whether one member's file was named
 
     @staticmethod
     def read(source: Path) -> "InitialPolicies":
@@ -48,13 +54,25 @@ class InitialPolicies:
             member: tuple(read_if_present(path.with_suffix(f".{x}")) or b"" for x in _SUFFIXES)
             for member, path in saved.items()
         }
-        return InitialPolicies(source, contents)
+        return InitialPolicies(source, contents, is_one)
 
     @staticmethod
     def copied_into(run: RunFolder) -> "InitialPolicies":
         for name in sorted({*run.read_run().get("initial_files", ())} - {*names_in(run.initial)}):
             raise InputError(f"{run.initial / name} is missing; restore it from init_from's source")
-        return InitialPolicies.read(run.initial)
+        copies, named = InitialPolicies.read(run.initial), run.read_config().get("init_from", "")
+        is_for_all = len(copies.contents) == 1 and Path(named).suffix[1:] in _SUFFIXES
+        return dataclasses.replace(copies, is_for_all=is_for_all)
+
+    def require_one_each(self, members: int) -> None:
+        """Raises `InputError` unless each of so many members has a policy that is meant for it."""
+        missing = next((x for x in range(members) if x not in self.contents), None)
+        if missing is not None and not self.is_for_all:
+            example = saved_members(self.source)[min(self.contents)].with_suffix(".npz")
+            raise InputError(
+                f"init_from: {self.source} has no policy for member {missing}; train as many "
+                f"members as it has, or start all from one by naming its file, such as {example}"
+            )
 
     def files(self, members: int) -> dict[str, bytes]:
         """Those that a run of so many members uses, by name."""
@@ -63,6 +81,18 @@ class InitialPolicies:
             for member, contents in list(self.contents.items())[:members]
             for suffix, content in zip(_SUFFIXES, contents, strict=True)
         }
+
+    def copied_for(self, members: int, folder: Path) -> Path:
+        """What `init_from` must name, for so many members to get from the copies in `folder` what
+        they get here. A study that was stored with too few gets the rest, in turn."""
+        if len(self.contents) == 1:
+            return folder.resolve() / f"member-{min(self.contents)}.npz"
+        for member in range(len(self.contents), members):
+            for suffix, content in zip(
+                _SUFFIXES, self.contents[member % len(self.contents)], strict=True
+            ):
+                write_atomically(folder / f"member-{member}.{suffix}", content)
+        return folder.resolve()
 
     def weights(self, members: Sequence[Member]) -> list[Any]:
         """For members of one shape. Raises `InputError`, with the names, if they do not fit."""
@@ -77,14 +107,22 @@ class InitialPolicies:
         with as_input_error("init_from: "):
             seeds = Seeds.of(jax.random.key(0))
             jax.eval_shape(lambda: agent.with_weights(agent.init(seeds), weights))
-        ours = tomllib.loads(tomli_w.dumps(_meaning(members[0].tables)))
+        ours = _meaning(members[0].tables)
         for source in dict.fromkeys(map(self._source_of, members)):
             tables = self._tables(source)
             if error := tables.get("error") or failed.get(source, {}).get("error"):
+                if not self.is_for_all:
+                    raise InputError(
+                        f"init_from: {error}; to start from its last saved policy all the same, "
+                        "name that file"
+                    )
                 warn(f"init_from: {error}; its last saved policy starts this run")
             theirs = _meaning(tables)
             for key in (key for key in ours if theirs.get(key, ours[key]) != ours[key]):
-                warn(f"init_from: {key} was {theirs[key]} for those weights, and is {ours[key]}")
+                raise InputError(
+                    f"init_from: {key} was {theirs[key]} for those weights, and is {ours[key]}, so "
+                    "they would compute something else; set it as it was"
+                )
 
     def _source_of(self, member: Member) -> int:
         return list(self.contents)[member.index % len(self.contents)]
@@ -111,8 +149,14 @@ class InitialPolicies:
 
 def _meaning(tables: dict[str, Any]) -> dict[str, Any]:
     """The settings that change what weights of the same shapes compute."""
-    agent = tables.get("agent", {})
-    settings = {f"network.{key}": value for key, value in tables.get("network", {}).items()}
-    if agent.get("name") == "ppo":  # a policy of version 0.1.0 lacks the key
-        settings["agent.scale_actions"] = agent.get("scale_actions", False)
-    return settings
+    # A policy's tables were whole when it was saved, so a key that they lack came later.
+    agent, network = (
+        earlier_defaults(1, name, tables.get(name, {}).get("name", "")) | tables.get(name, {})
+        for name in ("agent", "network")
+    )
+    settings = {
+        f"network.{key}": x for key, x in network.items() if key not in _ONLY_FOR_DRAWING_WEIGHTS
+    }
+    keys = ("scale_actions", "critic_only", "memory")
+    written = settings | {f"agent.{key}": agent[key] for key in keys if key in agent}
+    return tomllib.loads(tomli_w.dumps(written))  # so that tuples are lists on both sides

@@ -18,13 +18,17 @@ import tomli_w
 from jaxrl.agents import Agent, Algorithm, Planner
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.fields import Natural, check
+from jaxrl.core.refusals import already_accepted
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs.config.parts import Table, build_agent, describe_agent
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
+from jaxrl.runs.fingerprints import class_names
+from jaxrl.runs.reports.summary import sound_return
 from jaxrl.runs.store.arrays import from_arrays, to_arrays
 from jaxrl.runs.store.files import read_if_present, require_local, write_atomically
 from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder, require_format
+from jaxrl.runs.trust import opening, remember, trusting
 
 _RUNS_OWN = ("policy", "best", "initial")
 _REMEDY = "jaxrl resume rebuilds a run's policies from its checkpoints"
@@ -60,12 +64,14 @@ def save_policy(policy: AgentPolicy, folder: str | Path, member: int = 0) -> Non
     of_a_run = RunFolder(directory.parent).run_file.exists() and directory.name in _RUNS_OWN
     if of_a_run or RunFolder(directory).run_file.exists():
         raise InputError(f"{directory} belongs to a run; choose another folder")
-    if isinstance(agent, Algorithm):  # acting needs none
-        agent = dataclasses.replace(agent, optimizer=None)
-    agent, tables = build_agent(describe_agent(agent))
+    with already_accepted():
+        if isinstance(agent, Algorithm):  # acting needs none
+            agent = dataclasses.replace(agent, optimizer=None)
+        agent, tables = build_agent(describe_agent(agent))
     with as_input_error("policy must be one member's, and fit its agent: "):
         weights = from_arrays(weight_shapes(agent), to_arrays(policy.weights))
     write_policy(directory, check("member", Natural, member), weights, tables)
+    remember(class_names(tables))
 
 
 def weight_shapes(agent: Agent) -> Any:
@@ -78,8 +84,11 @@ def policy_source(folder: Path, best: bool) -> Path:
         return folder
     run = RunFolder.open(folder)
     if not any(run.best.glob("member-*.toml")):
-        evaluates = run.read_config().get("eval_every")
-        cause = _REMEDY if evaluates else "only a run with eval_every keeps one"
+        cause = _REMEDY
+        if not run.read_config().get("eval_every"):
+            cause = "only a run with eval_every keeps one"
+        elif all(sound_return(row) is None for row in run.read_evaluations()):
+            cause = "it has no evaluation that is finite and whose episodes all ended"
         raise InputError(f"{folder} has no best policy; {cause}")
     return run.best
 
@@ -114,25 +123,28 @@ def has_whole_policy(directory: Path, member: int) -> bool:
         return False
 
 
-def load_policy(folder: str | Path, member: int = 0) -> AgentPolicy:
+def load_policy(folder: str | Path, member: int = 0, *, trust: bool = False) -> AgentPolicy:
     """Loads a trained policy as a pure function.
 
     It is `policy(key, carry, observation, mask) -> (carry, action, extras)` for one instance, and
     has the attributes `env` and `initial_carry`. An unfinished run gives the policy of its last
-    checkpoint. Any module that its tables name as `module:Class` is imported, which runs its code.
-    It warns if the member diverged.
+    checkpoint. It warns if the member diverged.
 
     Args:
         folder: A run folder, or a policy folder such as its `policy` or its `best`.
         member: Which one, in a run of several seeds or a sweep.
+        trust: Whether to import the modules that it names as `module:Class`, which runs their code,
+            even if you have not trained with them.
 
     Raises:
-        ValueError: The folder holds no such policy, or one that this version cannot read.
+        ValueError: The folder holds no such policy, one that this version cannot read, or one that
+            needs `trust`.
     """
     path, tables = read_tables(folder, member)
     if error := tables.get("error") or failures(folder).get(member, {}).get("error"):
         warnings.warn(f"{error}; this is its last saved policy", stacklevel=2)
-    return read_policy(path, tables)
+    with trusting(trust):
+        return read_policy(path, tables)
 
 
 def failures(folder: str | Path) -> dict[int, dict[str, Any]]:
@@ -146,8 +158,9 @@ def failures(folder: str | Path) -> dict[int, dict[str, Any]]:
 def read_policy(path: Path, tables: dict[str, Any]) -> AgentPolicy:
     """From what `read_tables` gives."""
     # A policy's tables were whole when it was saved, so a key that they lack came later.
-    agent, _ = build_agent({"env": {}, "agent": {}} | tables, defaults=1)
-    shapes = weight_shapes(agent)
+    with opening(path.parent):
+        agent, _ = build_agent({"env": {}, "agent": {}} | tables, defaults=1)
+        shapes = weight_shapes(agent)
     try:
         with np.load(path.with_suffix(".npz"), allow_pickle=False) as stored:
             return AgentPolicy(agent, from_arrays(shapes, dict(stored)))

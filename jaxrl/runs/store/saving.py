@@ -45,8 +45,7 @@ class Saver:
             self._is_copying = False
         # A member that diverged keeps the last checkpoint in which it was finite, and a run that is
         # made longer keeps the one at which it ended.
-        earlier_ends = map(group.timetable.round_up, group.timetable.totals[-2:-1])
-        step, kept = group.step, {*group.finite_until.tolist(), *earlier_ends}
+        step, kept = group.step, {*group.finite_until.tolist(), *group.timetable.ends[-2:-1]}
 
         def write() -> None:
             store.save(step, snapshot)

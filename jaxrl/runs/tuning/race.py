@@ -32,15 +32,30 @@ class Entrant:
 
     members: list[Member]
     returns: dict[int, float] = dataclasses.field(default_factory=dict)  # by step; NaN if it failed
+    cut_steps: set[int] = dataclasses.field(default_factory=set)  # where an episode was cut
     has_finished: bool = False
     refusal: str = ""  # why it could not train
     states: list[Arrays] = dataclasses.field(default_factory=list)  # on the host, between rungs
 
     @property
+    def has_failed(self) -> bool:
+        return math.isnan(list(self.returns.values())[-1])
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its last return has an episode that was cut."""
+        return list(self.returns)[-1] in self.cut_steps
+
+    @property
     def merit(self) -> tuple[float, float]:
-        """Of two with the same return, the one that learned sooner is ahead."""
+        """Of two with the same return, the one that learned sooner is ahead.
+
+        A cut return says nothing, so all that have one are level, behind those that have none.
+        """
+        if self.has_failed or self.is_cut:
+            return -math.inf, -math.inf if self.has_failed else 0.0
         returns = list(self.returns.values())
-        return (-math.inf,) * 2 if math.isnan(returns[-1]) else (returns[-1], sum(returns))
+        return returns[-1], -math.inf if self.cut_steps else sum(returns)
 
 
 class Race:
@@ -63,7 +78,7 @@ class Race:
         for step in sorted({-(-self._config.total_steps // part) for part in _RUNGS}):
             if done:
                 ranked = sorted(running, key=lambda entrant: entrant.merit, reverse=True)
-                kept = [x for x in ranked[: -(-len(running) // 2)] if x.merit[0] > -math.inf]
+                kept = [x for x in ranked[: -(-len(running) // 2)] if not x.has_failed]
                 running = [x for x in running if any(x is other for other in kept)]
             on_rung(len(running), step)
             for group in by_shape([entrant.members[0] for entrant in running]):
@@ -75,7 +90,7 @@ class Race:
                         entrant.returns[step], entrant.refusal = math.nan, str(error)
             done = step
         for entrant in entrants:
-            entrant.has_finished = done in entrant.returns and entrant.merit[0] > -math.inf
+            entrant.has_finished = done in entrant.returns and not entrant.has_failed
             entrant.states = []
 
     def _train(self, entrants: Sequence[Entrant], start: int, end: int) -> None:
@@ -110,6 +125,8 @@ class Race:
             entrants, np.split(np.arange(len(members)), len(entrants)), strict=True
         ):
             entrant.returns[end] = float(returns[rows].mean())
+            if any(scores[row]["eval_unfinished"] for row in rows):
+                entrant.cut_steps.add(end)
             entrant.states = [population.member(arrays, row) for row in rows]
 
     def _program_for(self, members: Sequence[Member]) -> tuple[Population, Evaluator]:

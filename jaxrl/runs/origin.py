@@ -1,0 +1,59 @@
+"""What it means that a config file lies in the folder of a run or of a study."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl.runs import trust
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION
+from jaxrl.runs.errors import InputError
+from jaxrl.runs.store.folder import STUDY_FILE, RunFolder
+from jaxrl.runs.store.initial import InitialPolicies
+from jaxrl.runs.store.study_record import StudyRecord
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where a config came from: `source` is a preset's name, a path or a dict."""
+
+    source: Any
+
+    @property
+    def _file(self) -> Path | None:
+        is_named = isinstance(self.source, str | Path) and Path(self.source).suffix
+        return Path(self.source) if is_named else None
+
+    @property
+    def _run(self) -> RunFolder | None:
+        """The run whose config.toml it is."""
+        file = self._file
+        return RunFolder(file.parent) if file and file.name == "config.toml" else None
+
+    def opened(self, own_words: Any) -> contextlib.AbstractContextManager[None]:
+        """A file that a run or a study wrote is data, like the rest of its folder."""
+        file = self._file
+        if file is None or file.name not in ("config.toml", "best.toml", STUDY_FILE):
+            return contextlib.nullcontext()
+        is_stored = any(file.with_name(name).is_file() for name in ("run.json", STUDY_FILE))
+        return trust.opening(file.parent, own_words) if is_stored else contextlib.nullcontext()
+
+    def defaults_version(self) -> int:
+        """Such a file means the defaults of its run or its study."""
+        file = self._file
+        if file and file.name == "best.toml" and (file.parent / STUDY_FILE).is_file():
+            return StudyRecord.read(file.parent).defaults_version
+        if self._run:
+            with contextlib.suppress(InputError):  # it has no run.json beside it
+                return self._run.defaults_version()
+        return DEFAULTS_VERSION
+
+    def initial_policies(self, raw: Mapping[str, Any]) -> InitialPolicies | None:
+        """The config.toml of a run means the copies in that run, unless `init_from` is another."""
+        path, run = raw.get("init_from"), self._run
+        if not (path and isinstance(path, str | Path)):
+            return None
+        if run and run.initial.is_dir() and run.read_config().get("init_from") == path:
+            return InitialPolicies.copied_into(run)
+        return InitialPolicies.read(Path(path))
