@@ -57,6 +57,10 @@ class Catch(Env):
             raise ValueError(f"columns must be at most {_MAX_COLUMNS}, got {self.columns}")
 
     @property
+    def fully_observed(self) -> bool:
+        return True
+
+    @property
     def observation_space(self) -> spaces.Box:
         return spaces.Box(0.0, 1.0, (self.rows, self.columns, 2))
 

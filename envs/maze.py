@@ -81,6 +81,11 @@ class Maze(Env):
             )
 
     @property
+    def fully_observed(self) -> bool:
+        """Only if the walker sees from one corner to the opposite one."""
+        return self.sight >= 2 * (self.rooms - 1)
+
+    @property
     def observation_space(self) -> spaces.Box:
         width = 2 * self.sight + 1
         if self.observation == "pixels":

@@ -37,8 +37,7 @@ class MiniGrid(jaxrl.envs.Adapter):
 
     def suite_step(self, key, state, action):
         env, params = self.suite_env
-        # With the key that the suite keeps in its state, a search would know its future draws.
-        state = env.step(params, state.replace(state=state.state.replace(key=key)), action)
+        state = env.step(params, state, action)  # it draws from a key that it keeps in its state
         # The suite keeps the discount at a time limit, which is how a truncation shows.
         return state, jaxrl.Outcome(state.reward, state.discount == 0, state.last())
 

@@ -15,7 +15,6 @@ from jaxrl.core import spaces
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.seeds import as_key
 from jaxrl.core.trees import strengthen
-from jaxrl.envs.adapters import drawing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +69,6 @@ class Adapter(Env):
     def observe(self, state: Any) -> Any:
         with _in_32_bits():
             return self.observation_space.cast(self.suite_observe(state), "observation")
-
-    def render(self, state: Any) -> jax.Array:
-        grids = [leaf for leaf in jax.tree.leaves(self.observe(state)) if leaf.ndim == 3]
-        return drawing.draw_planes(grids[0]) if len(grids) == 1 else super().render(state)
 
 
 @functools.cache

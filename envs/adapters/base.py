@@ -40,6 +40,7 @@ class NamedAdapter(Adapter):
 
     name: ClassVar[str]  # such as "pgx/2048"
     suite_id: ClassVar[str]  # such as "2048"
+    fully_observed_ids: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def specialize(cls, name: str, suite_id: str) -> type["NamedAdapter"]:
@@ -78,6 +79,10 @@ class NamedAdapter(Adapter):
     @property
     def action_space(self) -> spaces.Space:
         return self._load().action_space
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.suite_id in self.fully_observed_ids
 
     @classmethod
     @abc.abstractmethod

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,7 +15,6 @@ from craftax.craftax_env import make_craftax_env_from_name
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
 from jaxrl.core.fields import INT32_MAX
-from jaxrl.core.platforms import adding_pairs
 from jaxrl.envs.adapters.adapter import box_like, eagerly
 from jaxrl.envs.adapters.base import AdapterState, Loaded, NamedAdapter, Options, ResetShare
 
@@ -27,8 +27,9 @@ class CraftaxEnv(NamedAdapter):
     """A game of Craftax.
 
     Its options are the numbers in its `EnvParams`, and `reset_share`. Reaching `max_timesteps` is a
-    truncation. Its totals are the suite's achievements, each 0 or 100.
-    `suite_env` is the pair `(env, params)`.
+    truncation. Its totals are the suite's achievements, each 0 or 100. `score` is the published
+    one: the geometric mean of their success rates over all episodes. `suite_env` is the pair
+    `(env, params)`.
     """
 
     @classmethod
@@ -57,7 +58,7 @@ class CraftaxEnv(NamedAdapter):
 
     def suite_reset(self, key: jax.Array) -> AdapterState:
         env, params = self.suite_env
-        return AdapterState(adding_pairs(lambda key: env.reset_env(key, params)[1], key))
+        return AdapterState(env.reset_env(key, params)[1])
 
     def suite_step(
         self, key: jax.Array, state: AdapterState, action: Any
@@ -68,6 +69,11 @@ class CraftaxEnv(NamedAdapter):
         # The step's own are 0 until the suite ends the episode, and a wrapper may end it first.
         totals = (compute_score if self._is_classic else log_achievements_to_info)(inner, True)
         return AdapterState(inner), Outcome(reward, terminated, done, {"totals": totals})
+
+    def overall_totals(self, means: Mapping[str, Any]) -> dict[str, Any]:
+        """Crafter's score (Hafner, 2022), from success rates in percent."""
+        rates = jnp.array([x for name, x in means.items() if name.startswith("Achievements/")])
+        return {"score": jnp.expm1(jnp.log1p(rates).mean())}
 
     def suite_observe(self, state: AdapterState) -> Any:
         return self.suite_env[0].get_obs(state.inner)

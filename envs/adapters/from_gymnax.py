@@ -4,20 +4,20 @@ import contextlib
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces as their_spaces
-from gymnax.environments.environment import Environment
+from gymnax.environments.environment import Environment, EnvState
 
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
 from jaxrl.core.names import import_object
 from jaxrl.core.origins import is_users
-from jaxrl.core.trees import select
+from jaxrl.core.trees import select, strengthen
 from jaxrl.envs.adapters.adapter import box_like
 from jaxrl.envs.adapters.base import (
     AdapterState,
@@ -35,8 +35,19 @@ class GymnaxEnv(NamedAdapter):
     """An environment of gymnax, which includes MinAtar and bsuite.
 
     Its options are the constructor's arguments and the numbers in its `EnvParams`. Reaching
-    `max_steps_in_episode` is a truncation. `suite_env` is gymnax's pair `(env, params)`.
+    `max_steps_in_episode` is a truncation, also where the environment reports it as `done`.
+    `suite_env` is gymnax's pair `(env, params)`.
     """
+
+    fully_observed_ids: ClassVar[tuple[str, ...]] = (
+        "Acrobot-v1",
+        "CartPole-v1",
+        "Catch-bsuite",
+        "FrozenLake-misc",
+        "MountainCar-v0",
+        "MountainCarContinuous-v0",
+        "Pendulum-v1",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,12 +103,15 @@ class GymnaxEnv(NamedAdapter):
         self, key: jax.Array, state: AdapterState, action: Any
     ) -> tuple[AdapterState, Outcome]:
         env, params = self.suite_env
-        if not _is_plain(env):
-            first, inner, reward, ended, cut, info = env.step(key, state.inner, action, params)
-            observation = select(jnp.logical_or(ended, cut), info["final_observation"], first)
-            return self._pack(observation, inner), Outcome(reward, ended, cut)
-        observation, inner, reward, terminated, _ = env.step_env(key, state.inner, action, params)
-        outcome = Outcome(reward, terminated, env.is_truncated(inner, params))
+        observation, inner, outcome = _step(env, key, state.inner, action, params)
+        # gymnax's own environments keep the two endings apart.
+        if self.suite_id not in _BUILT_IN_IDS and hasattr(params, "max_steps_in_episode"):
+            timed_out = _only_timed_out(env, key, state.inner, action, params)
+            outcome = Outcome(
+                outcome.reward,
+                jnp.logical_and(outcome.terminated, ~timed_out),
+                jnp.logical_or(outcome.truncated, outcome.terminated),
+            )
         return self._pack(observation, inner), outcome
 
     def suite_observe(self, state: AdapterState) -> Any:
@@ -116,6 +130,48 @@ def _is_plain(env: Any) -> bool:
     That resets, so after an ending its state is the next episode's, with the final observation.
     """
     return isinstance(env, Environment) and type(env).step is Environment.step
+
+
+def _step(
+    env: Any, key: jax.Array, state: Any, action: Any, params: Any
+) -> tuple[Any, Any, Outcome]:
+    """The observation that follows, the state, and the outcome as the environment reports it."""
+    state = strengthen(state)  # in new containers, which the environment may write into
+    if _is_plain(env):
+        observation, state, reward, ended, _ = env.step_env(key, state, action, params)
+        return observation, state, Outcome(reward, ended, env.is_truncated(state, params))
+    first, state, reward, ended, cut, info = env.step(key, state, action, params)
+    observation = select(jnp.logical_or(ended, cut), info["final_observation"], first)
+    return observation, state, Outcome(reward, ended, cut)
+
+
+def _only_timed_out(env: Any, key: jax.Array, state: Any, action: Any, params: Any) -> jax.Array:
+    """bool[]: whether the step is at the time limit, and would not terminate with a step to spare.
+
+    Only the endings of these trial steps are used, and the compiler shares the rest with the real
+    one. The limit moves by one step alone, because the dynamics may read it too.
+    """
+
+    def with_spare_steps(count: int) -> Outcome:
+        try:
+            moved = params.replace(max_steps_in_episode=params.max_steps_in_episode + count)
+            return _step(env, key, state, action, moved)[2]
+        except Exception:  # the limit sizes an array of the state, so the clock moves instead
+            return _step(env, key, _rewound(state, count), action, params)[2]
+
+    # Some count before they step, and so end one step before the limit.
+    is_at_limit = with_spare_steps(-1).truncated
+    return jnp.logical_and(is_at_limit, jnp.logical_not(with_spare_steps(1).terminated))
+
+
+def _rewound(state: Any, steps: int) -> Any:
+    def has_clock(node: Any) -> bool:
+        return isinstance(node, EnvState)
+
+    def rewind(node: Any) -> Any:
+        return node.replace(time=node.time - steps) if has_clock(node) else node
+
+    return jax.tree.map(rewind, state, is_leaf=has_clock)
 
 
 def _start(env: Any, key: jax.Array, params: Any) -> Any:

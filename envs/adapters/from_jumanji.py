@@ -1,17 +1,19 @@
 """Jumanji's environments."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jumanji import registration, specs
+from jumanji import registration, specs, wrappers
 
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
+from jaxrl.core.trees import strengthen
 from jaxrl.envs.adapters.adapter import box_like
 from jaxrl.envs.adapters.base import (
     AdapterState,
@@ -30,9 +32,24 @@ class JumanjiEnv(NamedAdapter):
 
     Its options are the constructor's arguments. The observation is a dict of Jumanji's fields,
     less the mask. An action with several parts, such as a row and a column, becomes one number in
-    row-major order, unless each part has a mask of its own. An ending is a truncation only if
-    Jumanji keeps its discount, and most of its time limits do not.
+    row-major order, unless each part has a mask of its own. Reaching `time_limit` is a truncation,
+    as is any ending at which Jumanji keeps its discount.
     """
+
+    fully_observed_ids: ClassVar[tuple[str, ...]] = (
+        "CVRP-v1",
+        "Game2048-v1",
+        "GraphColoring-v1",
+        "Knapsack-v1",
+        "Maze-v0",
+        "RubiksCube-partly-scrambled-v0",
+        "RubiksCube-v0",
+        "SlidingTilePuzzle-v0",
+        "Snake-v1",
+        "Sudoku-v0",
+        "Sudoku-very-easy-v0",
+        "TSP-v1",
+    )
 
     @classmethod
     def ids(cls) -> list[str]:
@@ -70,14 +87,37 @@ class JumanjiEnv(NamedAdapter):
         spec = self.suite_env.action_spec
         if action.shape != spec.shape:
             action = jnp.stack(jnp.unravel_index(action, _sizes(spec)))
-        inner = dataclasses.replace(state.inner, key=key)
-        inner, result = self.suite_env.step(inner, action.astype(spec.dtype))
-        terminated = result.last() & (result.discount == 0)
+
+        def step(env: Any) -> Any:
+            # In new containers, because some tasks write into the state that they are given.
+            inner = dataclasses.replace(strengthen(state.inner), key=key)
+            return env.step(inner, action.astype(spec.dtype))
+
+        inner, result = step(self.suite_env)
+        terminated = _terminates(result)
+        if getattr(self.suite_env, "time_limit", None) is not None:
+            # Jumanji drops the discount at most time limits. The compiler shares the two steps.
+            terminated &= _terminates(step(_with_a_spare_step(self.suite_env))[1])
         outcome = Outcome(result.reward, terminated, result.last(), dict(result.extras or {}))
         return AdapterState(inner, _as_dict(result.observation)), outcome
 
     def suite_observe(self, state: AdapterState) -> Any:
         return {name: value for name, value in state.observation.items() if name != _MASK}
+
+
+def _terminates(result: Any) -> Any:
+    return result.last() & (result.discount == 0)
+
+
+def _with_a_spare_step(env: Any) -> Any:
+    """A copy of `env` whose time limit comes one step later."""
+    env = copy.copy(env)
+    if isinstance(env, wrappers.Wrapper):
+        env._env = _with_a_spare_step(env._env)
+    # A wrapper forwards the attribute of the task inside, which has already moved.
+    if "time_limit" in vars(env) or isinstance(getattr(type(env), "time_limit", None), int):
+        env.time_limit += 1
+    return env
 
 
 def _as_dict(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Pgx's games for one player."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import pgx
@@ -23,7 +23,10 @@ class PgxEnv(NamedAdapter):
     """A game of Pgx for one player: 2048 or one of MinAtar's.
 
     Its options are the constructor's arguments. A masked action ends the game with reward −1.
+    Freeway's timer is a truncation, as in gymnax.
     """
+
+    fully_observed_ids: ClassVar[tuple[str, ...]] = ("2048",)
 
     @classmethod
     def ids(cls) -> list[str]:
@@ -58,7 +61,10 @@ class PgxEnv(NamedAdapter):
         self, key: jax.Array, state: AdapterState, action: Any
     ) -> tuple[AdapterState, Outcome]:
         inner = self.suite_env.step(state.inner, action, key)
-        return AdapterState(inner), Outcome(inner.rewards[0], inner.terminated, inner.truncated)
+        terminated, ended = inner.terminated, inner.terminated | inner.truncated
+        if self.suite_id == "minatar-freeway":  # the only one with a time limit
+            terminated &= inner._terminate_timer >= 0
+        return AdapterState(inner), Outcome(inner.rewards[0], terminated, ended)
 
     def suite_observe(self, state: AdapterState) -> Any:
         return state.inner.observation

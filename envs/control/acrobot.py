@@ -62,6 +62,10 @@ class Acrobot(Env):
     controls: ClassVar[Mapping[str, int]] = {"left": 0, "down": 1, "right": 2}
 
     @property
+    def fully_observed(self) -> bool:
+        return True
+
+    @property
     def observation_space(self) -> spaces.Box:
         high = np.array([1, 1, 1, 1, _MAX_SHOULDER_SPEED, _MAX_ELBOW_SPEED])
         return spaces.Box(-high, high)

@@ -61,6 +61,10 @@ class CartPole(Env):
     controls: ClassVar[Mapping[str, int]] = {"left": 0, "right": 1}
 
     @property
+    def fully_observed(self) -> bool:
+        return True
+
+    @property
     def observation_space(self) -> spaces.Box:
         high = np.array([2 * _MAX_POSITION, np.inf, 2 * _MAX_ANGLE, np.inf])
         return spaces.Box(-high, high)

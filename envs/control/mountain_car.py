@@ -52,6 +52,10 @@ class MountainCar(Env):
     controls: ClassVar[Mapping[str, int]] = {"left": 0, "down": 1, "right": 2}
 
     @property
+    def fully_observed(self) -> bool:
+        return True
+
+    @property
     def observation_space(self) -> spaces.Box:
         return spaces.Box([_LEFT, -_MAX_SPEED], [_RIGHT, _MAX_SPEED])
 

@@ -52,6 +52,10 @@ class Pendulum(Env):
     max_steps: Count = 200
 
     @property
+    def fully_observed(self) -> bool:
+        return True
+
+    @property
     def observation_space(self) -> spaces.Box:
         return spaces.Box([-1.0, -1.0, -_MAX_SPEED], [1.0, 1.0, _MAX_SPEED])
 

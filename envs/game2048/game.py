@@ -57,6 +57,10 @@ class Game2048(Env):
     controls: ClassVar[Mapping[str, int]] = {"up": UP, "right": RIGHT, "down": DOWN, "left": LEFT}
 
     @property
+    def fully_observed(self) -> bool:
+        return True
+
+    @property
     def observation_space(self) -> spaces.Box:
         if self.observation == "planes":
             return spaces.Box(0.0, 1.0, (SIDE, SIDE, _NUM_PLANES))

@@ -83,6 +83,10 @@ class ClassicSnake(Env):
         return Board(self.rows, self.columns)
 
     @property
+    def fully_observed(self) -> bool:
+        return self.observation == "planes" or self.sight >= max(self.rows, self.columns) - 1
+
+    @property
     def observation_space(self) -> spaces.Box:
         if self.observation == "egocentric":
             return spaces.Box(-1.0, 1.0, (turning_view.size(self.board, self.sight),))

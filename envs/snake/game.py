@@ -46,6 +46,11 @@ class Snake(SnakeRules):
         self._check_room(num_snakes=1)
 
     @property
+    def fully_observed(self) -> bool:
+        """The planes show neither the hunger clock nor the move limit's."""
+        return self.observation == "egocentric"
+
+    @property
     def observation_space(self) -> spaces.Box:
         if self.observation == "planes":
             return spaces.Box(0.0, 1.0, (self.rows, self.columns, views.NUM_PLANES))

@@ -29,6 +29,9 @@ class AlphaZero(Algorithm):
     takes the network's most likely action; `Planner` searches there too. Training needs the
     `search` extra.
 
+    Unless `env.fully_observed`, the returns of training are earned with more than the observations
+    show, and its metrics are marked with `hidden_state`.
+
     Attributes:
         simulations: Moves tried before each real one.
         draws: Outcomes of each that are averaged, where the environment is random.
@@ -124,4 +127,7 @@ class AlphaZero(Algorithm):
             self.td_lambda,
         )
         optimizer = self.make_optimizer(self.progress_before_rollout(state))
-        return self.minibatches.fit(key, state, self.loss, optimizer, (rollout, returns))
+        state, metrics = self.minibatches.fit(key, state, self.loss, optimizer, (rollout, returns))
+        if not self.env.fully_observed:
+            metrics["hidden_state"] = jnp.float32(1)
+        return state, metrics

@@ -71,6 +71,11 @@ class Planner(Description):
         return self.policy.env
 
     @property
+    def sees_hidden_state(self) -> bool:
+        """Whether it may know more than its observations show, for which its scores are marked."""
+        return not self.env.fully_observed
+
+    @property
     def initial_carry(self) -> Any:
         return self.policy.initial_carry
 

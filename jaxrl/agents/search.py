@@ -14,7 +14,8 @@ from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.fields import Count, check
 from jaxrl.core.hashing import branch, fold
 from jaxrl.core.masks import legal
-from jaxrl.core.trees import is_key, select, strengthen
+from jaxrl.core.trees import select, strengthen
+from jaxrl.simulation.kept_keys import with_new_keys
 
 _MASKED = -1e9  # finite, since mctx takes differences of logits
 
@@ -47,7 +48,8 @@ class Search:
     kept outcome looks. Branches share their draws at each depth, which cancels much of the rest.
 
     Attributes:
-        env: The model. Its steps get keys of the search's own, as do any keys in its state.
+        env: The model. Its steps get keys of the search's own, as do any keys in its state,
+            typed or raw.
         appraise: `(carry, observation, mask) -> (logits, value)`: the prior and the value.
         simulations: Moves tried.
         draws: Outcomes of each. They cost nothing where `env.step` ignores its key.
@@ -138,7 +140,8 @@ class Search:
 
         def draw(key: jax.Array) -> tuple[jax.Array, _Node]:
             step_key, state_key = branch(key, 2)
-            state, outcome = self.env.step(step_key, _with_keys(state_key, parent.state), action)
+            state = with_new_keys(state_key, self.env, parent.state)
+            state, outcome = self.env.step(step_key, state, action)
             reward, carry = jnp.float32(outcome.reward), parent.carry
             if self.remember is not None:
                 carry = self.remember(carry, self.env.observe(parent.state), action, reward)
@@ -165,17 +168,3 @@ def import_mctx() -> Any:
     except ImportError as error:
         raise ValueError(f'search needs mctx ({error}); pip install ".[search]"') from error
     return mctx
-
-
-def _with_keys(key: jax.Array, state: Any) -> Any:
-    """A state may hold the keys of its own future, which a planner must not know."""
-    leaves, structure = jax.tree.flatten(state)
-
-    def replaced(index: int, leaf: jax.Array) -> Any:
-        old = jax.random.key_data(leaf)
-        words = jax.random.bits(fold(key, index), old.shape, old.dtype)
-        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
-
-    return jax.tree.unflatten(
-        structure, [replaced(*x) if is_key(x[1]) else x[1] for x in enumerate(leaves)]
-    )

@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record
+from jaxrl.core.drawing import draw_observation
 
 # As we, gymnax, Gymnasium, Jumanji, Playground and Craftax name them.
-_LIMIT_NAMES = (
+LIMIT_NAMES = (
     "max_steps",
     "max_steps_in_episode",
     "max_episode_steps",
@@ -66,6 +67,13 @@ class Env(Description, abc.ABC):
     controls: ClassVar[Mapping[str, int]] = {}
     tile_size: ClassVar[int | None] = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        members = {"fully_observed", "reset", "step", "observe"}
+        latest = next(vars(base) for base in cls.__mro__ if members & vars(base).keys())
+        if "fully_observed" not in latest:
+            cls.fully_observed = False  # type: ignore[method-assign,assignment]
+
     @property
     @abc.abstractmethod
     def observation_space(self) -> spaces.Space:
@@ -98,17 +106,28 @@ class Env(Description, abc.ABC):
     def render(self, state: Any) -> jax.Array:
         """uint8[height, width, 3]: a picture of `state`.
 
-        By default each number of the observation is a tile, from blue (negative) through black to
-        yellow (positive).
+        By default it is the observation's largest image: grey, RGB, or planes with a colour each.
+        Without one, each number is a tile, from blue (negative) through black to yellow (positive).
         """
-        leaves = jax.tree.leaves(spaces.encode(self.observation_space, self.observe(state)))
-        values = jnp.concatenate([leaf.ravel() for leaf in leaves])
-        is_image = len(leaves) == 1 and leaves[0].ndim > 1
-        width = leaves[0][0].size if is_image else min(values.size, 16)
-        tiles = jnp.tanh(jnp.pad(values, (0, -values.size % width))).reshape(-1, width, 1)
-        colors = jnp.where(tiles > 0, jnp.array([255, 220, 60]), jnp.array([-60, -130, -255]))
-        side = max(1, min(32, 256 // max(tiles.shape)))
-        return (tiles * colors).astype(jnp.uint8).repeat(side, axis=0).repeat(side, axis=1)
+        return draw_observation(self.observation_space, self.observe(state))
+
+    @property
+    def fully_observed(self) -> bool:
+        """Whether an observation shows all that rewards, terminations and later states depend on.
+
+        A search steps the state, so its scores are marked unless this is true. A count of steps
+        that only truncates need not be shown. A subclass that overrides `reset`, `step` or
+        `observe` must say so anew, since it may hide something.
+        """
+        return False
+
+    def overall_totals(self, means: Mapping[str, Any]) -> dict[str, Any]:
+        """Figures of many episodes together, from the mean of each of `info["totals"]` over them.
+
+        `means` may hold other entries too. The figures are reported like the totals' means, and
+        replace any of the same name. Write it in JAX.
+        """
+        return {}
 
     @property
     def unwrapped(self) -> "Env":
@@ -158,6 +177,10 @@ class MultiPlayerEnv(Env):
         mask = super().action_mask(state)
         return None if mask is None else jnp.broadcast_to(mask, (self.num_players, *mask.shape))
 
+    def render(self, state: Any) -> jax.Array:
+        """uint8[height, width, 3]: by default, the first player's observation."""
+        return draw_observation(self.observation_space, self.observe_player(state, jnp.int32(0)))
+
     def observe_player(self, state: Any, player: jax.Array) -> Any:
         """One player's row of `observe`. Override it where one row is cheaper than all."""
         return jax.tree.map(lambda leaf: leaf[player], self.observe(state))
@@ -172,14 +195,15 @@ def reset_share(env: Env) -> float | None:
 
 def episode_limits(env: Env) -> list[Any]:
     """The limits on an episode's steps that `env`, and those that it wraps, have as options."""
-    limits = [getattr(env, name, None) for name in _LIMIT_NAMES]
+    limits = [getattr(env, name, None) for name in LIMIT_NAMES]
     inner = getattr(env, "env", None)
-    return [x for x in limits if _is_count(x)] + (
+    return [x for x in limits if is_count(x)] + (
         episode_limits(inner) if isinstance(inner, Env) else []
     )
 
 
-def _is_count(value: Any) -> bool:
+def is_count(value: Any) -> bool:
+    """Whether `value` is one integer, traced or not."""
     is_number = isinstance(value, int | np.integer | np.ndarray | jax.Array)
     return (
         is_number and jnp.ndim(value) == 0 and jnp.issubdtype(jnp.result_type(value), jnp.integer)
@@ -202,6 +226,18 @@ def has_task_reward(env: Env) -> bool:
 def total_names(env: Env) -> list[str]:
     """The keys of `info["totals"]`."""
     return sorted(_traced_outcome(env).info.get("totals", {}))
+
+
+def with_overall_totals(env: Env, row: Mapping[str, Any], pattern: str) -> dict[str, Any]:
+    """`row` with `env.overall_totals`, where `pattern`, such as `"episode_{}"`, names a mean."""
+    prefix, suffix = pattern.split("{}")
+    means = {
+        name.removeprefix(prefix).removesuffix(suffix): value
+        for name, value in row.items()
+        if name.startswith(prefix) and name.endswith(suffix)
+    }
+    overall = env.overall_totals(means)
+    return {**row, **{pattern.format(name): value for name, value in overall.items()}}
 
 
 def _traced_outcome(env: Env) -> Outcome:

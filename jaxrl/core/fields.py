@@ -33,6 +33,7 @@ Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
 # Flax adds these two to every module; they are not options.
 _FLAX_FIELDS = ("parent", "name")
+_UNTRACE = "under jax.jit, list it in static_argnames, or fix it in a closure"
 
 
 def check(name: str, annotation: Any, value: Any) -> Any:
@@ -40,6 +41,8 @@ def check(name: str, annotation: Any, value: Any) -> Any:
 
     A whole float such as `1e6` passes for an int, an int for a float and a list for a tuple.
     """
+    if _is_traced(value):
+        raise ValueError(f"{name} must be a plain value, and it is traced; {_UNTRACE}")
     plain = _to_python(value)
     problems: list[str] = []
     for candidate in (plain, _floats_to_ints(plain)):
@@ -67,7 +70,9 @@ def check_fields(instance: Any) -> None:
         is_array = isinstance(value, jax.Array | np.ndarray)
         if isinstance(value, jax.core.Tracer):
             if field.metadata.get("static"):
-                raise ValueError(f"{field.name} fixes a shape or a loop, so it cannot be traced")
+                raise ValueError(
+                    f"{field.name} fixes a shape or a loop, so it cannot be traced; {_UNTRACE}"
+                )
         elif is_array and not field.metadata.get("static"):
             for element in np.unique(value).tolist():
                 check(field.name, annotation, element)
@@ -140,6 +145,12 @@ def _is_plain(annotation: Any) -> bool:
 @functools.cache
 def _adapter(annotation: Any) -> "pydantic.TypeAdapter[Any]":
     return pydantic.TypeAdapter(annotation)
+
+
+def _is_traced(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_traced, value))
+    return isinstance(value, jax.core.Tracer)
 
 
 def _to_python(value: Any) -> Any:

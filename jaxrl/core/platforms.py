@@ -98,29 +98,6 @@ def kept_whole(values: T) -> T:
     return stored
 
 
-def adding_pairs(function: Callable[[jax.Array], Any], key: jax.Array) -> Any:
-    """`function(key)`, with each sum over a last axis of two written as one addition.
-
-    XLA's CPU compiler gives such sums to a library that is made for long ones. In the noise that
-    shapes a Craftax world they then take most of a reset's time, and in JAX 0.10.2 they come out
-    wrong when hundreds of worlds are mapped, which changes a tenth of the tiles.
-    """
-
-    def rewritten(step: Any) -> Any:
-        if step.primitive.name != "reduce_sum":
-            return step
-        terms = step.invars[0].aval
-        if terms.shape[-1:] != (2,) or tuple(step.params["axes"]) != (terms.ndim - 1,):
-            return step
-        [addition] = jax.make_jaxpr(jax.jit(lambda x: x[..., 0] + x[..., 1]))(terms).eqns
-        return addition.replace(invars=step.invars, outvars=step.outvars)
-
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(key)
-    program = traced.jaxpr.replace(eqns=[rewritten(step) for step in traced.eqns])
-    leaves = jax.core.eval_jaxpr(program, traced.consts, key)
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
-
-
 def slice_at(array: jax.Array, starts: Any, sizes: Sequence[int]) -> jax.Array:
     """`jax.lax.dynamic_slice` of a small array, for `starts` that keep the slice inside it.
 

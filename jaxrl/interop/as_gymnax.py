@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from gymnax.environments import environment
 from gymnax.environments import spaces as their_spaces
 
 from jaxrl.core import spaces
-from jaxrl.core.env import Env, episode_limits
-from jaxrl.core.trees import is_key, strengthen
+from jaxrl.core.env import LIMIT_NAMES, Env, episode_limits, is_count
+from jaxrl.core.trees import is_key, is_known, named_leaves, replace_leaves, strengthen
 from jaxrl.simulation.evaluation import MAX_EPISODE_STEPS
 
 
@@ -19,6 +20,7 @@ from jaxrl.simulation.evaluation import MAX_EPISODE_STEPS
 class State(environment.EnvState):  # type: ignore[misc]
     inner: Any  # the jaxrl environment's
     truncated: jax.Array  # bool[]: by the step that led here
+    terminated: jax.Array  # bool[]: likewise
 
 
 @struct.dataclass
@@ -45,30 +47,59 @@ class AsGymnax(environment.Environment):  # type: ignore[misc]
         return space.n if isinstance(space, spaces.Discrete) else math.prod(space.shape)
 
     def reset_env(self, key: jax.Array, params: Params) -> tuple[Any, State]:
-        state = State(jnp.int32(0), strengthen(params.env.reset(_typed(key))), jnp.array(False))
+        inner = strengthen(self._env(params).reset(_typed(key)))
+        state = State(jnp.int32(0), inner, jnp.array(False), jnp.array(False))
         return self.get_obs(state, params), state
 
     def step_env(self, key: jax.Array, state: State, action: Any, params: Params) -> Any:
-        action = params.env.action_space.cast(action, "action")
-        inner, outcome = strengthen(params.env.step(_typed(key), state.inner, action))
-        state = State(state.time + 1, inner, outcome.truncated)
-        return self.get_obs(state, params), state, outcome.reward, outcome.terminated, outcome.info
+        env = self._env(params)
+        action = env.action_space.cast(action, "action")
+        inner, outcome = strengthen(env.step(_typed(key), state.inner, action))
+        truncated, terminated = outcome.truncated.astype(bool), outcome.terminated.astype(bool)
+        if len(episode_limits(env)) > len(_traced_limits(env)):
+            # A static limit cannot follow `params`, so the episode goes on past it.
+            truncated &= params.max_steps_in_episode <= self._params.max_steps_in_episode
+        state = State(state.time + 1, inner, truncated, terminated)
+        info = {"discount": self.discount(state, params)} | outcome.info
+        return self.get_obs(state, params), state, outcome.reward, terminated, info
+
+    def is_terminated(self, state: State, params: Params) -> Any:
+        return state.terminated
 
     def is_truncated(self, state: State, params: Params) -> Any:
         return state.truncated | (state.time >= params.max_steps_in_episode)
 
     def get_obs(self, state: State, params: Params | None = None, key: Any = None) -> Any:
-        return (params or self._params).env.observe(state.inner)
+        return self._env(params).observe(state.inner)
 
     def action_mask(self, state: State, params: Params | None = None) -> Any:
         """bool[actions], or `None`. gymnax has no masks, so a script must ask for it."""
-        return (params or self._params).env.action_mask(state.inner)
+        return self._env(params).action_mask(state.inner)
 
     def action_space(self, params: Params | None = None) -> Any:
-        return _convert((params or self._params).env.action_space)
+        return _convert(self._env(params).action_space)
 
     def observation_space(self, params: Params | None = None) -> Any:
-        return _convert((params or self._params).env.observation_space)
+        return _convert(self._env(params).observation_space)
+
+    def _env(self, params: Params | None) -> Any:
+        """`params.env`, with its own limits raised along with `max_steps_in_episode`."""
+        params = params or self._params
+        wanted, default = params.max_steps_in_episode, self._params.max_steps_in_episode
+        limits = _traced_limits(params.env)
+        arrays: Any = np if is_known(wanted, default, limits) else jnp  # spaces stay readable
+        floor = arrays.where(wanted > default, wanted, 0).astype(np.int32)
+        raised = {path: arrays.maximum(limit, floor) for path, limit in limits.items()}
+        return replace_leaves(params.env, raised)
+
+
+def _traced_limits(env: Env) -> dict[str, Any]:
+    """Those of `episode_limits` that are leaves, by path."""
+    return {
+        path: leaf
+        for path, leaf in named_leaves(env).items()
+        if path.replace("env.", "") in LIMIT_NAMES and is_count(leaf)
+    }
 
 
 def _typed(key: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import random_policy, rollout
 from jaxrl.simulation.routing import route_actions
-from jaxrl.simulation.statistics import Summary, summarize
+from jaxrl.simulation.statistics import EvaluationSummary, Summary, summarize
 from jaxrl.simulation.streams import (
     PartialStep,
     Successor,
@@ -24,6 +24,7 @@ from jaxrl.simulation.vector import VectorEnv, VectorState
 
 __all__ = [
     "Evaluation",
+    "EvaluationSummary",
     "Moments",
     "Monitor",
     "PartialStep",

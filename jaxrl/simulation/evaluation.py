@@ -16,7 +16,7 @@ from jaxrl.core.transition import Transition
 from jaxrl.core.trees import select
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
-from jaxrl.simulation.statistics import Episodes, Summary
+from jaxrl.simulation.statistics import Episodes, EvaluationSummary
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
 MAX_EPISODE_STEPS = 10_000
@@ -36,7 +36,18 @@ class Evaluation:
     lengths: jax.Array  # int32[episodes]
     unfinished: jax.Array  # bool[episodes]: cut at `max_steps`, and counted as they stood
     final_states: Any  # the environment's, one for each episode
-    summary: Summary
+    summary: EvaluationSummary
+    task_returns: jax.Array  # as `returns`, by the task's own rewards where a wrapper changes them
+
+    @property
+    def saw_nan(self) -> jax.Array:
+        """bool[]: whether an action, or any of the policy's extras, was NaN."""
+        return self.summary.saw_nan
+
+    @property
+    def saw_hidden_state(self) -> bool:
+        """Whether the policy searched through state that the observation may hide."""
+        return self.summary.saw_hidden_state
 
 
 @record
@@ -92,20 +103,34 @@ def evaluate(
 
     def play(episode_ids: jax.Array) -> tuple[Any, ...]:
         played = play_round(key, env, policy, episode_ids, limit)
-        return played.episodes, played.unfinished, played.final_states, played.rewards
+        each = played.episodes, played.task_returns, played.unfinished, played.final_states
+        return each, played.rewards, played.saw_nan
 
     idle = -num_episodes % num_envs
-    *results, rewards = jax.lax.map(play, jnp.arange(-idle, num_episodes).reshape(-1, num_envs))
-    episodes, unfinished, final_states = jax.tree.map(
+    rounds = jnp.arange(-idle, num_episodes).reshape(-1, num_envs)
+    results, rewards, saw_nan = jax.lax.map(play, rounds)
+    episodes, task_returns, unfinished, final_states = jax.tree.map(
         lambda leaf: jax.lax.collapse(leaf, 0, 2)[idle:], results
     )
     played = episodes.lengths > 0
-    summary = Summary(
+    summary = EvaluationSummary(
         rewards.merge_axis(),
         Moments.of(episodes.returns, played),
         Moments.of(episodes.lengths, played),
+        task_return=None if task_returns is None else Moments.of(task_returns, played),
+        unfinished=unfinished.sum(dtype=jnp.int32),
+        saw_nan=saw_nan.any(),
+        saw_hidden_state=sees_hidden_state(policy, env),
     )
-    return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary)
+    own = episodes.returns if task_returns is None else task_returns
+    return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary, own)
+
+
+def sees_hidden_state(policy: object, env: Env) -> bool:
+    """Whether `policy` plans from states of which `env`, or its own model, may hide a part."""
+    if not hasattr(policy, "plan"):
+        return False
+    return not env.fully_observed or getattr(policy, "sees_hidden_state", False)
 
 
 def curve_key(env_key: jax.Array, step: Counter) -> jax.Array:

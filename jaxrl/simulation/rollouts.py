@@ -21,7 +21,8 @@ Policy = Callable[[jax.Array, Any, Any, Any], tuple[Any, Any, Any]]
 
 A recurrent policy has an attribute `initial_carry`; any other starts from `None`. One that
 uses rewards has a method `observe_reward(carry, reward) -> carry`, which follows every step.
-A planner has a method `plan(key, carry, env_state)`, which is called in its place.
+A planner has a method `plan(key, carry, env_state)`, which is called in its place. One with
+a model of its own says in `sees_hidden_state` whether that model hides anything.
 """
 
 

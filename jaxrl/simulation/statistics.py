@@ -1,14 +1,17 @@
 """Statistics of steps and episodes, kept on the device."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl.core.description import record
+from jaxrl.core.description import record, static
 from jaxrl.core.platforms import running_sums
 from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.transition import Transition
+from jaxrl.core.trees import is_known
 
 
 @record
@@ -28,14 +31,70 @@ class Summary:
 
     def merge(self, other: "Summary") -> "Summary":
         """The summary of both, whether they come from other chunks, instances or devices."""
-        return Summary(**{name: vars(self)[name].merge(x) for name, x in vars(other).items()})
+        return Summary(*map(Moments.merge, self._moments, other._moments))
 
     def merge_axis(self) -> "Summary":
         """Merges summaries that `vmap`, `scan` or `all_gather` stacked on a leading axis."""
-        return Summary(**{name: moments.merge_axis() for name, moments in vars(self).items()})
+        return Summary(*map(Moments.merge_axis, self._moments))
+
+    @property
+    def _moments(self) -> tuple[Moments, ...]:
+        return self.step_reward, self.episode_return, self.episode_length
 
     def __str__(self) -> str:
-        return "\n".join(f"{name.replace('_', ' '):<16}{x}" for name, x in vars(self).items())
+        return "\n".join(f"{name:<16}{text}" for name, text in self._lines().items())
+
+    def _lines(self) -> dict[str, str]:
+        names = ("step reward", "episode return", "episode length")
+        return dict(zip(names, map(str, self._moments), strict=True))
+
+
+@record
+class EvaluationSummary(Summary):
+    """The summary of `evaluate`, which also says what speaks against its figures.
+
+    An episode that was cut counts as it stood. Merging two of these keeps their marks.
+    """
+
+    task_return: Moments | None  # by the task's own rewards, if a wrapper changes them
+    unfinished: jax.Array  # int32[]: episodes that were cut
+    saw_nan: jax.Array  # bool[]: whether the policy gave NaN
+    saw_hidden_state: bool = static(False)
+
+    def merge(self, other: Summary) -> Summary:
+        merged = super().merge(other)
+        if not isinstance(other, EvaluationSummary):
+            return merged
+        ours, theirs = self.task_return, other.task_return
+        return EvaluationSummary(
+            **vars(merged),
+            task_return=None if ours is None or theirs is None else ours.merge(theirs),
+            unfinished=self.unfinished + other.unfinished,
+            saw_nan=self.saw_nan | other.saw_nan,
+            saw_hidden_state=self.saw_hidden_state or other.saw_hidden_state,
+        )
+
+    def merge_axis(self) -> Summary:
+        return replace(
+            self,
+            **vars(super().merge_axis()),
+            task_return=None if self.task_return is None else self.task_return.merge_axis(),
+            unfinished=self.unfinished.sum(0),
+            saw_nan=self.saw_nan.any(0),
+        )
+
+    def _lines(self) -> dict[str, str]:
+        lines, marks = super()._lines(), ""
+        if self.task_return is not None:
+            lines["task return"] = str(self.task_return)
+        if is_known(self.unfinished) and np.any(self.unfinished):
+            lines["unfinished"] = f"{self.unfinished}, cut at max_steps"
+            marks += " (cut)"
+        if is_known(self.saw_nan) and np.any(self.saw_nan):
+            marks += " (its policy gave NaN)"
+        if self.saw_hidden_state:
+            marks += " (saw hidden state)"
+        return {name: x + marks if name.endswith("return") else x for name, x in lines.items()}
 
 
 @record

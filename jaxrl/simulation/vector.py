@@ -1,5 +1,6 @@
 """Many instances of one environment, stepped together under `vmap`."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from jaxrl.core.env import Env, MultiPlayerEnv, reset_share
 from jaxrl.core.fields import Count
 from jaxrl.core.hashing import branch
 from jaxrl.core.names import suggest
+from jaxrl.core.options import refusal
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
@@ -49,7 +51,8 @@ class VectorEnv(Description):
             `"next_step"` spends the next step on it, ignores that action and marks the row
             invalid. `"off"` holds the instance still, with invalid rows, until it is restarted.
         parameters: Values of the environment's leaves for each instance, as
-            `{"gravity": array[num_envs]}`. Under a wrapper the name is `env.gravity`.
+            `{"gravity": array[num_envs]}`. Under a wrapper the name is `env.gravity`. The
+            environment's constructor must accept each instance's values.
     """
 
     env: Env
@@ -74,7 +77,21 @@ class VectorEnv(Description):
             shape = (self.num_envs, *np.shape(leaves[name]))
             if values.shape != shape:
                 raise ValueError(f"parameters: {name} must have shape {shape}, got {values.shape}")
+        self._check_parameters()
         object.__setattr__(self, "parameters", arrays)
+
+    def _check_parameters(self) -> None:
+        if not self.parameters or not is_known(self.parameters):
+            return
+        columns = {name: np.asarray(values) for name, values in self.parameters.items()}
+        # Whole columns are quick to check, but a constructor need not take arrays.
+        with contextlib.suppress(TypeError):
+            if refusal(self.env, columns) is None:
+                return
+        for index in range(self.num_envs):
+            row = {name: x[index] if x.ndim > 1 else x[index].item() for name, x in columns.items()}
+            if reason := refusal(self.env, row):
+                raise ValueError(f"parameters of instance {index}: {reason}")
 
     @property
     def observation_space(self) -> spaces.Space:

@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 
 from jaxrl.agents.base import Agent
 from jaxrl.core.description import record
+from jaxrl.core.env import with_overall_totals
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.counter import Counter
 from jaxrl.core.statistics.metrics import Metrics, Tally
@@ -81,4 +82,5 @@ def advance_and_log(
     """Also returns the metrics since the last row. With `close_row`, the next row starts here."""
     progress = advance(agent, progress, iterations)
     tally = select(jnp.asarray(close_row), progress.tally.cleared(), progress.tally)
-    return replace(progress, tally=tally), progress.tally.as_row()
+    row = with_overall_totals(agent.env, progress.tally.as_row(), "episode_{}")
+    return replace(progress, tally=tally), row

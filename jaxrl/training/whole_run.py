@@ -9,12 +9,19 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl.agents.base import Agent, AgentPolicy
+from jaxrl.core.env import with_overall_totals
 from jaxrl.core.fields import INT32_MAX, Count, Interval, Steps, check
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.counter import Clock, Counter, reschedule
 from jaxrl.core.statistics.moments import Moments
-from jaxrl.core.trees import named_leaves, select
-from jaxrl.simulation.evaluation import CURVE_EPISODES, curve_key, play_round, step_limit
+from jaxrl.core.trees import is_known, named_leaves, select
+from jaxrl.simulation.evaluation import (
+    CURVE_EPISODES,
+    curve_key,
+    play_round,
+    sees_hidden_state,
+    step_limit,
+)
 from jaxrl.training import loop
 from jaxrl.training.progress_bar import ProgressBar
 from jaxrl.training.sharding import across_devices
@@ -33,6 +40,7 @@ def train(
     eval_every: int = 0,
     eval_episodes: int = CURVE_EPISODES,
     progress: bool = False,
+    deterministic: bool = True,
 ) -> tuple[Any, Rows]:
     """Trains `agent` from `key`, as one compiled scan.
 
@@ -41,7 +49,7 @@ def train(
 
     Args:
         total_steps: Environment transitions, rounded up to whole iterations of the agent.
-        num_logs: Rows of metrics, evenly spaced.
+        num_logs: Rows of metrics, evenly spaced. A run of fewer iterations has a row for each.
         mesh: Devices that share the environments and replay. The agent's sizes stay global.
         state: One to go on from, for `total_steps` more. Schedules that would end before that are
             stretched to the new end. `key` then seeds only the evaluations.
@@ -49,18 +57,23 @@ def train(
             Each comes at the end of a row, and the last row has one.
         eval_episodes: In each of those, all played at once.
         progress: Whether to draw a bar on standard error, from a callback at each row.
+        deterministic: Whether a GPU gives the same bits every time, at some cost in speed. Inside
+            a `jit` or a `scan` only the outermost `jax.jit` can ask for that, so give it
+            `compiler_options={"xla_gpu_deterministic_ops": True}`.
 
     Returns:
-        The agent's final state, and a dict of metrics with `num_logs` rows each. `step` is where a
+        The agent's final state, and a dict of metrics with an entry for each row. `step` is where a
         row ends: int32, or float32 in a run that is too long for that or goes on from a state. The
-        `eval_` entries are NaN in a row without an evaluation. The others summarise the steps since
-        the row before, and are NaN where there was nothing to average.
+        `eval_` entries are NaN in a row without an evaluation, and once training has diverged or
+        the policy gives NaN; `eval_unfinished` counts the episodes that were cut. The others
+        summarise the steps since the row before, and are NaN where there was nothing to average.
     """
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be a jaxrl.Agent, got {agent!r}")
     if not isinstance(mesh, Mesh | None):
         raise ValueError(f"mesh must be a jax.sharding.Mesh, got {mesh!r}")
-    result: tuple[Any, Rows] = _train(
+    is_deterministic = check("deterministic", bool, deterministic) and not _is_inside_a_program()
+    result: tuple[Any, Rows] = _compiled(is_deterministic)(
         Seeds.of(key),
         agent,
         state,
@@ -74,7 +87,17 @@ def train(
     return result
 
 
-@functools.partial(jax.jit, static_argnums=range(3, 9))
+@functools.cache
+def _compiled(deterministic: bool) -> Any:
+    options = {"xla_gpu_deterministic_ops": True} if deterministic else None
+    return jax.jit(_train, static_argnums=range(3, 9), compiler_options=options)
+
+
+def _is_inside_a_program() -> bool:
+    """As under `jit` or `scan`, which record even an operation on constants. `vmap` does not."""
+    return not is_known(jnp.logical_not(np.False_))
+
+
 def _train(
     seeds: Seeds,
     agent: Agent,
@@ -87,6 +110,7 @@ def _train(
     shows_progress: bool,
 ) -> tuple[Any, Rows]:
     stride = agent.steps_per_iteration
+    num_logs = min(num_logs, -(-total_steps // stride))
     ends = np.array([-(-total_steps * row // (num_logs * stride)) for row in range(num_logs + 1)])
     if np.diff(ends).max() > INT32_MAX:
         raise ValueError(f"num_logs must leave under 2**31 iterations to a row, got {num_logs}")
@@ -105,9 +129,10 @@ def _train(
         progress, row = advance(agent, progress, iterations)
         if eval_every:
             key = curve_key(seeds.env, done + step)
-            row |= _evaluate_if(is_due, key, agent.policy(progress.state), eval_episodes)
+            scores = _evaluate_if(is_due, key, agent.policy(progress.state), eval_episodes)
+            row |= {name: jnp.where(progress.diverged, jnp.nan, x) for name, x in scores.items()}
         if bar is not None:
-            bar.show(index, row)
+            bar.show(index, row, progress.diverged)
         return progress, row
 
     is_due = np.diff(steps // (eval_every or 1)) > 0
@@ -139,7 +164,10 @@ def _evaluate_if(is_due: jax.Array, key: jax.Array, policy: AgentPolicy, episode
             moments = Moments.of(*column)
             scores[f"eval_{name}_mean"] = moments.mean
             scores |= {f"eval_{name}_std": moments.std} if name.endswith("return") else {}
+        scores = with_overall_totals(policy.env, scores, "eval_{}_mean")
         scores["eval_unfinished"] = played.unfinished.sum(dtype=jnp.float32)
+        if sees_hidden_state(policy, policy.env):
+            scores["eval_hidden_state"] = jnp.float32(1)
         return {name: jnp.where(played.saw_nan, jnp.nan, x) for name, x in scores.items()}
 
     blank = dict.fromkeys(jax.eval_shape(evaluate, key, policy), jnp.float32(jnp.nan))

@@ -1,6 +1,7 @@
 """The base of wrappers."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -42,6 +43,13 @@ class Wrapper(Env):
     @property
     def unwrapped(self) -> Env:
         return self.env.unwrapped
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.env.fully_observed
+
+    def overall_totals(self, means: Mapping[str, Any]) -> dict[str, Any]:
+        return self.env.overall_totals(means)
 
     def inner_state(self, state: Any) -> Any:
         """The state of `env` within this wrapper's."""

@@ -11,8 +11,10 @@ from jaxrl.core.description import static
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.fields import Count, Finite, Fraction
 from jaxrl.core.names import suggest
+from jaxrl.core.options import refusal
+from jaxrl.core.refusals import refuse
 from jaxrl.core.trees import named_leaves, replace_leaves, require_ordered, select
-from jaxrl.wrappers.base import StatefulWrapper, Wrapped
+from jaxrl.wrappers.base import StatefulWrapper, Wrapped, Wrapper
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +22,10 @@ class TimeLimit(StatefulWrapper):
     """Truncates an episode after `max_steps`, unless that very step terminates it."""
 
     max_steps: Count
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.env.fully_observed
 
     def reset(self, key: jax.Array) -> Wrapped:
         return Wrapped(self.env.reset(key), jnp.zeros((), jnp.int32))
@@ -56,7 +62,8 @@ class StickyActions(StatefulWrapper):
 class Randomize(StatefulWrapper):
     """Draws the float option `parameter` of `env` anew for each episode, from `low` to `high`.
 
-    The value is part of the state, so it works with every agent and with compact replay.
+    The value is part of the state, so it works with every agent and with compact replay. The
+    option's constructor must accept both ends of the range.
     """
 
     parameter: str = static()
@@ -69,6 +76,19 @@ class Randomize(StatefulWrapper):
         if self.parameter not in self._float_options():
             hint = suggest(self.parameter, self._float_options())
             raise ValueError(f"parameter {self.parameter!r} is no float option of env; {hint}")
+        self._check_range()
+
+    def _check_range(self) -> None:
+        """A constructor may compare options, so each end is tried with those of the other draws."""
+        path, others = self._path, _ranges(self.env)
+        if path in others:
+            refuse(f"parameter {self.parameter!r} is already drawn by an inner wrapper")
+        lows, highs = ({name: ends[side] for name, ends in others.items()} for side in (0, 1))
+        corners = [lows, highs, *(lows | {name: high} for name, high in highs.items())]
+        for name, end in (("low", self.low), ("high", self.high)):
+            for corner in corners:
+                if reason := refusal(self.env, corner | {path: end}):
+                    refuse(f"{name} is no value for {self.parameter}: {reason}")
 
     def reset(self, key: jax.Array) -> Wrapped:
         value_key, reset_key = jax.random.split(key)
@@ -96,5 +116,19 @@ class Randomize(StatefulWrapper):
             if jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
         }
 
+    @property
+    def _path(self) -> str:
+        return self._float_options()[self.parameter]
+
     def _with(self, value: jax.Array) -> Env:
-        return replace_leaves(self.env, {self._float_options()[self.parameter]: value})
+        return replace_leaves(self.env, {self._path: value})
+
+
+def _ranges(env: Env) -> dict[str, tuple[Any, Any]]:
+    """The ends of each range that is drawn from within `env`, by the path of its option."""
+    if not isinstance(env, Wrapper):
+        return {}
+    ranges = _ranges(env.env)
+    if isinstance(env, Randomize):
+        ranges[env._path] = env.low, env.high
+    return {f"env.{path}": ends for path, ends in ranges.items()}

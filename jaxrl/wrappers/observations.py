@@ -21,6 +21,10 @@ class Flatten(Wrapper):
     """One float32 vector: dict entries in the order of their names, `Discrete` ones one-hot."""
 
     @property
+    def fully_observed(self) -> bool:
+        return self.env.fully_observed
+
+    @property
     def observation_space(self) -> spaces.Box:
         lows, highs = [], []
         for space in jax.tree.leaves(spaces.as_tree(self.env.observation_space)):
@@ -58,6 +62,10 @@ class FrameStack(StatefulWrapper):
     """
 
     num_frames: Count = static(4)
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.env.fully_observed
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -101,6 +109,10 @@ class PreviousActionReward(StatefulWrapper):
     The vector is the previous action, one-hot if it is discrete, then the previous reward clipped
     to ±1. An episode starts from action 0 and reward 0.
     """
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.env.fully_observed
 
     @property
     def observation_space(self) -> spaces.Dict:

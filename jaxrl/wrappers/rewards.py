@@ -5,12 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core.description import static
 from jaxrl.core.env import Outcome, total_names
 from jaxrl.core.fields import Finite
 from jaxrl.core.names import suggest
-from jaxrl.core.trees import require_ordered
+from jaxrl.core.refusals import refuse
+from jaxrl.core.trees import is_known, require_ordered
 from jaxrl.wrappers.base import Wrapper
 
 
@@ -24,6 +26,13 @@ class ClipReward(Wrapper):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_ordered(self.low, self.high)
+        for name, bound, end in (("low", self.low, np.inf), ("high", self.high, -np.inf)):
+            if is_known(bound) and np.any(np.asarray(bound) == end):
+                refuse(f"{name} must not be {end}, which would be every reward")
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.env.fully_observed
 
     def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
         state, outcome = self.env.step(key, state, action)
@@ -36,6 +45,10 @@ class ScaleReward(Wrapper):
     """Multiplies rewards by `scale`."""
 
     scale: Finite
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.env.fully_observed
 
     def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
         state, outcome = self.env.step(key, state, action)

@@ -105,6 +105,50 @@ def test_a_jumanji_ending_that_keeps_its_discount_is_a_truncation(monkeypatch):
     assert (bool(outcome.terminated), bool(outcome.truncated)) == (False, True)
 
 
+def test_jumanjis_time_limit_truncates_unless_the_snake_dies_on_that_step():
+    env = adapt("jumanji/Snake-v1", num_rows=2, num_cols=2, time_limit=1)
+
+    def each_move(action):
+        state = env.reset(KEY)
+        theirs = env.suite_env.step(state.inner, action)[1]
+        return env.action_mask(state)[action], env.step(KEY, state, action)[1], theirs
+
+    is_safe, outcomes, theirs = jax.device_get(jax.jit(jax.vmap(each_move))(jnp.arange(4)))
+    assert (is_safe.sum(), theirs.discount.tolist()) == (2, [0] * 4)
+    np.testing.assert_array_equal(outcomes.truncated, is_safe)
+    np.testing.assert_array_equal(outcomes.terminated, ~is_safe)
+    np.testing.assert_array_equal(outcomes.reward, theirs.reward)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["Cleaner-v0", "Maze-v0", "SlidingTilePuzzle-v0", "Tetris-v0"])
+def test_the_time_limits_of_jumanjis_other_tasks_truncate(task):
+    env = adapt(f"jumanji/{task}", time_limit=2)
+    outcomes = beside(env, lambda *_: None, 2)[2]
+    assert (outcomes.terminated.any(), outcomes.truncated.tolist()) == (False, [False, True])
+
+
+def test_the_timer_of_pgxs_freeway_truncates():
+    env = adapt("pgx/minatar-freeway")
+
+    @jax.jit
+    def last_step():
+        state = env.reset(KEY)
+        state = type(state)(state.inner.replace(_terminate_timer=jnp.int32(0)))
+        return env.step(KEY, state, 0)
+
+    state, outcome = last_step()
+    assert (state.inner.terminated, outcome.terminated, outcome.truncated) == (True, False, True)
+
+
+@pytest.mark.parametrize("name", ["gymnax/CartPole-v1", "jumanji/Game2048-v1", "pgx/2048"])
+def test_the_ids_that_are_called_fully_observed_exist(name):
+    env = adapt(name)
+    assert env.fully_observed
+    assert set(env.fully_observed_ids) <= set(env.ids())
+    assert not adapt("gymnax/Breakout-MinAtar").fully_observed
+
+
 def test_a_jumanji_action_with_two_parts_is_one_number_in_row_major_order():
     env = adapt("jumanji/Minesweeper-v0")
     assert env.action_space == spaces.Discrete(100)

@@ -3,6 +3,7 @@
 import pickle
 
 import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxrl
@@ -29,6 +30,40 @@ def test_it_plays_as_under_gymnax_make_also_after_a_pickle(name, options, reward
     assert (first.reward, first.truncated, last.truncated) == (reward, False, True)
     assert env.observe(state) == 1  # the final one
     assert env.action_space.n == options.get("tills", 2)
+
+
+def endings(env, actions):
+    def step(state, action):
+        state, outcome = env.step(jax.random.key(0), state, action)
+        return state, (outcome, env.observe(state))
+
+    run = jax.jit(lambda: jax.lax.scan(step, env.reset(jax.random.key(0)), jnp.array(actions)))
+    outcomes, seen = run()[1]
+    return outcomes.terminated.tolist(), outcomes.truncated.tolist(), outcomes.reward, seen
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("tests.envs.shop:Stall", {}),
+        ("tests.envs.shop:Stall", {"keeps_ledger": True}),
+        ("gymnax/Stall-v0", {}),
+        ("gymnax/LoggedStall-v0", {}),
+        ("gymnax/LoggedLedger-v0", {}),
+    ],
+)
+def test_a_time_limit_in_done_truncates_and_a_real_end_on_that_step_terminates(name, options):
+    env, last, never = make(name, **options), [False, False, True], [False] * 3
+    terminated, truncated, rewards, seen = endings(env, [0, 0, 0])
+    assert (terminated, truncated, rewards.tolist()) == (never, last, [2, 2, 2])
+    assert seen.ravel().tolist() == pytest.approx([1 / 3, 2 / 3, 1])
+    assert endings(env, [0, 0, 1])[:2] == (last, never)
+
+
+def test_a_limit_that_comes_a_step_early_truncates_and_a_rule_at_the_limit_terminates():
+    assert endings(make("gymnax/Stall-v0", early=1), [0, 0])[:2] == ([False] * 2, [False, True])
+    terminated, truncated, *_ = endings(make("gymnax/Stall-v0", lease=3), [0, 0, 0])
+    assert (terminated, truncated) == ([False, False, True], [False] * 3)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 import dataclasses
 
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
 
+from jaxrl.envs import make
 from jaxrl.interop import to_gymnax
+from jaxrl.wrappers import TimeLimit
 from tests.agents.problems import Treadmill
 
 KEY = jax.random.PRNGKey(0)
@@ -48,3 +51,39 @@ def test_both_endings_stay_apart_and_parameters_can_be_mapped():
 
 def test_the_step_limit_is_the_environments_own():
     assert to_gymnax("cartpole", max_steps=20_000)[1].max_steps_in_episode == 20_000
+
+
+@pytest.mark.parametrize(
+    "env",
+    [make("pendulum", max_steps=3), TimeLimit(make("pendulum", max_steps=4), 3)],
+    ids=["an option", "under a wrapper"],
+)
+def test_a_raised_or_lowered_limit_takes_effect(env):
+    env, params = to_gymnax(env)
+
+    def first_end(limit):
+        return play(env, params.replace(max_steps_in_episode=limit), 8, jnp.zeros(1))[3].argmax()
+
+    assert (jax.vmap(first_end)(jnp.array([2, 3, 6])) + 1).tolist() == [2, 3, 6]
+    assert env.observation_space(params.replace(max_steps_in_episode=6)).shape == (3,)
+
+
+def test_a_static_limit_can_be_raised_too():
+    env, params = to_gymnax("gymnax/Pendulum-v1", max_steps_in_episode=3)
+    assert play(env, params.replace(max_steps_in_episode=6), 8, jnp.zeros(1))[3].argmax() == 5
+
+
+@pytest.mark.parametrize("limit", [3, 50])
+def test_the_discount_and_is_terminal_are_as_in_gymnaxs_cartpole(limit):
+    for env, params in (gymnax.make("CartPole-v1"), to_gymnax("cartpole")):
+        params = params.replace(max_steps_in_episode=limit)
+
+        def step(state, key, env=env, params=params):
+            _, state, _, terminated, info = env.step_env(key, state, 1, params)
+            return state, (terminated, env.is_terminal(state, params), info["discount"])
+
+        rows = jax.lax.scan(step, env.reset(KEY, params)[1], jax.random.split(KEY, 12))[1]
+        terminated, is_terminal, discount = jax.device_get(rows)
+        assert terminated[[4, -1]].tolist() == [False, True]
+        np.testing.assert_array_equal(is_terminal, terminated)
+        np.testing.assert_array_equal(discount, np.float32(~terminated), strict=True)

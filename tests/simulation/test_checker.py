@@ -12,7 +12,7 @@ import pytest
 
 import jaxrl
 from jaxrl import Outcome, spaces
-from jaxrl.simulation.checker import find_problems
+from jaxrl.simulation.checker import find_faults, find_problems
 from jaxrl.wrappers import TimeLimit
 from tests.simulation.games import Table
 
@@ -230,6 +230,14 @@ BROKEN = {
         Valid(stride=0.3),
         "observation: it left its bounds; clip it, or widen observation_space",
     ),
+    "a choice out of range": (
+        variant(observation_space=spaces.Discrete(2), observe=lambda self, state: jnp.int32(2)),
+        "observation: it left its bounds",
+    ),
+    "a default that is ignored": (
+        variant(__annotations__={"stride": float}, stride=0.5),
+        "Broken: its options are not fields",
+    ),
     "an inverted mask": (
         variant(action_mask=lambda self, state: jnp.zeros(2, bool)),
         "action_mask: no action was ever legal; return true",
@@ -244,11 +252,47 @@ BROKEN = {
     ),
 }
 
+HARMLESS = {
+    "no decorator",
+    "no decorator, wrapped",
+    "a weak type",
+    "a grey picture",
+    "a final observation out of bounds",
+    "an inverted mask",
+}
 
-@pytest.mark.parametrize(("env", "message"), BROKEN.values(), ids=BROKEN)
-def test_a_broken_environment_is_told_the_field_and_the_fix(env, message):
-    problems = find_problems(env, num_envs=4, num_steps=32)
-    assert any(re.match(message, problem) for problem in problems), problems
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_environment_is_told_the_field_and_the_fix(name):
+    env, message = BROKEN[name]
+    fatal, harmless = find_faults(env, num_envs=4, num_steps=32)
+    problems = harmless if name in HARMLESS else fatal
+    assert any(re.match(message, problem) for problem in problems), (fatal, harmless)
+
+
+def test_harmless_findings_hide_no_fatal_one_of_a_later_stage():
+    env = variant(
+        type(with_outcome(reward=lambda state: jnp.log(-state["x"]))),
+        reset=lambda self, key: {"x": jnp.asarray(0.0)},
+        render=lambda self, state: np.asarray(state["x"]),
+    )
+    fatal, harmless = find_faults(env, num_envs=4, num_steps=32)
+    assert [problem.partition(":")[0] for problem in fatal] == ["reward"]
+    assert {problem.partition(":")[0] for problem in harmless} == {"state.x", "render"}
+    assert find_problems(env, num_envs=4, num_steps=32) == fatal + harmless
+
+
+@pytest.mark.parametrize("agent", [jaxrl.DQN, jaxrl.PPO])
+def test_dtypes_that_are_called_harmless_train(agent):
+    env = variant(
+        type(with_outcome(reward=lambda state: 1, truncated=lambda state: 0)),
+        observe=lambda self, state: (state["x"] > 0.5)[None],
+        action_mask=lambda self, state: jnp.ones(2, jnp.int32),
+    )
+    fatal, harmless = find_faults(env, num_envs=4, num_steps=32)
+    assert (fatal, len(harmless)) == ([], 4)
+    learner = agent(env, jaxrl.networks.MLP(()))
+    jax.eval_shape(lambda key: jaxrl.train(key, learner, 1, eval_every=1), jax.random.key(0))
 
 
 def test_check_env_raises_with_a_line_for_each_problem():

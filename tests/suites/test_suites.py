@@ -1,16 +1,20 @@
 """The adapters of the heavy suites, against the suites themselves. `make test-suites` runs them."""
 
+import types
+
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from craftax.craftax_classic.envs.common import compute_score
 from craftax.craftax_env import make_craftax_env_from_name
 from mujoco_playground import dm_control_suite, registry
 from mujoco_playground._src import mjx_env
 
 import jaxrl
 from examples.minigrid_adapter import MiniGrid
+from jaxrl.core.env import total_names
 from jaxrl.envs import make
 from jaxrl.runs.config.schema import resolve
 from jaxrl.runs.config.sources import presets, read_source
@@ -117,12 +121,30 @@ def test_craftaxs_steps_and_achievements_are_the_suites_and_only_a_death_termina
     assert (outcome.terminated, outcome.truncated) == (True, False)
 
 
+@pytest.mark.parametrize(("game", "count"), [(CRAFTAX, 22), ("Craftax-Symbolic-v1", 67)])
+def test_craftaxs_score_is_the_geometric_mean_of_success_rates(game, count):
+    env = jaxrl.wrappers.TimeLimit(make(f"craftax/{game}"), 5)
+    names = [name for name in total_names(env) if name != "score"]
+    means = dict.fromkeys(names, 0.0) | {names[0]: 50.0, names[1]: 25.0, "score": 7.0}
+    assert len(names) == count
+    assert env.overall_totals(means)["score"] == pytest.approx((51 * 26) ** (1 / count) - 1, 1e-5)
+
+
+def test_craftaxs_score_of_one_episode_is_the_suites():
+    env = make(f"craftax/{CRAFTAX}")
+    totals = compute_score(types.SimpleNamespace(achievements=np.arange(22) % 3 == 0), True)
+    assert env.overall_totals(totals)["score"] == pytest.approx(float(totals["score"]), 1e-5)
+
+
 def test_many_of_craftaxs_worlds_at_once_are_those_that_the_suite_makes_one_at_a_time():
     env, suite = make(f"craftax/{CRAFTAX}"), make_craftax_env_from_name(CRAFTAX, False)
     keys = jax.random.split(KEY, 512)
     one = jax.jit(lambda key: suite.reset_env(key, suite.default_params)[1])
     theirs = jax.tree.map(lambda *x: np.stack(x), *map(one, jax.random.key_data(keys)))
-    chex.assert_trees_all_close(jax.jit(jax.vmap(env.reset))(keys).inner, theirs)
+    # As users compile it: the other tests' settings would hide a miscompilation.
+    options = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+    many = jax.jit(jax.vmap(env.reset), compiler_options=options)
+    chex.assert_trees_all_close(many(keys).inner, theirs)
 
 
 def test_each_of_craftaxs_episodes_has_a_world_of_its_own():

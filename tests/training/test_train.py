@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.simulation import random_policy
+from jaxrl.training import whole_run
 from jaxrl.training.population import Population
 from tests.agents.problems import Treadmill, small
 from tests.toys import Corridor
@@ -21,6 +23,57 @@ def test_rows_cover_the_run_and_are_nan_where_nothing_happened():
     assert rows["episodes"].tolist() == [0, 0, 0, 0, 8] * 2
     assert np.isnan(rows["episode_return"]).tolist() == [True, True, True, True, False] * 2
     assert np.isnan(rows["loss"]).tolist() == [True] * 2 + [False] * 8
+
+
+def test_a_run_of_fewer_iterations_than_logs_has_a_row_for_each():
+    _, rows = jaxrl.train(KEY, AGENT, 75)
+    chex.assert_trees_all_equal(rows["step"], np.arange(8, 88, 8, np.int32))
+    assert not np.isnan(rows["step_reward"]).any()
+
+
+def test_a_traced_count_is_told_to_be_static():
+    envs, policy = jaxrl.VectorEnv(AGENT.env, 2), random_policy(AGENT.env.action_space)
+    calls = {
+        "total_steps": lambda count: jaxrl.train(KEY, AGENT, count),
+        "num_episodes": lambda count: jaxrl.evaluate(KEY, AGENT.env, policy, count),
+        "num_steps": lambda count: jaxrl.rollout(KEY, envs, policy, envs.reset(KEY), count),
+        "num_envs": lambda count: jaxrl.VectorEnv(AGENT.env, count),
+        "shape": lambda count: jaxrl.spaces.Discrete(2, (count,)),
+    }
+    for name, call in calls.items():
+        with pytest.raises(ValueError, match=f"^{name} .*traced; .*static_argnames.*closure"):
+            jax.jit(call)(8)
+
+
+def test_the_outermost_program_asks_a_gpu_for_the_same_bits(monkeypatch):
+    asked, compile_ = [], jax.jit
+
+    def jit(function, **options):
+        asked.append(options.get("compiler_options"))
+        return compile_(lambda *_: None, **options)
+
+    def train(key, **options):
+        return jaxrl.train(key, AGENT, 8, **options)
+
+    monkeypatch.setattr(whole_run, "_compiled", whole_run._compiled.__wrapped__)
+    monkeypatch.setattr(jax, "jit", jit)
+    keys = jax.random.split(KEY, 2)
+    train(KEY), jax.vmap(train)(keys)
+    assert asked == [{"xla_gpu_deterministic_ops": True}] * 2
+    train(KEY, deterministic=False), compile_(jax.vmap(train))(keys), jax.lax.map(train, keys)
+    assert asked[2:] == [None] * 3
+
+
+def test_a_diverged_run_has_no_score_and_its_bar_says_so(capsys):
+    class Ruined(jaxrl.PQN):
+        def learn(self, key, state, rollout):
+            return state, {"loss": jnp.where(state.clock.steps.clipped() > 1, jnp.nan, 0)}
+
+    agent = Ruined(Treadmill(), jaxrl.networks.MLP(()), num_envs=1, rollout_steps=1, batch_size=1)
+    _, rows = jaxrl.train(KEY, agent, 2, eval_every=1, eval_episodes=1, progress=True)
+    assert np.isnan(rows["eval_return_mean"]).tolist() == [False, True]
+    jax.effects_barrier()
+    assert ["(diverged)" in x for x in capsys.readouterr().err.split("\r")[1:]] == [False, True]
 
 
 def test_seeds_part_the_environments_from_the_agent():

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents.base import AgentPolicy
+from jaxrl.core.env import with_overall_totals
 from jaxrl.core.seeds import stream
 from jaxrl.core.statistics.counter import Counter
 from jaxrl.core.trees import select, stack
@@ -20,6 +21,7 @@ from jaxrl.simulation.evaluation import (
     Recording,
     curve_key,
     play_round,
+    sees_hidden_state,
     step_limit,
 )
 
@@ -106,7 +108,7 @@ class Evaluator:
         between_batches: Callable[[], None],
     ) -> tuple[list[Scores], Recording]:
         policy = jax.device_put(stack(policies) if self._width > 1 else policies[0])
-        sheets = [_Sheet() for _ in policies]
+        sheets = [_Sheet(one) for one in policies]
         for first in range(-(-episodes % self._batch), episodes, self._batch):
             if first > 0:
                 between_batches()
@@ -160,7 +162,8 @@ def _play(
 class _Sheet:
     """One policy's episodes so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, policy: AgentPolicy) -> None:
+        self._policy = policy
         self._moments: dict[str, _Moments] = collections.defaultdict(_Moments)
         self._unfinished, self._saw_nan = 0, False
 
@@ -178,13 +181,17 @@ class _Sheet:
                 scores[f"eval_{name}_{key}"] = as_json(np.float32(figure))
         if self._saw_nan or None in scores.values():
             scores = dict.fromkeys(scores)
-        failure = "its policy gave NaN" if self._saw_nan else "a return is NaN or infinite"
-        return scores | {
-            **{f"eval_{name}_mean": as_json(np.float32(x.mean)) for name, x in others.items()},
-            "eval_episodes": episodes,
-            "eval_unfinished": self._unfinished,
-            **({"error": f"in evaluation, {failure}"} if None in scores.values() else {}),
-        }
+        has_failed, env = None in scores.values(), self._policy.env
+        means = {f"eval_{name}_mean": np.float32(x.mean) for name, x in others.items()}
+        means = with_overall_totals(env, means, "eval_{}_mean")
+        scores |= {key: as_json(np.float32(mean)) for key, mean in means.items()}
+        scores |= {"eval_episodes": episodes, "eval_unfinished": self._unfinished}
+        if sees_hidden_state(self._policy, env):
+            scores["eval_hidden_state"] = True
+        if has_failed:
+            failure = "its policy gave NaN" if self._saw_nan else "a return is NaN or infinite"
+            scores["error"] = f"in evaluation, {failure}"
+        return scores
 
 
 class _Moments:
@@ -215,4 +222,5 @@ def name_failure(entry: dict[str, Any]) -> dict[str, Any]:
     """An `Evaluator`'s scores with a member's entries, where any `error` now says whose it is."""
     if "error" not in entry:
         return entry
-    return entry | {"error": f"member {entry['member']} (seed {entry['seed']}): {entry['error']}"}
+    seed = "" if entry["seed"] is None else f" (seed {entry['seed']})"  # a saved policy has none
+    return entry | {"error": f"member {entry['member']}{seed}: {entry['error']}"}

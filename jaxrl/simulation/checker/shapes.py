@@ -32,12 +32,14 @@ def check_shapes(env: Env) -> Iterator[str]:
     state = trace("reset", abstract_key())
     yield from _weak_types(state, "reset")
     observation = trace("observe", state)
-    yield from _differences("observation", {"observation_space": declared, "observe": observation})
+    sources = {"observation_space": declared, "observe": observation}
+    for problem in _differences("observation", sources):
+        yield Harmless(problem) if _only_needs_converting(declared, observation) else problem
 
     mask = trace("action_mask", state)
     if isinstance(env.action_space, spaces.Discrete):
         shape = (*players, *env.action_space.shape, env.action_space.n)
-        yield from _expect("action_mask", mask, shape, bool)
+        yield from _expect("action_mask", mask, shape, bool, (jnp.integer,))
     elif mask is not None:
         yield "action_mask: only a Discrete action space has a mask; return None"
     if players:
@@ -126,6 +128,17 @@ def _weak_types(state: Any, method: str) -> Iterator[str]:
                 f"{path}: {method} makes it from a Python number, whose weak type compiles twice; "
                 f"give it a dtype, as in jnp.{leaf.dtype}(value)"
             )
+
+
+def _only_needs_converting(declared: Any, observation: Any) -> bool:
+    """Whether they differ only in the dtype of a Box of floats, which a network gets as float32."""
+    if jax.tree.structure(declared) != jax.tree.structure(observation):  # type: ignore[operator]
+        return False
+    return all(
+        wanted.shape == given.shape
+        and (wanted.dtype == given.dtype or jnp.issubdtype(wanted.dtype, jnp.floating))
+        for wanted, given in zip(*map(jax.tree.leaves, (declared, observation)), strict=True)
+    )
 
 
 def _differences(name: str, trees: dict[str, Any]) -> Iterator[str]:
