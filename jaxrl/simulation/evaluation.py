@@ -37,12 +37,12 @@ class Evaluation:
     unfinished: jax.Array  # bool[episodes]: cut at `max_steps`, and counted as they stood
     final_states: Any  # the environment's, one for each episode
     summary: EvaluationSummary
-    task_returns: jax.Array  # as `returns`, by the task's own rewards where a wrapper changes them
+    task_returns: Any = None  # as `returns`, by the task's own rewards if a wrapper changes them
 
     @property
     def saw_nan(self) -> jax.Array:
         """bool[]: whether an action, or any of the policy's extras, was NaN."""
-        return self.summary.saw_nan
+        return self.summary.failed_rounds > 0
 
     @property
     def saw_hidden_state(self) -> bool:
@@ -119,7 +119,7 @@ def evaluate(
         Moments.of(episodes.lengths, played),
         task_return=None if task_returns is None else Moments.of(task_returns, played),
         unfinished=unfinished.sum(dtype=jnp.int32),
-        saw_nan=saw_nan.any(),
+        failed_rounds=saw_nan.sum(dtype=jnp.int32),
         saw_hidden_state=sees_hidden_state(policy, env),
     )
     own = episodes.returns if task_returns is None else task_returns

@@ -58,7 +58,7 @@ class EvaluationSummary(Summary):
 
     task_return: Moments | None  # by the task's own rewards, if a wrapper changes them
     unfinished: jax.Array  # int32[]: episodes that were cut
-    saw_nan: jax.Array  # bool[]: whether the policy gave NaN
+    failed_rounds: jax.Array  # int32[]: batches of episodes in which the policy gave NaN
     saw_hidden_state: bool = static(False)
 
     def merge(self, other: Summary) -> Summary:
@@ -70,7 +70,7 @@ class EvaluationSummary(Summary):
             **vars(merged),
             task_return=None if ours is None or theirs is None else ours.merge(theirs),
             unfinished=self.unfinished + other.unfinished,
-            saw_nan=self.saw_nan | other.saw_nan,
+            failed_rounds=self.failed_rounds + other.failed_rounds,
             saw_hidden_state=self.saw_hidden_state or other.saw_hidden_state,
         )
 
@@ -80,7 +80,7 @@ class EvaluationSummary(Summary):
             **vars(super().merge_axis()),
             task_return=None if self.task_return is None else self.task_return.merge_axis(),
             unfinished=self.unfinished.sum(0),
-            saw_nan=self.saw_nan.any(0),
+            failed_rounds=self.failed_rounds.sum(0),
         )
 
     def _lines(self) -> dict[str, str]:
@@ -90,7 +90,7 @@ class EvaluationSummary(Summary):
         if is_known(self.unfinished) and np.any(self.unfinished):
             lines["unfinished"] = f"{self.unfinished}, cut at max_steps"
             marks += " (cut)"
-        if is_known(self.saw_nan) and np.any(self.saw_nan):
+        if is_known(self.failed_rounds) and np.any(self.failed_rounds):
             marks += " (its policy gave NaN)"
         if self.saw_hidden_state:
             marks += " (saw hidden state)"
