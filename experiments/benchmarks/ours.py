@@ -66,7 +66,7 @@ def snake_bytes() -> Work:
     return Work(lambda: None, 1, facts={"bytes_per_transition": size / agent.capacity})
 
 
-def preset(name: str, iterations: int, deterministic: bool = False, **changes: Any) -> Work:
+def preset(name: str, iterations: int, deterministic: bool = True, **changes: Any) -> Work:
     """Training with a preset, whose agent's settings `changes` replace."""
     return training(preset_agent(name, changes), iterations, deterministic)
 
@@ -91,7 +91,7 @@ def preset_agent(name: str, changes: dict[str, Any]) -> Any:
     return resolve(apply_overrides(read_source(name), overrides))[1][0].agent
 
 
-def training(agent: Any, iterations: int, deterministic: bool = False, total: int = 10**9) -> Work:
+def training(agent: Any, iterations: int, deterministic: bool = True, total: int = 10**9) -> Work:
     """Rounds of the loop that `jaxrl train` runs, metrics included. Any replay is filled first."""
 
     def advance(progress: Any, agent: Any, iterations: jax.Array) -> Any:

@@ -139,7 +139,7 @@ def scaling(platform: str) -> Rows:
     rows["Training, float32"] = learning()
     if not on_cpu:
         rows["Training, bfloat16"] = learning(precision="bfloat16")
-        rows["Training, deterministic"] = learning(deterministic=True)
+        rows["Training, not deterministic"] = learning(deterministic=False)
     rows["Training by replay capacity"] = {
         str(n): _ours("preset", name=preset, iterations=64, capacity=n)
         for n in (10**5, 10**6, 10**7)

@@ -1,4 +1,4 @@
-"""The job that trains by the command line with `deterministic = true`, and records a digest."""
+"""The job that trains by the command line, and records a digest."""
 
 import json
 import signal
@@ -28,7 +28,7 @@ class StopHalfway(jaxrl.Logger):
 def train(job: Context, preset: str, overrides: dict[str, Any], stops: bool) -> None:
     """If the run `stops`, another process resumes it."""
     loggers = [f"{__name__}:{StopHalfway.__name__}"] if stops else []
-    settings = overrides | {"deterministic": True, "loggers": loggers}
+    settings = overrides | {"loggers": loggers}
     flags = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
     with tempfile.TemporaryDirectory() as folder:
         _jaxrl(128 + signal.SIGTERM if stops else 0, "train", preset, "--out", folder, *flags)

@@ -34,7 +34,7 @@ def measure(
     settings = jax.device_put(agent)
     start = jax.jit(loop.start, static_argnums=2)
     # A run's seed and length are in its state, so one compiled loop serves all runs.
-    advance = jax.jit(loop.advance, donate_argnums=1, compiler_options=compiler_options(False))
+    advance = jax.jit(loop.advance, donate_argnums=1, compiler_options=compiler_options())
 
     @jax.jit
     def score(policy: Any) -> jax.Array:

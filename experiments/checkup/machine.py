@@ -22,17 +22,20 @@ def requirements() -> list[str]:
 
 
 def unmet(required: Iterable[str]) -> list[str]:
-    """Those of `required`, each `name` or `name>=version`, that are absent or too old."""
+    """Those of `required`, such as `name>=1.0,!=1.2`, that are absent or of another version."""
 
     def numbers(version: str) -> list[int]:
         return [int(x) for x in re.findall(r"\d+", version)]
 
     def is_met(requirement: str) -> bool:
-        name, _, least = requirement.partition(">=")
         try:
-            return numbers(importlib.metadata.version(name)) >= numbers(least)
+            found = numbers(importlib.metadata.version(re.split("[>!]=", requirement)[0]))
         except importlib.metadata.PackageNotFoundError:
             return False
+        return all(
+            found >= numbers(version) if relation == ">=" else found != numbers(version)
+            for relation, version in re.findall(r"([>!]=)([\d.]+)", requirement)
+        )
 
     return [requirement for requirement in required if not is_met(requirement)]
 

@@ -15,7 +15,7 @@ GPU_SECONDS = 465  # which leave some of eight minutes for ending the last jobs
 CPU_SECONDS = 2400
 SETUP_SECONDS = 60
 _GPU_CELL_SECONDS = 20  # for the timed runs of one cell of the grid
-WEIGHTS = {"training": 18, "kernels": 11, "steps": 9, "grid": 24, "determinism": 16, "tests": 22}
+WEIGHTS = {"training": 22, "kernels": 11, "steps": 9, "grid": 20, "determinism": 16, "tests": 22}
 """The stages in their order. Each may take its weight's share of the time that is left."""
 
 # The tests of products, sums, rounding and scratch memory. None needs a second device.
@@ -70,8 +70,11 @@ class Plan:
 
     def training(self) -> list[Job]:
         shares = (1 / 16, 1 / 8, 3 / 16, 1 / 4, 1 / 2, 1)
+        whole = self._run(self.total_steps)
+        faster = whole | {"overrides": whole["overrides"] | {"deterministic": False}}
         return [
-            self._job("whole run", "whole_run:measure", self._run(self.total_steps)),
+            self._job("whole run", "whole_run:measure", whole),
+            self._job("not deterministic", "whole_run:measure", faster),
             self._job("ladder", "ladder:measure", self._ladder({}, shares, [0, 1, 2])),
         ]
 

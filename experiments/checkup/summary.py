@@ -71,6 +71,11 @@ def _training(records: Sequence[Record]) -> Iterator[str]:
             f"The whole run: {short(run['rate'])} steps/s for {run['seconds']:.2f} s, after "
             f"{run['compile_seconds']:.0f} s of compiling, to a return of {run['score']:.1f}."
         )
+        for other in select(records, "not deterministic"):
+            yield (
+                f"With `deterministic = false`: {short(other['rate'])} steps/s, so determinism "
+                f"costs {1 - run['rate'] / other['rate']:.0%}."
+            )
     rows = ([run["seed"], *_run_cells(run)] for run in select(records, "run", stage="training"))
     yield _table(["Seed", *_RUN], rows)
     for ladder in select(records, "ladder", stage="training"):

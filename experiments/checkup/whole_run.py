@@ -30,7 +30,7 @@ def measure(job: Context, preset: str, overrides: dict[str, Any]) -> None:
         result = jaxrl.run(preset, folder, overrides=overrides, watcher=stopwatch)
     (first, began), (last, ended) = stopwatch.marks[0], stopwatch.marks[-1]
     job.record(
-        "whole",
+        "whole" if overrides.get("deterministic", True) else "not deterministic",
         steps=last,
         seconds=ended - began,
         rate=(last - first) / (ended - began),

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 
 import jaxrl
+from jaxrl.runs import backend
+from jaxrl.runs.config.schema import Config
 from jaxrl.runs.inspection.programs import measure
 from jaxrl.runs.inspection.topology import described_devices
 
@@ -22,7 +24,10 @@ def compile_steps(target, init, step):
     def repeat(carried, count):
         return jax.lax.fori_loop(0, count, lambda _, last: step(last[0]), carried)
 
-    lowered = jax.jit(repeat, donate_argnums=0).lower(carried, jnp.int32(0))
+    options = backend.compiler_options(Config().deterministic)  # as a run has them by default
+    lowered = jax.jit(repeat, donate_argnums=0, compiler_options=options).lower(
+        carried, jnp.int32(0)
+    )
     return measure("a step", lowered, state, devices=1, steps=NUM_ENVS)
 
 

@@ -109,6 +109,8 @@ def test_speed_meets_its_aim_only_with_the_return_and_is_judged_only_on_a_gpu(sc
     whole = {"kind": "whole", "rate": 6e7, "score": score, "seconds": 1, "compile_seconds": 9}
     on_gpu = summary.summarize([{"kind": "facts", "platform": "gpu"}, whole])
     assert f"| 60 M, reaching {score} | {is_met} |" in on_gpu
+    faster = {"kind": "not deterministic", "rate": 8e7}
+    assert "determinism costs 25%" in summary.summarize([whole, faster])
     assert "Aims" not in summary.summarize([{"kind": "facts", "platform": "cpu"}, whole])
 
 

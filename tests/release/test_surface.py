@@ -15,6 +15,7 @@ NEW_DEFAULTS = {
     ("DQN", "learning_rate_decay"): ("0.95", "`learning_rate_decay = 0`"),
     ("evaluate", "max_steps"): ("None", "`max_steps=10_000`"),
     ("DQN", "target_interval"): ("1000", "`target_interval = 4000`"),
+    ("td_loss", "delta"): ("0.0", "`delta=1`"),
     ("PQN", "td_lambda"): ("0.9", "`td_lambda = 0.65`"),
     ("PQN", "learning_rate_decay"): ("0.95", "`learning_rate_decay = 0`"),
 }

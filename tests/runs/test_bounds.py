@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import jaxrl
-from jaxrl.runs import hardware, memory
+from jaxrl.runs import cores, memory
 from jaxrl.runs.reports import animation, scoring
 from jaxrl.runs.reports.gif import write_gif
 from tests.runs.support import TINY, cli, write_config
@@ -43,8 +43,8 @@ def test_the_limit_is_the_least_of_the_processs_own_control_groups(tmp_path, mon
         (tmp_path / name).mkdir(exist_ok=True)
         (tmp_path / name / "memory.max").write_text(f"{limit}\n")
     (tmp_path / "own").write_text("0::/slurm/job\n")
-    monkeypatch.setattr(hardware, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(hardware, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_free_bytes", lambda: 10**12)
     allowance = memory.Allowance.on(jax.devices("cpu")[0])
     assert 10**9 < allowance.size < 9 * 10**9

@@ -5,10 +5,11 @@ import signal
 import socket
 import types
 
+import jax
 import pytest
 
 import jaxrl
-from jaxrl.runs import hardware
+from jaxrl.runs import cluster, cores, hardware
 from tests.runs.support import (
     SAVE_EVERY_ROW,
     STEPS,
@@ -55,17 +56,16 @@ def test_impossible_layouts_are_refused(arguments, message, tmp_path):
 @pytest.mark.parametrize(
     ("platform", "available", "groups", "wanted"),
     [
-        ("cpu", 8, [(1, 1024, 256)], 4),  # a fifth would have too few instances
+        ("cpu", 8, [(1, 1024, 256)], 2),  # more would have too few instances
         ("cpu", 8, [(1, 64, 256)], 1),
-        ("cpu", 8, [(1, 8192, 840)], 4),  # there are six cores, and the sizes must divide
+        ("cpu", 8, [(1, 8192, 420)], 4),  # the sizes must divide
         ("cpu", 8, [(12, 4, 4)], 6),
         ("cpu", 2, [(5, 1024, 256)], 1),
         ("gpu", 8, [(1, 64, 32)], 8),
         ("gpu", 8, [(8, 4, 4), (1, 12, 6)], 2),
     ],
 )
-def test_auto_takes_as_many_devices_as_help(platform, available, groups, wanted, monkeypatch):
-    monkeypatch.setattr(hardware, "_usable_cores", lambda: 6)
+def test_auto_takes_as_many_devices_as_help(platform, available, groups, wanted):
     devices = [types.SimpleNamespace(platform=platform)] * available
     agents = [
         [jaxrl.DQN(Corridor(), num_envs=envs, batch_size=batch)] * members
@@ -74,11 +74,55 @@ def test_auto_takes_as_many_devices_as_help(platform, available, groups, wanted,
     assert hardware.helpful_count(devices, agents) == wanted
 
 
-def test_the_config_records_the_number_that_auto_chose(tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "_usable_cores", lambda: 3)
+def test_the_config_records_the_number_that_auto_chose(tmp_path):
     config, folder = write_config(tmp_path / "c.toml"), tmp_path / "run"
     assert cli("train", config, "--out", folder, "--devices", "auto", "--seeds", 2).status == 0
     assert "\ndevices = 2\n" in (folder / "config.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "wanted"),
+    [
+        ("0::/job", {"job/cpu.max": "max 100000", "cpu.max": "300000 100000"}, 3),
+        ("0::/job", {"job/cpu.max": "50000 100000"}, 1),
+        ("4:cpu,cpuacct:/job", {"cpu,cpuacct/job/cpu.cfs_quota_us": "250000"}, 2),
+        ("4:cpu,cpuacct:/job", {"cpu,cpuacct/job/cpu.cfs_quota_us": "-1"}, 64),
+    ],
+)
+def test_a_cpu_quota_of_either_version_bounds_the_cores(own, files, wanted, tmp_path, monkeypatch):
+    for name, text in (files | {"cpu,cpuacct/job/cpu.cfs_period_us": "100000", "own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cores, "visible", lambda: 64)
+    assert cores.usable() == wanted
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the GPU must be missing")
+@pytest.mark.parametrize(
+    ("cards", "extra"),
+    [("580.65.06, 7.5", "cuda13"), ("575.57, 9.0", "cuda"), (r"595.1, 9.0\n595.1, 7.0", "cuda")],
+)
+def test_a_missing_plugin_is_named_by_the_driver_and_the_cards(cards, extra, tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{cards}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ValueError, match=rf'pip install "\.\[{extra}\]"\)'):
+        hardware.select_devices("gpu", 1)
+
+
+def test_a_detected_coordinator_listens_only_where_the_others_look(monkeypatch):
+    slurm = {"JOB_ID": 7, "STEP_NODELIST": "127.0.0.1", "NTASKS": 2, "PROCID": 0, "LOCALID": 0}
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", given.update)
+    monkeypatch.setattr(cluster, "_joined_as", None)
+    cluster.join("auto", None, None)
+    assert given["coordinator_bind_address"] == given["coordinator_address"]
+    assert given["coordinator_address"].startswith("127.0.0.1:")
+    assert (given["num_processes"], given["process_id"], given["local_device_ids"]) == (2, 0, [0])
 
 
 def in_two_processes(*arguments, mishap=""):

@@ -2,21 +2,26 @@
 
 import json
 import shutil
+import signal
 
 import chex
 import jax
 import pytest
 
 import jaxrl
+from jaxrl.runs.errors import Interrupted
+from jaxrl.runs.watcher import Watcher
 from tests.agents.problems import small
 from tests.runs.scripted import SCRIPTED
 from tests.runs.support import (
     TINY,
+    At,
     assert_same_run,
     cli,
     compilations,
     contents,
     crash_at,
+    edit,
     evaluations,
     members,
     policies,
@@ -93,6 +98,52 @@ def test_a_longer_run_is_train_going_on_from_its_state(tmp_path):
     assert {name: log[name][0] for name in ("step", "eval_length_mean")}.items() <= last.items()
 
 
+def stop_at(step, member=0):
+    return At(step, lambda: signal.raise_signal(signal.SIGINT), member)
+
+
+def test_a_length_under_which_nothing_was_trained_leaves_no_trace(short, longer, tmp_path):
+    for name, steps, wanted in (("on", 80, longer), ("back", 30, short)):
+        folder = shutil.copytree(short, tmp_path / name)
+        with pytest.raises(SystemExit):
+            jaxrl.resume(folder, total_steps=5 * 10**9, loggers=[crash_at(40)])
+        jaxrl.resume(folder, total_steps=steps)
+        assert_same_run(folder, wanted)
+        assert policies(folder) == policies(wanted)
+        assert "already finished" in cli("resume", folder).out
+
+
+def test_a_run_is_made_shorter_from_the_step_that_it_reached(tmp_path):
+    keys = {"total_steps": 1000, "log_every": 10, "sweep.agent.num_envs": [1, 2]}
+    with pytest.raises(Interrupted):
+        jaxrl.run(SCRIPTED, tmp_path, overrides=keys, loggers=[stop_at(20)])
+    cli("resume", tmp_path, "--total-steps", 19).assert_error(2, "at least the 20 ")
+    jaxrl.resume(tmp_path, total_steps=40)
+    for member in (0, 1):  # also the group that had not begun
+        progress = [row["progress"] for row in rows(tmp_path) if row["member"] == member]
+        assert progress == pytest.approx([10 / 1000, 20 / 1000, 30 / 40, 1])
+    assert "matched: all 16 " in cli("reproduce", tmp_path).out
+
+
+def test_a_run_that_is_ended_where_it_stands_gets_its_last_rows_and_can_go_on(tmp_path):
+    class StopsAtThirty(Watcher):
+        def advanced(self, group, rows):
+            if group.step == 30:
+                signal.raise_signal(signal.SIGINT)
+
+    keys = {"total_steps": 1000, "eval_every": 20, "chunk_steps": 10}
+    with pytest.raises(Interrupted):
+        jaxrl.run(SCRIPTED, tmp_path, overrides=keys, watcher=StopsAtThirty())
+    ending = cli("resume", tmp_path, "--total-steps", 30)
+    assert (ending.status, ending.err) == (0, "")
+    assert [row["step"] for row in rows(tmp_path)] == [20, 30]
+    assert [row["eval_return_mean"] for row in evaluations(tmp_path)] == [2, 6]
+    assert cli("reproduce", tmp_path).status == 0
+    jaxrl.resume(tmp_path, total_steps=40)
+    assert [row["progress"] for row in rows(tmp_path)] == pytest.approx([0.015, 0.03, 1])
+    assert cli("reproduce", tmp_path).status == 0
+
+
 @pytest.mark.parametrize(
     ("steps", "message"), [(159, "cannot be made shorter"), ("many", "total_steps must be")]
 )
@@ -147,6 +198,9 @@ def test_the_target_network_starts_from_those_weights_too():
             ["head.kernel is stored as float32[5, 2] but expected as float32[7, 2]"],
         ),
         ({"agent.normalize_observations": True}, ["compare agent.normalize_observations"]),
+        ({"network.activation": "tanh"}, ["network.activation was relu", "and is tanh"]),
+        ({"seeds": 2}, ["no policy for member 1", "policy/member-0.npz"]),
+        ({"sweep.agent.gamma": [0.5, 0.9]}, ["no policy for member 1"]),
         ({"init_from": "nowhere"}, ["init_from: nowhere is not a run folder"]),
     ],
 )
@@ -207,3 +261,22 @@ def test_a_lost_source_never_gives_a_member_anothers_weights(short, tmp_path):
     cli("reproduce", folder).assert_error(2, "member-2.npz is missing")
     with pytest.raises(ValueError, match="lacks member 1"):
         jaxrl.run(SCRIPTED, tmp_path / "other", overrides=keys | {"init_from": source})
+
+
+def test_only_a_named_file_starts_several_members_also_through_a_runs_config(short, tmp_path):
+    source = shutil.copytree(short / "policy", tmp_path / "source")
+    for name, init_from in (("each", source), ("one", source / "member-1.npz")):
+        jaxrl.run(SCRIPTED, tmp_path / name, overrides={"init_from": init_from, "total_steps": 10})
+    with pytest.raises(ValueError, match="no policy for member 1"):
+        jaxrl.run(tmp_path / "each/config.toml", tmp_path / "two", overrides={"seeds": 2})
+    result = jaxrl.run(tmp_path / "one/config.toml", tmp_path / "two", overrides={"seeds": 2})
+    assert len(result["members"]) == 2
+
+
+def test_the_policy_of_a_failed_member_starts_a_run_only_by_name(short, tmp_path):
+    source = shutil.copytree(short / "policy", tmp_path / "source")
+    edit(source / "member-0.toml", "format_version", 'error = "it diverged"\nformat_version')
+    with pytest.raises(ValueError, match=r"it diverged; .* name that file"):
+        jaxrl.run(SCRIPTED, tmp_path / "run", overrides={"init_from": source})
+    with pytest.warns(UserWarning, match="it diverged"):
+        jaxrl.run(SCRIPTED, tmp_path / "run", overrides={"init_from": source / "member-0.npz"})

@@ -51,8 +51,9 @@ def test_chunks_change_nothing_and_compile_nothing(reference, tmp_path):
     assert counts == counts[:1] * 4
 
 
-def test_deterministic_reaches_the_compiler_and_is_recorded(reference, tmp_path, monkeypatch):
-    seen, jit = [], jax.jit
+@pytest.mark.parametrize("overrides", [{}, {"deterministic": False}])
+def test_a_run_is_compiled_deterministic_unless_asked(overrides, reference, tmp_path, monkeypatch):
+    seen, jit, wanted = [], jax.jit, not overrides
 
     def spy(function, **options):
         if "compiler_options" in options:
@@ -60,11 +61,11 @@ def test_deterministic_reaches_the_compiler_and_is_recorded(reference, tmp_path,
         return jit(function, **options)
 
     monkeypatch.setattr(jax, "jit", spy)
-    jaxrl.run(TINY, tmp_path, overrides={"deterministic": True})
+    jaxrl.run(TINY, tmp_path, overrides=overrides)
     assert len(seen) >= 3  # starting, training and evaluating
-    assert all(options == {"xla_gpu_deterministic_ops": True} for options in seen)
+    assert {options.get("xla_gpu_deterministic_ops", False) for options in seen} == {wanted}
     [launch] = json.loads((tmp_path / "run.json").read_text())["launches"]
-    assert launch["determinism"]["deterministic"] is True
+    assert launch["determinism"]["deterministic"] is wanted
     assert_same_run(tmp_path, reference)
 
 

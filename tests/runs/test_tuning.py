@@ -1,5 +1,6 @@
 """Studies of an agent whose return is known: `gain` times 2, 6 and 4 at the three rungs."""
 
+import dataclasses
 import shutil
 import sys
 
@@ -11,7 +12,7 @@ from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.tuning import race, study
 from jaxrl.runs.tuning.ranges import Search
-from tests.runs.scripted import SCRIPTED
+from tests.runs.scripted import SCRIPTED, Echo
 from tests.runs.support import TINY, cli, compilations, contents, members
 
 CONFIG = SCRIPTED | {"devices": 2, "search": {"agent": {"gain": {"low": -5, "high": 5}}}}
@@ -99,6 +100,53 @@ def test_trials_of_other_shapes_race_together_and_diverged_ones_lose(tmp_path):
     assert read_toml(tmp_path / "study" / "best.toml")["agent"]["breaks_at"] == 1000
 
 
+@dataclasses.dataclass(frozen=True)
+class Greedy(Echo):
+    """An action above 0 never ends its episode, and so collects more than any that does."""
+
+    def step(self, key, state, action):
+        state, outcome = super().step(key, state, action)
+        return state, dataclasses.replace(outcome, terminated=action <= 0)
+
+
+ENDLESS = SCRIPTED | {"env": {"name": f"{__name__}:Greedy"}, "eval_max_steps": 3, "devices": 1}
+
+
+def test_a_cut_return_is_marked_and_never_wins(tmp_path):
+    config = ENDLESS | {"search": {"agent.gain": [-1, 5]}}
+    ending = tune(tmp_path / "study", 4, "--seeds", 1, "--seed", 1, config=config)
+    assert "return 30.00 (cut), stopped at step 15 (agent.gain=5)" in ending.out
+    assert read_toml(tmp_path / "study" / "best.toml")["agent"]["gain"] == -1
+    cut = [trial for trial in trials(tmp_path / "study") if trial.params["agent.gain"] == 5]
+    assert all(trial.value is None and not trial.intermediate_values for trial in cut)
+
+
+def test_a_study_whose_returns_are_all_cut_has_no_best_and_stops_no_member(tmp_path):
+    config = ENDLESS | {"search": {"agent.gain": [1, 2]}, "stop_at_return": 1}
+    ending = tune(tmp_path / "study", 1, "--seeds", 1, config=config)
+    assert (ending.status, "no trial is best" in ending.err) == (1, True)
+    assert not (tmp_path / "study" / "best.toml").exists()
+    run = tmp_path / "study" / "trial-0"
+    assert not any({"best", "stopped_at"} & member.keys() for member in members(run))
+    cli("eval", run, "--best").assert_error(2, "whose episodes all ended")
+
+
+@pytest.mark.parametrize(
+    ("search", "fitting"),
+    [
+        ({"agent.rollout_steps": [3, 300], "agent.batch_size": [6, 600]}, 4),
+        ({"agent.rollout_steps": [3], "agent.batch_size": [6, 600]}, 2),
+        ({"agent.batch_size": {"low": 3, "high": 63}}, 0),
+    ],
+)
+def test_sizes_need_only_fit_one_another_and_no_default(search, fitting):
+    config = TINY | {"agent": {"name": "ppo", "num_envs": 2}, "search": search}
+    found = Search(apply_overrides(config, {}))
+    assert len(found.extremes) == fitting
+    agent = found.resolve(found.example)[1][0].agent
+    assert 2 * agent.rollout_steps % agent.batch_size == 0
+
+
 def test_a_range_has_the_type_of_its_setting():
     ranges = {
         "agent.gamma": {"low": 0, "high": 1},
@@ -124,6 +172,8 @@ def test_a_range_has_the_type_of_its_setting():
         ({"agent.gamma": {"low": 0.5, "hihg": 1}}, "did you mean high"),
         ({"agent.gamma": {"low": -1e308, "high": 1e308}}, "too wide"),
         ({"agent.gamma": 0.5}, "must be a list of choices or a table"),
+        ({"agent.gamma": [0.5, 2]}, "agent.gamma must be less than or equal to 1"),
+        ({"agent.name": ["dqn", "dqm"]}, "did you mean dqn"),
         ({"agent.gama": [0.5]}, "did you mean gamma"),
         ({"total_steps": [10, 20]}, "cannot be searched"),
     ],
@@ -147,6 +197,7 @@ def test_a_trial_that_is_too_large_for_memory_is_left_out(tmp_path):
 
 
 def test_weights_must_fit_every_choice(reference, tmp_path):
-    config = TINY | {"init_from": str(reference), "search": {"network.hidden": [[], [8]]}}
+    source = str(reference / "policy/member-0.npz")
+    config = TINY | {"init_from": source, "search": {"network.hidden": [[], [8]]}}
     tune(tmp_path / "study", config=config).assert_error(2, "does not fit")
     assert not (tmp_path / "study").exists()
