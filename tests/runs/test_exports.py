@@ -141,3 +141,9 @@ class Delayed(Scripted):
 def test_an_entry_that_reaches_the_action_only_through_the_carry_is_asked_for(tmp_path):
     shapes = export_policy(Delayed(Privileged()).policy({"action": 0.0}), tmp_path / "policy")
     assert (list(shapes["observations"]), list(shapes["carry"])) == (["state"], ["0", "1"])
+
+
+def test_privileged_state_is_left_out_by_default(tmp_path):
+    agent = small("pqn", Privileged())
+    policy = agent.policy(jax.jit(agent.init)(KEY))
+    assert list(export_policy(policy, tmp_path / "policy")["observations"]) == ["state"]

@@ -81,7 +81,7 @@ def _read_points(folder: RunFolder, name: str, best: bool) -> Iterator[Point]:
     logged = (row for row in folder.read_rows() if row["step"] <= result["env_steps"])
     last_rows = {row["member"]: row for row in logged}
     total = result.get("total_steps", config["total_steps"])
-    earlier_ends = [end for end in folder.totals() if end < total]
+    earlier_ends = [end for end in folder.totals()[:-1] if end != total]
     for index, settings in enumerate(point_settings(folder)):
         members = entries[index * seeds : (index + 1) * seeds]
         trained = [x for x in members if x["state_digest"]]
@@ -100,8 +100,8 @@ def _read_points(folder: RunFolder, name: str, best: bool) -> Iterator[Point]:
         if later:
             marks.append(f"{later} {DIVERGED_LATER}")
             summary |= {"mean_interval": None, "iqm_interval": None}
-        if earlier_ends:  # its schedules are not those of a run that was long from the start
-            settings |= {"made_longer_from": earlier_ends}
+        if earlier_ends:  # its schedules are not those of a run that had this length from the start
+            settings |= {"earlier_total_steps": earlier_ends}
         yield Point(
             run=name,
             settings=_with_optimizer(settings | {"total_steps": total}),

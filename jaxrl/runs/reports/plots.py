@@ -97,7 +97,7 @@ def _draw(axes: Axes, curves: Sequence[Curve]) -> list[Line2D]:
     # The scale is that of the seeds. The interval of two is 13 times as wide as they lie apart.
     axes.autoscale_view()
     axes.set_autoscaley_on(False)
-    opacity = 0.2 * min(1, 4 / len(curves))
+    opacity = 0.2 if len(curves) <= _COLOURS // 2 else 0.08
     for curve, line in zip(curves, lines, strict=True):
         axes.fill_between(curve.x, *curve.interval, color=line.get_color(), alpha=opacity, lw=0)
     return lines
@@ -136,7 +136,7 @@ def _add_legend(axes: Axes, curves: Sequence[Curve], lines: list[Line2D]) -> Non
         ["label"] * len(lines),
         loc="upper left",
         bbox_to_anchor=(0, -0.15),
-        ncols=max(fitting, math.ceil(math.sqrt(len(labels) / 50))),
+        ncols=max(fitting, math.ceil(math.sqrt(len(labels) / 20))),
         handlelength=3,
         fontsize=9,
         frameon=False,

@@ -8,8 +8,6 @@ import numpy as np
 from jaxrl.runs.reports import intervals
 from jaxrl.runs.reports.marks import HIDDEN_STATE, marks_of
 
-_RESAMPLES = 2000
-
 
 def task_return(entry: dict[str, Any]) -> float | None:
     """The mean return of a member's evaluation, by the task's own rewards."""
@@ -57,16 +55,3 @@ def task_returns(entries: Sequence[dict[str, Any]]) -> np.ndarray:
     """Of the members that have not failed. Those of cut episodes are among them."""
     returns = (task_return(entry) for entry in entries if "error" not in entry)
     return np.array([value for value in returns if value is not None])
-
-
-def interquartile_mean(values: np.ndarray, axis: int = 0) -> Any:
-    """The mean without the lowest and the highest quarter, each rounded down to whole values."""
-    count = values.shape[axis]
-    middle = np.arange(count // 4, count - count // 4)
-    return np.sort(values, axis).take(middle, axis).mean(axis)
-
-
-def bootstrap(values: np.ndarray, statistic: Any = np.mean) -> np.ndarray:
-    """The ends of the 95% interval of `statistic` over the seeds in `values`. It is repeatable."""
-    picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
-    return np.percentile(statistic(values[picks], axis=0), [2.5, 97.5])

@@ -116,7 +116,7 @@ class WandbSeries(Series):
 
 def read_records(log: Path) -> Iterator[Any]:
     """Of a `.wandb` file: LevelDB's log format, behind a header. A torn end is left out."""
-    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
     content, position, pieces = log.read_bytes(), _HEADER, b""
     while position + _HEADER <= len(content):
