@@ -83,7 +83,7 @@ def test_a_diverged_member_is_marked_by_every_command(tmp_path):
 
 @dataclasses.dataclass(frozen=True)
 class LateNaN(Counting):
-    """From step 300 of an episode, which neither the checker nor the tiny run's training reaches."""
+    """From step 300 of an episode, which neither the checker nor a tiny run reaches."""
 
     where: str = jaxrl.static("reward")
 
