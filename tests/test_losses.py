@@ -25,9 +25,10 @@ def test_a_selector_chooses_the_action_that_the_target_values():
     assert losses.td_target(0.0, 1.0, jnp.array([5.0, 2]), selector=jnp.array([0.0, 1])) == 2
 
 
-def test_the_td_loss_is_huber():
+def test_the_td_loss_is_squared_or_with_a_delta_hubers():
     q_values = jnp.array([[0.5, 9], [9, 3]])
-    assert losses.td_loss(q_values, jnp.array([0, 1]), jnp.zeros(2)).tolist() == [0.125, 2.5]
+    assert losses.td_loss(q_values, jnp.array([0, 1]), jnp.zeros(2)).tolist() == [0.125, 4.5]
+    assert losses.td_loss(q_values, jnp.array([0, 1]), jnp.zeros(2), 1).tolist() == [0.125, 2.5]
     with pytest.raises(ValueError, match=r"target must have shape \(2,\)"):
         losses.td_loss(q_values, jnp.array([0, 1]), jnp.zeros((2, 1)))
 

@@ -12,7 +12,7 @@ from jaxrl.agents.algorithm import Algorithm, check_tau
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
 from jaxrl.agents.experience import Batch, Replay
-from jaxrl.agents.experience.replay import prepared
+from jaxrl.agents.experience.replay import rekeyed
 from jaxrl.agents.experience.storage import StorageMode
 from jaxrl.agents.learning import Model, Report, over_batch, update_target
 from jaxrl.core.description import record, static
@@ -219,7 +219,8 @@ class DQN(Algorithm):
 
         def loss(params: Any, state: DQNState, batch: Batch) -> tuple[jax.Array, Report]:
             if not is_fixed:
-                batch = prepared(functools.partial(with_target, params), batch)
+                target = with_target(params, rekeyed(batch, 0)).extras
+                batch = replace(rekeyed(batch, 1), extras=target)
             return self.loss(params, state, batch, batch.extras)
 
         prepare = functools.partial(with_target, None) if is_fixed else None

@@ -33,8 +33,12 @@ def test_the_update_works_alone_and_matches_a_worked_step():
     )
     table, target, sgd = jnp.zeros((2, 2)), jnp.array([[7.0, 7], [100, 2]]), optax.sgd(1.0)
     update = jax.jit(jaxrl.dqn_update, static_argnums=(0, 1))
-    table, _, report = update(lambda q, x: q[x], sgd, table, target, sgd.init(table), batch, 0.5)
-    assert report["td_errors"][:2].tolist() == [1 + 0.5 * 2, 0.5]
+    arguments = lambda q, x: q[x], sgd, table, target, sgd.init(table), batch, 0.5
+    table, _, report = update(*arguments)
+    assert report["td_errors"].tolist() == [1 + 0.5 * 2, 0.5, 0]
+    assert report["loss"] == (2 + 0.125) / 2
+    assert table.tolist() == [[1, 0], [0, 0.25]]
+    table, _, report = update(*arguments, huber_delta=1.0)
     assert report["loss"] == (1.5 + 0.125) / 2
     assert table.tolist() == [[0.5, 0], [0, 0.25]]  # Huber's slope stops at 1
 

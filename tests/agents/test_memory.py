@@ -14,6 +14,7 @@ from jaxrl.agents.collect import collect
 from jaxrl.agents.experience.reward_normalizer import RewardNormalizer
 from jaxrl.networks import MLP
 from tests.agents.problems import RECURRENT, Riddle, small
+from tests.release.privileged import Privileged
 from tests.runs.support import TINY
 from tests.toys import Corridor, Counting
 
@@ -153,3 +154,26 @@ def test_rewards_are_divided_by_the_deviation_of_running_discounted_sums():
         )
         normalizer, scaled = normalizer(steps, 0.9)
         np.testing.assert_allclose(scaled, rollout / np.std(sums), rtol=1e-5)
+
+
+class Echo(nn.RNNCellBase):
+    """Gives its last input back, so its carry has the shape of that input."""
+
+    num_feature_axes = 1
+
+    def __call__(self, carry, features):
+        return features, carry
+
+    @nn.nowrap
+    def initialize_carry(self, key, shape):
+        return jnp.zeros(shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "network", "shapes"), [("pqn", MLP((7,)), [(7,)]), ("ppo", MLP(()), [(1,), (3,)])]
+)
+def test_a_cell_is_told_the_shape_of_its_input(name, network, shapes):
+    """The observation has three numbers, of which the policy sees one."""
+    agent = small(name, Privileged(), network, memory=Echo())
+    assert [leaf.shape for leaf in jax.tree.leaves(agent.initial_carry)] == shapes
+    jax.eval_shape(lambda: agent.step(agent.init(KEY)))

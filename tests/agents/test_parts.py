@@ -1,15 +1,17 @@
 import dataclasses
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 
 import jaxrl
 from jaxrl.agents import gradient_step, per_env, record, trainable
 from jaxrl.agents.base import AgentState
-from jaxrl.networks import MLP
-from tests.toys import Corridor
+from jaxrl.networks import MLP, Categorical
+from tests.toys import Corridor, Counting
 
 
 @pytest.mark.parametrize("hold", [lambda x: x, lambda x: [x, x], lambda x: {"critics": (x,)}])
@@ -40,3 +42,32 @@ def test_each_device_learns_with_a_key_of_its_own():
     mesh = jax.make_mesh((2,), ("devices",))
     first, second = jaxrl.train(jax.random.key(0), agent, 2, 1, mesh=mesh)[0].noise.tolist()
     assert first != second
+
+
+def test_a_users_on_policy_agent_starts_its_updates_at_ratios_of_one():
+    class OnPolicy(jaxrl.Algorithm):
+        rollout_length = 4
+
+        def init(self, key, total_steps=1):
+            return self.start(key, total_steps, self.make_model(nn.Dense(2)).init(key))
+
+        def policy_at(self, state, observation):
+            return Categorical.of(self.make_model(nn.Dense(2))(state, observation))
+
+        def explore(self, state, key, carry, view):
+            policy = self.policy_at(state, view.observation)
+            action = policy.sample(key)
+            return carry, action, policy.log_probability(action)
+
+        act = None
+
+        def learn(self, key, state, rollout):
+            policy = jax.vmap(jax.vmap(lambda x: self.policy_at(state, x)))(rollout.observation)
+            ratios = jnp.exp(policy.log_probability(rollout.action) - rollout.extras)
+            return state, {"ratios": ratios}
+
+    agent = OnPolicy(Counting(limit=9), num_envs=2, normalize_observations=True)
+    first = jax.jit(agent.init)(jax.random.key(0))
+    last, metrics = jax.jit(lambda x: jax.lax.scan(lambda y, _: agent.step(y), x, length=2))(first)
+    np.testing.assert_allclose(metrics["ratios"], 1, rtol=1e-6)
+    assert last.normalizer.moments[0].mean == 3.5  # of the counts from 0 to 7

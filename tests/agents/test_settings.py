@@ -50,6 +50,7 @@ SHARED = {
     "use_mask": False,
     "normalize_observations": True,
     "precision": "bfloat16",
+    "critic_only": ("kind",),
     "gamma": 0.5,
     "learning_rate": 0.2,
     "learning_rate_decay": 0.5,
@@ -83,12 +84,12 @@ OTHER_VALUES = {
     | {"clip_range": 0.001, "value_clip_range": 0.001, "normalize_advantages": False}
     | {"target_kl": 1e-6, "reward_scale": 3.0, "shared_network": True}
     | {"scale_actions": False, "policy_hidden": (2,), "value_hidden": (2,)}
-    | {"normalize_rewards": True, "state_dependent_std": True, "critic_only": ("kind",)}
+    | {"normalize_rewards": True, "state_dependent_std": True}
     | MEMORY,
     "sac": SHARED
     | {"env": with_a_dial(Noise(prize=3.0)), "capacity": 32, "learning_starts": 64, "batch_size": 8}
     | {"train_frequency": 2, "gradient_steps": 2, "tau": 0.5, "n_step": 2, "reward_scale": 3.0}
-    | {"initial_temperature": 2.0, "target_entropy": 3.0, "critic_only": ("kind",)},
+    | {"initial_temperature": 2.0, "target_entropy": 0.6},
     "unreal": SHARED
     | ACTOR_CRITIC
     | {"rollout_steps": 2, "memory_size": 3, "capacity": 64, "ready_at": 128, "batch_size": 4}
@@ -147,7 +148,7 @@ def test_another_number_changes_what_is_learned(name, setting):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "setting"), settings(is_static=True))
 def test_another_static_value_changes_how_the_weights_are_computed(name, setting):
-    base = NEEDS.get(setting, {}) if name != "unreal" else {}
+    base = NEEDS.get(setting, {}) if (name, setting) != ("unreal", "memory_size") else {}
     assert program(name, **base, **{setting: OTHER_VALUES[name][setting]}) != program(name, **base)
 
 

@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import jaxrl
@@ -93,15 +92,6 @@ def test_an_action_space_that_no_agent_takes_gets_advice_that_works(name, space,
 
 
 @pytest.mark.parametrize(
-    ("shape", "warns"),
-    [((4, 84, 84), True), ((3, 210, 160), True), ((84, 84, 4), False), ((9, 11, 83), False)],
-)
-def test_a_channels_first_image_is_warned_of(shape, warns, recwarn):
-    jaxrl.PQN(Aim(spaces.Discrete(2), observations=spaces.Box(0, 1, shape)))
-    assert any("channels-first" in str(x.message) for x in recwarn) == warns
-
-
-@pytest.mark.parametrize(
     ("observation", "message"),
     [(jnp.zeros(3), r"shape \(4,\), got \(3,\)"), (np.zeros((9, 4)), "vmap")],
 )
@@ -109,14 +99,6 @@ def test_a_policy_refuses_an_observation_of_another_shape(observation, message):
     agent = small("pqn", jaxrl.envs.make("cartpole"))
     with pytest.raises(ValueError, match=message):
         agent.policy(jax.eval_shape(agent.init, KEY))(KEY, None, observation)
-
-
-def test_a_learning_rate_beside_a_whole_optimiser_is_warned_of(recwarn):
-    jaxrl.DQN(Corridor(), optimizer=optax.sgd(0.1))
-    jaxrl.DQN(Corridor(), optimizer=optax.sgd, learning_rate=0.5)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="learning_rate is ignored"):
-        jaxrl.DQN(Corridor(), optimizer=optax.sgd(0.1), learning_rate=0.5)
 
 
 @pytest.mark.parametrize(

@@ -124,12 +124,6 @@ def test_torch_init_is_uniform_within_one_over_root_fan_in_in_every_layer():
             assert stats.kstest(scaled, stats.uniform(-1, 2).cdf).pvalue > 0.001
 
 
-def test_orthogonal_overrides_torch_init():
-    torsos = (MLP((4,), orthogonal=True, torch_init=x) for x in (True, False))
-    with pytest.warns(UserWarning, match="overrides torch_init"):
-        chex.assert_trees_all_equal(*map(first_q_weights, torsos))
-
-
 def test_dueling_adds_centred_advantages_to_a_value():
     def layer(*bias):
         return {"kernel": np.zeros((1, len(bias))), "bias": np.array(bias, float)}

@@ -14,6 +14,7 @@ import pytest
 import jaxrl
 from jaxrl.envs import make
 from jaxrl.networks import MLP
+from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import build_agent, describe_agent
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.errors import Interrupted
@@ -100,7 +101,8 @@ def test_a_named_optimiser_is_optaxs_at_the_agents_learning_rate():
         ("env.wrappers=tests.toys:Corridor", "must be a subclass of jaxrl.wrappers.Wrapper"),
         ("optimizer.name=adamm", "did you mean adam?"),
         ("optimizer.epss=0.1", "optimizer.epss is not an option of adam; did you mean eps?"),
-        ("optimizer.eps=tiny", "adam cannot take a step"),
+        ("optimizer.eps=tiny", "optimizer.eps must be a number"),
+        ("optimizer.mu_dtype=tiny", "adam cannot take a step"),
         ("optimizer.learning_rate=0.1", "set agent.learning_rate"),
     ],
 )
@@ -117,3 +119,29 @@ def test_an_agent_object_is_written_down_whole_or_names_what_cannot_be():
     for change in ({"optimizer": optax.sgd(1)}, {"gamma": jnp.ones(2)}):
         with pytest.raises(ValueError, match=f"agent.{min(change)} cannot be written"):
             describe_agent(dataclasses.replace(agent, **change))
+
+
+def built(agent, defaults=DEFAULTS_VERSION, sweeps_network=True, **tables):
+    env = {"name": "pendulum" if agent == "sac" else "cartpole"}
+    return build_agent({"env": env, "agent": {"name": agent}, **tables}, defaults, sweeps_network)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "sac", "pqn"])
+def test_naming_a_default_changes_nothing(agent):
+    assert built(agent, network={"name": "MLP"}) == built(agent)
+    assert built(agent, optimizer={"name": "adam"})[0] == built(agent)[0]
+
+
+def test_a_stored_sweep_derives_the_networks_that_it_trained_with():
+    assert built("sac", 2, True, network={"name": "mlp"})[0].network.hidden == (128, 128)
+    assert built("sac", 2, False, network={"name": "mlp"})[0].network.hidden == (256, 256)
+    assert built("sac", 2, optimizer={"name": "adam"})[0].optimizer is not None
+
+
+def test_a_given_torch_init_replaces_the_orthogonal_start_of_a_default_network():
+    def starts(*version, **network):
+        torso = built("ppo", *version, network=network)[0].network
+        return torso.orthogonal, torso.torch_init
+
+    assert starts(torch_init=True) == (False, True)
+    assert starts(2, torch_init=True) == starts(2, orthogonal=True, torch_init=True) == starts()

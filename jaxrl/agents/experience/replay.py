@@ -42,9 +42,9 @@ class Batch(Transition):
     key: Any = None  # key[batch]: fresh for each row, and for each function that gets the batch
 
 
-def prepared(prepare: Callable[[Batch], Batch], batch: Batch) -> Batch:
-    """`prepare(batch)`, where `prepare` and what takes its result get keys of their own."""
-    return replace(prepare(replace(batch, key=fold(batch.key, 0))), key=fold(batch.key, 1))
+def rekeyed(batch: Batch, reader: int) -> Batch:
+    """`batch` with keys of their own for each function that reads it."""
+    return replace(batch, key=jax.vmap(lambda key: fold(key, reader))(batch.key))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,8 +91,14 @@ class Replay:
             )
 
     @functools.cached_property
+    def _choices(self) -> tuple[bool, bool]:
+        """These alone are cached: `envs` may hold arrays of the trace that first asked for it."""
+        chosen = Storage.choose(self.agent.envs, self.storage, may_truncate(self.agent.env))
+        return chosen.keeps_states, chosen.keeps_successors
+
+    @property
     def _storage(self) -> Storage:
-        return Storage.choose(self.agent.envs, self.storage, may_truncate(self.agent.env))
+        return Storage(self.agent.envs, *self._choices)
 
     def init(self) -> Any:
         return self.buffer.init(self._storage.example())
@@ -146,13 +152,16 @@ class Replay:
         if isinstance(self.agent.env, MultiPlayerEnv) or self.buffer.ready_at > 1:
             ready &= devices.everywhere(self.buffer.can_sample(state.replay))
 
+        def update_anew(carry: Carry, batch: Batch) -> tuple[Carry, Report]:
+            return update(carry, rekeyed(batch, 1))
+
         def read_and_update(carry: Carry, row: tuple[Sample, jax.Array]) -> tuple[Carry, Report]:
             batch = replace(self.read(row[0], state), key=fold(fold(key, _LOSS_STREAM), row[1]))
             if prepare is not None:
-                batch = prepared(prepare, batch)
+                batch = replace(prepare(rekeyed(batch, 0)), key=batch.key)
                 check_leading(row[1].shape, batch=batch)
             batches = jax.tree.map(lambda leaf: leaf.reshape(at_once, -1, *leaf.shape[1:]), batch)
-            return short_scan(update, carry, batches)
+            return short_scan(update if prepare is None else update_anew, carry, batches)
 
         # Replay stays out of the branches' results, which `vmap` would copy in a select.
         carry, reports = only_if(

@@ -192,5 +192,9 @@ class AuxiliaryTasks:
         return jnp.abs(ravel_pytree(after)[0] - ravel_pytree(before)[0])
 
     @functools.cached_property
+    def _keeps_states(self) -> bool:
+        return Storage.choose(self.agent.envs, "auto").keeps_states
+
+    @property
     def _storage(self) -> Storage:
-        return Storage.choose(self.agent.envs, "auto")
+        return Storage(self.agent.envs, self._keeps_states)
