@@ -98,6 +98,27 @@ def kept_whole(values: T) -> T:
     return stored
 
 
+def write_largest(array: jax.Array, indices: Any, values: jax.Array) -> jax.Array:
+    """Writes `values`, of which the largest stays where `indices` repeat. None may be negative.
+
+    Indices out of range are dropped. A deterministic GPU would make plain writes one at a time,
+    since their order matters; that of minima and maxima does not.
+    """
+    return array.at[indices].min(0, mode="drop").at[indices].max(values, mode="drop")
+
+
+def write_equal(array: jax.Array, indices: Any, values: jax.Array) -> jax.Array:
+    """`write_largest` where repeated `indices` have equal `values`, so that any write may win."""
+    written: jax.Array = jax.lax.platform_dependent(
+        array,
+        indices,
+        values,
+        cuda=write_largest,
+        default=lambda array, indices, values: array.at[indices].set(values, mode="drop"),
+    )
+    return written
+
+
 def slice_at(array: jax.Array, starts: Any, sizes: Sequence[int]) -> jax.Array:
     """`jax.lax.dynamic_slice` of a small array, for `starts` that keep the slice inside it.
 

@@ -46,6 +46,18 @@ def select(condition: jax.Array, if_true: T, if_false: T) -> T:
     return chosen
 
 
+def write_rows(tree: T, indices: jax.Array, where: jax.Array, rows: Any) -> T:
+    """Writes `rows` at those of `indices` for which `where` holds, which must not repeat."""
+
+    def write(leaf: jax.Array, new: Any) -> jax.Array:
+        # Even the dropped rows get an index each, or a deterministic GPU would write in a loop.
+        targets = jnp.where(where, indices, len(leaf) + jnp.arange(len(indices)))
+        return leaf.at[targets].set(new, mode="drop", unique_indices=True)
+
+    written: T = jax.tree.map(write, tree, rows)
+    return written
+
+
 def strengthen(tree: T) -> T:
     """Turns Python numbers and weakly typed arrays into ordinary arrays, which do not retrace."""
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxrl.core.description import record
 from jaxrl.core.hashing import hash_fractions
 from jaxrl.core.per_env import per_env
+from jaxrl.core.platforms import write_equal, write_largest
 from jaxrl.replay.ring import read_cells
 
 # A node's children lie side by side in memory, so a level costs one cache line.
@@ -54,11 +55,8 @@ class SumTree:
         levels: list[jax.Array] = []
         for level in self.levels:
             row, child = jnp.divmod(row, _FAN)
-            if levels:
-                level = level.at[row, target, child].set(values, mode="drop")
-            else:  # which of several plain writes wins is undefined on a GPU
-                level = level.at[row, target, child].set(0.0, mode="drop")
-                level = level.at[row, target, child].max(values, mode="drop")
+            # Above the leaves, the repeats of a node all bring the same sum.
+            level = (write_equal if levels else write_largest)(level, (row, target, child), values)
             values = read_cells(level, row, env).sum(axis=-1)
             levels.append(level)
         return SumTree(tuple(levels))

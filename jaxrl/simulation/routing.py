@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv
-from jaxrl.core.trees import is_known
+from jaxrl.core.trees import is_known, write_rows
 from jaxrl.simulation.ids import as_ids, usable_ids
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
@@ -55,13 +55,13 @@ def route_actions(
 
     # Each row's instance, as a position in `ids`; `nowhere` if it has none.
     nowhere = len(ids)
-    listed = jnp.where(usable_ids(ids, size), ids, size + 1)
-    positions = jnp.full(size + 1, nowhere).at[listed].set(jnp.arange(nowhere), mode="drop")
+    unlisted = jnp.full(size + 1, nowhere)
+    positions = write_rows(unlisted, ids, usable_ids(ids, size), jnp.arange(nowhere))
     position = positions[jnp.where((tags >= 0) & (tags < size), tags, size)]
 
     order = jnp.argsort(position, stable=True)
     ranks = jnp.arange(len(tags)) - jnp.searchsorted(position[order], position[order])
-    rank = jnp.zeros_like(ranks).at[order].set(ranks)
+    rank = jnp.zeros_like(ranks).at[order].set(ranks, unique_indices=True)
 
     active = jnp.pad(envs.active(envs.instance(state, ids)), ((0, 1), (0, 0)))[position]
     seat = active & (jnp.cumsum(active, axis=1) == rank[:, None] + 1)
@@ -76,8 +76,9 @@ def route_actions(
         raise ValueError(f"actions: row {row} is for instance {tags[row]}, which {why}")
 
     def place(rows: jax.Array) -> jax.Array:
-        table = jnp.zeros((nowhere, env.num_players, *rows.shape[1:]), rows.dtype)
-        return table.at[jnp.where(delivered, position, nowhere), player].set(rows, mode="drop")
+        seats = jnp.zeros((nowhere * env.num_players, *rows.shape[1:]), rows.dtype)
+        seats = write_rows(seats, position * env.num_players + player, delivered, rows)
+        return seats.reshape(nowhere, env.num_players, *rows.shape[1:])
 
     players = jax.tree.map(place, actions)
     joint = players if shared is None else {"players": players, "shared": shared}

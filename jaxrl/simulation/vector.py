@@ -21,7 +21,7 @@ from jaxrl.core.options import refusal
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import is_known, named_leaves, replace_leaves, select, strengthen
+from jaxrl.core.trees import is_known, named_leaves, replace_leaves, select, strengthen, write_rows
 from jaxrl.simulation.ids import as_ids, usable_ids
 
 
@@ -212,10 +212,7 @@ class VectorEnv(Description):
     def _write(
         self, state: VectorState, ids: jax.Array, usable: jax.Array, rows: VectorState
     ) -> VectorState:
-        targets = jnp.where(usable, ids, self.num_envs)
-        written: VectorState = jax.tree.map(
-            lambda leaf, row: leaf.at[targets].set(row, mode="drop"), state, rows
-        )
+        written = write_rows(state, ids, usable, rows)
         # JAX's reuse checker cannot tell that the other rows' keys are still unspent.
         return replace(written, key=jax.random.clone(written.key))
 
@@ -234,11 +231,7 @@ class VectorEnv(Description):
                 return select(waiting, fresh, env_state), jnp.zeros_like(waiting)
             rows = jax.lax.top_k(waiting.astype(jnp.float32), at_once)[1]
             fresh = self._map(draw, state.env_id[rows], words[rows])
-            targets = jnp.where(waiting[rows], rows, len(waiting))
-            written = jax.tree.map(
-                lambda x, new: x.at[targets].set(new, mode="drop"), env_state, fresh
-            )
-            return written, waiting.at[rows].set(False)
+            return write_rows(loop, rows, waiting[rows], (fresh, False))
 
         first = state.env_state, state.done
         env_state, done = jax.lax.while_loop(lambda loop: loop[1].any(), reset_some, first)

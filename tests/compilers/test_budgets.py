@@ -1,17 +1,21 @@
 """What the built-in agents, environments and wrappers may cost on an H100 and on a TPU v5e."""
 
+import dataclasses
 import math
 
+import jax.numpy as jnp
 import pytest
 
-from jaxrl.envs import names
+import jaxrl
+from jaxrl.envs import CartPole, make, names
 from jaxrl.runs.config.parts import build_agent, build_env
 from jaxrl.runs.inspection.programs import inspect_config
+from jaxrl.simulation import route_actions
 from jaxrl.wrappers import WRAPPERS
 from tests.compilers.support import NUM_ENVS, compile_env, compile_steps, faults
 
 # The most that one `agent.step` may take. Lower a figure when a change earns it.
-GPU_LAUNCHES = {"dqn": 140, "pqn": 1020, "ppo": 3019}
+GPU_LAUNCHES = {"dqn": 140, "dqn-prioritized": 170, "pqn": 1020, "ppo": 2700}
 GPU_BRANCHES = {"dqn": 0}
 TEMPORARIES = {"dqn": 1 / 5}  # as a share of the state, on either target
 
@@ -91,3 +95,27 @@ def test_a_run_on_four_seeds_or_devices_neither_loops_nor_copies_replay(target, 
 @pytest.mark.parametrize("name", ENVS)
 def test_an_environment_has_no_serial_loop(target, name):
     assert faults(compile_env(target, build_env(ENVS[name])[0])) == []
+
+
+@dataclasses.dataclass(frozen=True)
+class DearCartPole(CartPole):
+    reset_share: float = jaxrl.static(0.25)
+
+
+def test_resets_of_a_share_have_no_serial_loop(target):
+    assert faults(compile_env(target, DearCartPole())) == []
+
+
+def test_routing_to_some_instances_and_stepping_them_has_no_serial_loop(target):
+    envs = jaxrl.VectorEnv(make("snake-arena"), NUM_ENVS)
+
+    def step(carried):
+        state, ids = carried
+        routed = route_actions(envs, state, ids, ids % 3, env_id=ids)
+        state, transition = envs.step(state, routed.actions, ids)
+        return (state, ids), transition
+
+    def init(key):
+        return envs.reset(key), jnp.arange(NUM_ENVS // 2)
+
+    assert faults(compile_steps(target, init, step)) == []

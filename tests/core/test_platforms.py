@@ -37,6 +37,16 @@ def test_running_sums_follow_their_recurrence_and_a_zero_stops_a_nan(form, lengt
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("write", "values"), [("write_largest", [1, 3, 2, 9, 0]), ("write_equal", [3, 3, 3, 9, 0])]
+)
+def test_a_write_replaces_larger_numbers_keeps_the_largest_repeat_and_drops_the_rest(write, values):
+    written = getattr(platforms, write)(
+        jnp.full(3, 5.0), np.array([0, 0, 0, 3, 2]), np.float32(values)
+    )
+    assert written.tolist() == [3, 5, 0]
+
+
 def test_rows_summed_together_are_each_matrix_summed():
     matrices = {0: np.arange(6.0).reshape(3, 2), 4: np.ones((3, 5)), 7: np.full((3, 1), np.inf)}
     found = jax.jit(platforms.sum_rows_together)(matrices)
