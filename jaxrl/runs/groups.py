@@ -149,9 +149,11 @@ class Group:
     def prepare(self) -> None:
         """Compiles, counts the memory, and starts unless a state was restored."""
         began, env = time.perf_counter(), self.members[0].agent.env
+        state, count = self._population.shapes.state, len(self.members)
+        self.allowance.require(state, count, training=self._population.least_working_bytes())
         self.memory_bytes = self.allowance.require(
-            self._population.shapes.state,
-            len(self.members),
+            state,
+            count,
             training=self._population.compile(lambda: (self._evaluator, self._curve_evaluator)),
             evaluation=max(x.working_bytes for x in (self._evaluator, self._curve_evaluator)),
             pictures=animation.drawing_bytes(env) if self.config.pictures else 0,

@@ -8,12 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.agents.base import Agent
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.counter import Counter, reschedule
-from jaxrl.core.trees import stack
+from jaxrl.core.trees import size_in_bytes, stack
 from jaxrl.training import loop, sharding
 
 _MEMBERS = "jaxrl_members"
@@ -29,6 +30,16 @@ def check_devices(agents: Sequence[Agent], count: int) -> None:
 
 def _differ(*leaves: Any) -> bool:
     return any(not np.array_equal(leaf, leaves[0]) for leaf in leaves)
+
+
+def _largest_result(jaxpr: Jaxpr) -> int:
+    """The bytes of the largest result of a product. Any other array may be fused away."""
+    sizes = [0]
+    for equation in jaxpr.eqns:
+        sizes += map(_largest_result, jaxprs_in_params(equation.params))
+        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
+            sizes.append(size_in_bytes(equation.outvars[0].aval))
+    return max(sizes)
 
 
 class Population:
@@ -93,6 +104,11 @@ class Population:
         self._seeds = np.array(seeds if self.size > 1 else seeds[0], np.uint32)
         # Settings that the members share stay unmapped.
         self._agent = jax.tree.map(lambda *x: np.stack(x) if _differ(*x) else x[0], *agents)
+
+    def least_working_bytes(self) -> int:
+        """A floor for what `compile` returns, which is known long before it."""
+        traced = self._advance.trace(self._agent, self.shapes, np.int32(0), np.False_)
+        return _largest_result(traced.jaxpr.jaxpr)
 
     def compile(self, meanwhile: Callable[[], object] = lambda: None) -> int:
         """Compiles, and returns the bytes of working memory that `advance` needs on a device.

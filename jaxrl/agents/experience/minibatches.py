@@ -1,6 +1,7 @@
 """Shuffled minibatches of one rollout, for on-policy agents."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -40,11 +41,13 @@ class Minibatches:
     length: int = 1
 
     def __post_init__(self) -> None:
+        check("num_envs × rollout_steps", Count, self.size)
         for field in dataclasses.fields(Minibatches):
             check(field.name, Count, getattr(self, field.name))
         if self.size % self.batch_size or self.batch_size % self.length:
-            most = 2 * max(min(self.batch_size, self.size), self.length)
-            sizes = [n for n in range(self.length, most, self.length) if self.size % n == 0]
+            width = max(self.size // self.length, 1)
+            small = [n for n in range(1, min(math.isqrt(width), 2**16) + 1) if width % n == 0]
+            sizes = [self.length * n for n in small + [width // n for n in reversed(small)]]
             whole = f" into whole sequences of {self.length}" * (self.length > 1)
             nearest = min(sizes, key=lambda size: abs(size - self.batch_size))
             raise ValueError(

@@ -18,6 +18,7 @@ from jaxrl.envs import registry
 from jaxrl.envs.adapters.base import NamedAdapter
 from jaxrl.networks import CNN, MLP
 from jaxrl.networks.modules import as_linen, is_nnx_class
+from jaxrl.runs.config import limits
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, earlier_defaults
 from jaxrl.runs.config.optimizers import build_optimizer
 from jaxrl.runs.errors import InputError, as_input_error
@@ -78,6 +79,8 @@ def _build_agent(
         if not is_agents_own or is_earlier:
             parts["optimizer"] = optimizer
     agent = _build("agent", agent_class, agent_table, **parts)
+    with as_input_error():
+        limits.check_agent(agent)
     return agent, {
         "env": env_table,
         "agent": _describe(name, agent, agent_table),
@@ -160,14 +163,20 @@ def build_env(table: Table) -> tuple[Env, Table]:
     """The environment inside its wrappers, which are listed innermost first, and its full table."""
     options = dict(table)
     wrappers = options.pop("wrappers", [])
+    wrappers = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
     name, env_class = find_class("env", options)
     env = _build("env", env_class, options)
+    with as_input_error():
+        limits.check_wrapper_count(len(wrappers))
+        limits.check_env("env", env)
     described: Table = _describe(name, env, options) | {"wrappers": []}
-    for index, entry in enumerate(wrappers if isinstance(wrappers, list | tuple) else [wrappers]):
+    for index, entry in enumerate(wrappers):
         where = f"env.wrappers[{index}]"
         entry = entry if isinstance(entry, dict) else {"name": entry}
         name, wrapper_class = _find(where, entry, WRAPPERS, Wrapper, "jaxrl.wrappers.Wrapper")
         env = _build(where, wrapper_class, entry, env=env)
+        with as_input_error():
+            limits.check_env(where, env)
         described["wrappers"].append(_describe(name, env, entry))
     return env, described
 

@@ -27,8 +27,10 @@ from jaxrl.core.fields import (
     option_types,
 )
 from jaxrl.core.names import suggest
+from jaxrl.core.refusals import already_accepted
 from jaxrl.runs import cluster
 from jaxrl.runs.backend import DEFAULT_THREADS
+from jaxrl.runs.config import limits
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, TOP_LEVEL, earlier_defaults
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 from jaxrl.runs.errors import InputError, as_input_error
@@ -197,13 +199,17 @@ def resolve(
 
     seed, env_seed, agent_seed = map(drawn, (config.seed, config.env_seed, config.agent_seed))
     members: list[Member] = []
+    shapes = set()
     for values in itertools.product(*config.sweep.values()):
         tables = {table: dict(getattr(config, table)) for table in TABLES}
         paths = [key.split(".", 1) for key in config.sweep]
         for (table, option), value in zip(paths, values, strict=True):
             tables[table][option] = value
-        agent, tables = build_agent(tables, defaults)
+        agent, tables = build_agent(tables, defaults, "network.name" in config.sweep)
         _require_toml(tables)
+        shapes.add(jax.tree.structure(agent))
+        with as_input_error(), already_accepted(defaults < DEFAULTS_VERSION):
+            limits.check_shape_count(len(shapes))
         overrides = {
             f"{table}.{option}": tables[table].get(option, value)
             for (table, option), value in zip(paths, values, strict=True)

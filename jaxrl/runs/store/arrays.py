@@ -42,7 +42,7 @@ def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray], lenient: tuple[str,
     for name, shape in wanted.items():
         if name not in arrays and shape.size and not name.startswith(lenient):
             raise ValueError(f"{name} is expected but not stored")
-        array = arrays.get(name, np.zeros(shape.shape, shape.dtype))
+        array = arrays[name] if name in arrays else np.zeros(shape.shape, shape.dtype)
         leaves[name] = array = _as_expected(array, shape.dtype)
         if (array.shape, array.dtype) != (shape.shape, shape.dtype):
             stored, expected = (f"{x.dtype}{list(x.shape)}" for x in (array, shape))

@@ -1,6 +1,7 @@
 """Trains a batch of trials together, and halves it twice on the way."""
 
 import dataclasses
+import functools
 import gc
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -140,12 +141,16 @@ class Race:
             # Only whole members are shared out, since a member's bits depend on its devices.
             count = max(n for n in range(1, len(self._devices) + 1) if len(members) % n == 0)
             population = make_population(self._config, members, self._devices[:count])
-            self._allowance.require(population.shapes.state, len(members))
+            require = functools.partial(
+                self._allowance.require, population.shapes.state, len(members)
+            )
+            require(training=population.least_working_bytes())
             shapes, made = jax.eval_shape(agents[0].weights, population.member_shapes), []
             policy = AgentPolicy(agents[0], shapes)
-            population.compile(
+            training = population.compile(
                 lambda: made.append(make_curve_evaluator(self._config, policy, len(members)))
             )
+            require(training=training, evaluation=made[0].working_bytes)
             self._programs[program] = population, made[0]
         population, evaluator = self._programs[program]
         population.seat(agents, [(member.env_seed, member.agent_seed) for member in members])
