@@ -25,19 +25,22 @@ def measure(policy: Any, simulations: int, games: int) -> dict[str, float]:
     while isinstance(game, jaxrl.wrappers.FinalReward):
         game = game.env
 
-    def play(player: Any) -> jax.Array:
-        return jaxrl.evaluate(jax.random.key(0), game, player, games, num_envs=_AT_ONCE).returns
+    def play(player: Any) -> Any:
+        return jaxrl.evaluate(jax.random.key(0), game, player, games, num_envs=_AT_ONCE)
 
     player = searching(policy, simulations)
     program = jax.jit(play).lower(player).compile()
     began = time.perf_counter()
-    returns = np.asarray(program(player))
+    found = program(player)
+    returns = np.asarray(found.returns)
     return {
         "seconds": time.perf_counter() - began,
         "return": float(returns.mean()),
         "standard_error": float(returns.std(ddof=1) / np.sqrt(games)),
         "highest": float(returns.max()),
         "share_at_highest": float(np.mean(returns == returns.max())),
+        "unfinished": int(found.unfinished.sum()),
+        "saw_hidden_state": found.saw_hidden_state,
     }
 
 

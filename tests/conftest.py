@@ -7,6 +7,9 @@ from pathlib import Path
 
 import hypothesis
 
+from jaxrl.cli.streams import hide_false_alarms
+
+hide_false_alarms()  # as a command does
 # Compiling, not running, is what takes the time at these sizes.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # newer ones die on this flag

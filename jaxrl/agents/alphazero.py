@@ -1,7 +1,7 @@
 """AlphaZero with Gumbel search (Danihelka and others, 2022), for one player."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,8 +53,6 @@ class AlphaZero(Algorithm):
     value_weight: NonNegative = 1.0
     reward_scale: Positive = 1.0
 
-    holds_normalizer: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         _ = self.num_actions, self.minibatches  # each raises for settings that it cannot take
@@ -96,7 +94,8 @@ class AlphaZero(Algorithm):
             return prior.log_probabilities, value
 
         settings = self.gamma, self.simulations, self.draws, self.reward_scale, self.use_mask
-        plan = Search(self.env, appraise, *settings)(key, view.env_state, noise=1.0)
+        search = Search(self.envs.env_of(view.row), appraise, *settings)
+        plan = search(key, view.env_state, noise=1.0)
         return carry, plan.action, {"policy": plan.probabilities, "value": plan.value}
 
     def record(self, state: AgentState, step: Step) -> tuple[AgentState, Step]:

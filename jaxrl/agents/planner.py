@@ -15,6 +15,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.fields import Count
 from jaxrl.core.hashing import branch, fold
 from jaxrl.core.masks import legal
+from jaxrl.core.refusals import already_accepted
 from jaxrl.wrappers import ClipReward
 
 _Q_RANGE = 2.0  # the prior's logits run over this much, from the worst Q to the best
@@ -135,7 +136,8 @@ class Planner(Description):
     def _act(self, key: jax.Array, carry: Any, observation: Any, mask: Any) -> Any:
         agent = self.policy.agent
         if not agent.use_mask:
-            agent = dataclasses.replace(agent, use_mask=True)
+            with already_accepted():
+                agent = dataclasses.replace(agent, use_mask=True)
         return agent.act(self.policy.weights, key, carry, observation, mask)
 
     def _opinion(self, extras: dict[str, jax.Array], mask: Any) -> tuple[jax.Array, jax.Array]:

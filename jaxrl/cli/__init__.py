@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from jaxrl.cli.commands import app
-from jaxrl.cli.streams import plain_messages
+from jaxrl.cli.streams import hide_false_alarms, plain_messages
 from jaxrl.cli.text import tell
 from jaxrl.core.versions import UnsoundCompiler
 from jaxrl.runs.errors import InputError, Interrupted, RunError
@@ -19,6 +19,7 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Importing and tracing make many objects that live on, which Python would scan again and again.
     gc.set_threshold(100_000)
+    hide_false_alarms()
     try:
         with plain_messages(), finding_modules_in(Path.cwd()):
             status = app(arguments or ["--help"], prog_name="jaxrl", standalone_mode=False)

@@ -18,6 +18,8 @@ from jaxrl.cli.text import plain, say
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
 from jaxrl.runs.errors import InputError, as_input_error
+from jaxrl.runs.reports.marks import HIDDEN_STATE, marked
+from jaxrl.simulation.evaluation import sees_hidden_state
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry, random_policy
 from jaxrl.simulation.vector import VectorEnv
@@ -76,6 +78,11 @@ def play_in_terminal(
     """
     controls = {} if policy else _controls(env)
     help_line = "" if policy else "arrows move  " if env.unwrapped.controls else "digits act  "
+    marks = [HIDDEN_STATE] if sees_hidden_state(policy, env) else []
+
+    def score(game: Game) -> str:
+        return marked(f"{game.total:.2f}", marks)
+
     console, screen = Console(), Screen(env)
     with keyboard() as read_keys, Live(console=console, auto_refresh=False, screen=True) as live:
         live.update(plain("compiling", "dim"), refresh=True)
@@ -97,14 +104,14 @@ def play_in_terminal(
                 action = queue.popleft() if queue else action
                 game.move(action)
             state = "game over" if game.is_over else "paused" if paused else ""
-            status = plain(f"move {game.moves}  return {game.total:.2f}  {state}", "bold")
+            status = plain(f"move {game.moves}  return {score(game)}  {state}", "bold")
             hints = plain(f"{help_line}space pauses  r restarts  q quits", "dim")
             live.update(Stack(screen.draw(game.frame(), console.size), status, hints), refresh=True)
 
             keys, deadline = [], time.monotonic() + 1 / fps
             while "q" not in keys and (wait := deadline - time.monotonic()) > 0:
                 keys += read_keys(wait)
-    say(f"return {game.total:.2f} after {game.moves} moves")
+    say(f"return {score(game)} after {game.moves} moves")
 
 
 def _controls(env: Env) -> dict[str, int]:

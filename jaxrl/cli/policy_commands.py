@@ -43,12 +43,10 @@ def evaluate(
     """Plays a run's policies and reports their returns."""
     from jaxrl.cli.reports import print_failures, print_members
     from jaxrl.runs.reports.rescoring import evaluate_saved
-    from jaxrl.runs.store.policies import policy_source
 
     start_jax(cache)
     with trusting(trust):
-        source = policy_source(folder, best)
-        entries = evaluate_saved(source, episodes, seed, member, max_steps, search)
+        entries = evaluate_saved(folder, episodes, seed, member, max_steps, search, best)
     print_members(entries)
     return print_failures(entries)
 
@@ -72,14 +70,20 @@ def render(
 ) -> None:
     """Writes a GIF of a trained policy playing."""
     from jaxrl.runs.reports.animation import save_games
+    from jaxrl.runs.reports.marks import HIDDEN_STATE
     from jaxrl.runs.store.policies import load_policy, policy_source, searching
+    from jaxrl.simulation.evaluation import sees_hidden_state
 
     start_jax(cache)
     policy = searching(load_policy(policy_source(folder, best), member, trust=trust), search)
     out = out or folder / ("best.gif" if best else "game.gif")
     returns, is_cut = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
-    cut = f"; cut after {max_steps:,} steps" * is_cut
-    say(f"wrote {out} (return {', '.join(f'{value:.4g}' for value in returns)}{cut})")
+    notes = [f"return {', '.join(f'{value:.4g}' for value in returns)}"]
+    if is_cut:
+        notes.append(f"cut after {max_steps:,} steps")
+    if sees_hidden_state(policy, policy.env):
+        notes.append(HIDDEN_STATE)
+    say(f"wrote {out} ({'; '.join(notes)})")
 
 
 def play(

@@ -97,7 +97,8 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
         seed = "" if member["seed"] is None else member["seed"]
         row = [member["member"], seed, *(member["overrides"][key] for key in swept)]
         if member["eval_return_mean"] is None:
-            return [*row, "not finite" if member["eval_episodes"] else "diverged"]
+            absence = "no best policy" if member.get("state_digest") else "diverged"
+            return [*row, "not finite" if member["eval_episodes"] else absence]
         deviation = member.get("eval_task_return_std", member["eval_return_std"])
         row.append(marked(f"{task_return(member):.2f}", _marks(member)))
         row += [f"{deviation:.2f}", f"{member['eval_length_mean']:.2f}"]

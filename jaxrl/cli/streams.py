@@ -1,6 +1,7 @@
 """What goes to the terminal from elsewhere, and what happens when the terminal is gone."""
 
 import contextlib
+import importlib.metadata
 import logging
 import os
 import sys
@@ -41,6 +42,17 @@ class _Forgiving:
 def outlive_the_terminal() -> None:
     """From now on a closed pipe or a lost terminal stops only the printing."""
     sys.stdout, sys.stderr = _Forgiving(sys.stdout), _Forgiving(sys.stderr)
+
+
+def hide_false_alarms() -> None:
+    """Silences XLA's log in one version. It must come before JAX is imported.
+
+    On a processor with AVX-512, jaxlib 0.10.1 logs two long errors for each program that it reads
+    from the cache, though that runs rightly: https://github.com/openxla/xla/issues/44565.
+    Failures still raise their exceptions.
+    """
+    if importlib.metadata.version("jaxlib") == "0.10.1":
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 class _Notes(logging.Handler):

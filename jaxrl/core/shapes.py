@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.trees import named_leaves
+from jaxrl.core.versions import require_sound_compiler
 
 Shape = tuple[int, ...]
 
@@ -17,6 +18,7 @@ SCALAR: Shape = ()
 
 def shape_of(name: str, value: Any) -> Shape:
     """The shape of an array, a number or a nested list."""
+    require_sound_compiler()  # here, because every pure function checks its arguments
     try:
         return tuple(value.shape) if hasattr(value, "shape") else jnp.asarray(value).shape
     except (TypeError, ValueError):

@@ -12,9 +12,9 @@ class UnsoundCompiler(RuntimeError):
 def require_sound_compiler() -> None:
     """Raises `UnsoundCompiler` if what is traced now could be miscompiled."""
     import jax
-    import jaxlib
+    import jaxlib.version
 
-    if _WRONG_ON_A_CPU not in (jax.__version__, jaxlib.__version__):
+    if _WRONG_ON_A_CPU not in (jax.__version__, jaxlib.version.__version__):
         return
     device = jax.config.values["jax_default_device"] or jax.default_backend()
     if getattr(device, "platform", device) == "cpu":

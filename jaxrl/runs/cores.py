@@ -12,16 +12,17 @@ def visible() -> int:
 
 def usable() -> int:
     """A container may see many cores, and be given the time of a few."""
-    version_1 = (cgroup_settings("cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period"))
-    version_2 = (text.split() for text in cgroup_settings("cpu", "cpu.max"))
-    quotas = [*zip(*version_1, strict=False), *version_2]
+    # Version 1 of control groups has a file for each number, and version 2 one for both.
+    apart = (cgroup_settings("cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+    texts = [*map(" ".join, zip(*apart, strict=False)), *cgroup_settings("cpu", "cpu.max")]
+    quotas = map(str.split, texts)
     allowed = (max(int(quota) // int(period), 1) for quota, period in quotas if quota.isdigit())
     return min([visible(), *allowed])
 
 
 def cgroup_settings(controller: str, name: str) -> list[str]:
     """The file `name` of this process's control group and of each above it, as all of them bind."""
-    found = []
+    found: list[str] = []
     for line in read_system_file(_OWN_CGROUPS).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

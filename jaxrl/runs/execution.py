@@ -34,6 +34,11 @@ from jaxrl.simulation.evaluation import Recording
 Result = dict[str, Any]
 
 
+def with_summary(result: Result) -> Result:
+    """Worked out from its members, since the stored intervals may be a bootstrap's."""
+    return result | {"summary": summarize_seeds(result["members"])}
+
+
 class Execution:
     """Takes the groups, one after another, from wherever their checkpoints left them.
 
@@ -130,7 +135,7 @@ class Execution:
                 self.saver.save_policies(group)
                 group.release()
         self._mark_failures(result["members"])
-        return result
+        return with_summary(result)
 
     def _finish_group(self, index: int, standing: Standing) -> GroupResult:
         group = self.groups[index]

@@ -20,7 +20,7 @@ from jaxrl.runs.config.schema import (
 )
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
-from jaxrl.runs.execution import Execution, Result
+from jaxrl.runs.execution import Execution, Result, with_summary
 from jaxrl.runs.origin import Origin
 from jaxrl.runs.planning import (
     describe_launch,
@@ -195,12 +195,13 @@ def _resume(
             watcher.note(f"{folder.path} has already finished; there is nothing to resume")
             if cluster.is_leader():
                 catch_up(folder, raw.get("loggers", ()), watcher.warn)
-            return result
+            return with_summary(result)
         if folder.config_was_edited():
             raise InputError(
                 f"{folder.config_file} has changed since the run began; only "
                 f"{', '.join(OPERATIONAL_KEYS)} may. To use it as it is, pass it to jaxrl train"
             )
+        folder.refuse_links()
         _keep_the_earlier_result(folder)
         config, groups, devices = stack.enter_context(planned_again(folder, raw))
         loggers = [*loggers, *make_loggers(config.loggers, watcher.warn)]

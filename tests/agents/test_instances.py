@@ -113,6 +113,22 @@ def test_no_agent_learns_from_another_instances_view_on_two_devices(name):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params))
 
 
+@dataclasses.dataclass(frozen=True)
+class Paid(Sealed):
+    """One step, which pays the level."""
+
+    def step(self, key, state, action):
+        return state, jaxrl.Outcome(jnp.float32(self.level), np.True_, np.False_)
+
+
+@pytest.mark.slow
+def test_alphazero_searches_with_each_instances_own_parameters():
+    pytest.importorskip("mctx")
+    agent = varied("alphazero", Paid(truncates=False))
+    rollout = jax.jit(lambda: collect(agent, KEY, agent.init(KEY))[1])()
+    np.testing.assert_allclose(rollout.extras["value"][0], LEVELS, rtol=1e-5)
+
+
 def test_a_row_knows_its_environment_and_a_bare_state_is_refused():
     envs = varied("dqn", SealedPair()).envs
     assert [envs.env_of(row).level for row in (0, 1, 2, 7)] == [1, 1, 2, 4]

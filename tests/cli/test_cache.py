@@ -22,7 +22,8 @@ def programs(folder):
 
 
 @pytest.mark.slow
-def test_another_seed_and_learning_rate_compile_nothing_new(home, tmp_path):
+def test_another_seed_and_learning_rate_compile_nothing_new(home, tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     config = write_config(tmp_path / "tiny.toml")
     assert wait(spawn("train", config, "--out", tmp_path / "first")).status == 0
     first = programs(home / "jaxrl")
@@ -30,7 +31,8 @@ def test_another_seed_and_learning_rate_compile_nothing_new(home, tmp_path):
     assert (home / "jaxrl").stat().st_mode & 0o077 == 0
 
     other = "--seed", 1, "--set", "agent.learning_rate=0.5"
-    assert wait(spawn("train", config, *other, "--out", tmp_path / "second")).status == 0
+    second = wait(spawn("train", config, *other, "--out", tmp_path / "second"))
+    assert (second.status, second.err) == (0, "")
     assert programs(home / "jaxrl") == first
     assert members(tmp_path / "second") != members(tmp_path / "first")
 

@@ -19,11 +19,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import tomli_w
 
 import jaxrl
 from jaxrl.agents.experience import minibatches
 from tests.release import privileged  # noqa: F401 (a run names it, and it is then trusted)
-from tests.runs.support import cli, contents, members
+from tests.runs.support import cli, contents, members, spawn, wait
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +81,8 @@ def test_it_resumes_with_its_logs_whole_and_goes_on_as_the_release_did(archive):
     config = (run / "config.toml").read_bytes()
     assert cli("resume", run).status == 0
     assert (run / "config.toml").read_bytes() == config
+    first, *_, last = json.loads((run / "run.json").read_text())["launches"]
+    assert last["deterministic"] is first["deterministic"] is False
 
     for path, log in before.items():
         assert path.read_bytes().startswith(log)
@@ -90,6 +93,18 @@ def test_it_resumes_with_its_logs_whole_and_goes_on_as_the_release_did(archive):
     result = json.loads((archive / "finished-result.json").read_text())
     for member, wanted in zip(members(run), result["members"], strict=True):
         assert_close(member, wanted)
+
+
+def test_a_scheduler_repeats_its_command_and_the_run_keeps_its_settings(tmp_path):
+    run = unpack("format-2/pqn", tmp_path) / "run"
+    config = tomllib.loads((run / "config.toml").read_text())
+    assert config.pop("deterministic") is False  # a user's own file left it to the default
+    (tmp_path / "mine.toml").write_text(tomli_w.dumps(config))
+    ending = wait(spawn("train", tmp_path / "mine.toml", "--out", run, "--resume"))
+    assert ending.status == 0, ending
+    first, last = json.loads((run / "run.json").read_text())["launches"]
+    assert last["deterministic"] is False
+    assert f", {last['hardware']['threads']} core" in first["hardware"]["device"]
 
 
 def test_its_study_keeps_its_finding_and_takes_more_trials(tmp_path):

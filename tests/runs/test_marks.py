@@ -96,6 +96,28 @@ def test_a_marked_row_of_a_comparison_decides_nothing(sound, run, tmp_path, entr
     assert compare([run, sound], bool(options)).points[1].improvement.value is None
 
 
+def test_scoring_the_best_policies_names_a_member_that_has_none(run):
+    result = json.loads((run / "result.json").read_text())
+    del result["members"][1]["best"]
+    (run / "result.json").write_text(json.dumps(result))
+    for path in run.glob("best/member-1.*"):
+        path.unlink()
+    ending = cli("eval", run, "--best", "--episodes", "1e1")
+    assert (ending.status, "no best policy" in ending.out) == (1, True)
+    assert re.findall(r"^(\d) +\d +6\.00", ending.out, re.MULTILINE) == ["0", "2"]
+
+
+@pytest.mark.parametrize("spelling", ["1000", "1_000", "1e3"])
+def test_a_count_is_spelled_as_in_a_config(sound, spelling):
+    assert re.search(r"\b1,?000\b", cli("eval", sound, "--episodes", spelling, "--member", 0).out)
+
+
+@pytest.mark.parametrize("spelling", ["1.5", "0", "many", "nan", "true"])
+def test_what_is_no_count_is_refused(sound, spelling):
+    ending = cli("eval", sound, "--episodes", spelling)
+    assert (ending.status, "whole number" in ending.err) == (2, True)
+
+
 def test_a_last_policy_does_not_stand_in_for_a_best_one(run):
     result = change_result(run, {})
     del result["members"][0]["best"]

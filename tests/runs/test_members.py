@@ -11,7 +11,6 @@ import jaxrl
 from jaxrl.runs import memory, planning
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.reports.summary import bootstrap, interquartile_mean, summarize_seeds
 from jaxrl.runs.store.checkpoints import Checkpoints
 from tests.runs.support import (
     SAVE_EVERY_ROW,
@@ -136,23 +135,3 @@ def test_a_run_that_cannot_fit_is_refused_before_it_compiles(tmp_path, monkeypat
     ending.assert_error(2, "GB of memory (replay ", "has 1 GB", "lower agent.capacity", "3 members")
     assert events == []
     assert not (tmp_path / "run").exists()
-
-
-def test_the_interquartile_mean_ignores_outliers():
-    assert interquartile_mean(np.array([1000, 2, 3, -50, 4, 5, 1, 6])) == 3.5
-
-
-def test_the_interval_is_near_the_normal_one():
-    values = np.random.default_rng(1).normal(size=400)
-    expected = values.mean() + np.array([-1.96, 1.96]) * values.std() / 20
-    np.testing.assert_allclose(bootstrap(values), expected, atol=0.01)
-
-
-def test_the_summary_keeps_sweep_points_apart_and_leaves_out_failures():
-    scores = [(1, 1.0), (1, 3.0), (1, None), (2, 7.0), (3, None)]
-    entries = [{"overrides": {"k": k}, "eval_return_mean": score} for k, score in scores]
-    assert [(x["seeds"], x["mean"], x["mean_interval"]) for x in summarize_seeds(entries)] == [
-        (2, 2.0, [1.0, 3.0]),
-        (1, 7.0, None),
-        (0, None, None),
-    ]

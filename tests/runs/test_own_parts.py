@@ -138,6 +138,13 @@ def test_a_stored_sweep_derives_the_networks_that_it_trained_with():
     assert built("sac", 2, optimizer={"name": "adam"})[0].optimizer is not None
 
 
+def test_a_stored_sweep_of_agents_keeps_each_ones_default_network():
+    stored = {"env": {"name": "pendulum"}, "network": {"name": "mlp"}}
+    _, (ppo, sac) = resolve(stored | {"sweep": {"agent.name": ["ppo", "sac"]}}, defaults=2)
+    assert ppo.agent.network.orthogonal
+    assert sac.agent.network.hidden == (256, 256)
+
+
 def test_a_given_torch_init_replaces_the_orthogonal_start_of_a_default_network():
     def starts(*version, **network):
         torso = built("ppo", *version, network=network)[0].network

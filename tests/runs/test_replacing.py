@@ -1,6 +1,7 @@
 """A command's `--out` replaces its own earlier output, and no other file."""
 
 import io
+import shutil
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 
 from jaxrl.runs.store.files import write_atomically
 from tests.release.test_runs import unpack
-from tests.runs.support import cli, contents
+from tests.runs.support import cli, contents, rows
 
 OUTPUTS = [
     ("export", "policy.bin"),
@@ -96,3 +97,23 @@ def test_nothing_is_written_through_a_link(finished, tmp_path):
     (finished / "curve.png").symlink_to(theirs)
     assert cli("plot", finished).status == 2
     assert (theirs.read_text(), (finished / "notes").read_text()) == ("kept", "new")
+
+
+@pytest.mark.parametrize("name", ["policy", "best", "group-results"])
+def test_a_resume_does_not_write_into_a_linked_folder(name, unfinished, tmp_path):
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    (theirs / "member-0.toml").write_text("kept = true")
+    before = contents(theirs)
+    shutil.rmtree(unfinished / name, ignore_errors=True)
+    (unfinished / name).symlink_to(theirs)
+    cli("resume", unfinished).assert_error(2, f"{name} is a link")
+    assert contents(theirs) == before
+
+
+def test_a_resume_does_not_append_to_a_linked_log(unfinished, reference, tmp_path):
+    theirs = (unfinished / "metrics.jsonl").rename(tmp_path / "theirs")
+    (unfinished / "metrics.jsonl").symlink_to(theirs)
+    before = theirs.read_bytes()
+    assert cli("resume", unfinished).status == 0
+    assert (theirs.read_bytes(), rows(unfinished)) == (before, rows(reference))

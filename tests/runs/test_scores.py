@@ -109,6 +109,35 @@ def test_a_nan_in_evaluation_alone_is_an_error(where, tmp_path):
     assert cli("eval", run).status == cli("resume", run).status == 1
 
 
+@dataclasses.dataclass(frozen=True)
+class Flawed(Counting):
+    """A reward of NaN corrupts training. An observation outside its box does not."""
+
+    is_fatal: bool = jaxrl.static(True)
+
+    observation_space = jaxrl.spaces.Box(0.0, 1.0, (1,))
+
+    def step(self, key, state, action):
+        state, outcome = super().step(key, state, action)
+        return state, outcome.with_reward(jnp.float32(jnp.nan)) if self.is_fatal else outcome
+
+
+@pytest.mark.parametrize("command", ["train", "tune --trials 2"])
+def test_a_fault_of_an_environment_stops_a_run_before_it_starts(command, tmp_path):
+    overrides = {"env.name": f"{__name__}:Flawed", "search.agent.gamma": [0.5, 0.9]}
+    config = write_config(tmp_path / "c.toml", overrides)
+    ending = cli(*command.split(), config, "--out", tmp_path / "run")
+    ending.assert_error(2, "would corrupt training", "NaN")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_harmless_finding_is_a_warning(tmp_path):
+    overrides = {"env.name": f"{__name__}:Flawed", "env.is_fatal": False}
+    ending = cli("train", write_config(tmp_path / "c.toml", overrides), "--out", tmp_path / "run")
+    assert (ending.status, "fails jaxrl check-env: observation" in ending.err) == (0, True)
+
+
 def test_an_infinite_task_return_under_a_clip_is_no_score(tmp_path):
     env = {"env.name": "tests.toys:Counting", "env.reward": 3e38, "env.wrappers": "clip-reward"}
     ending = cli("train", write_config(tmp_path / "c.toml", env), "--out", tmp_path / "run")

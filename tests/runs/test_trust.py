@@ -169,6 +169,7 @@ def test_an_edited_module_stops_a_resume_unless_edits_are_allowed(sent, command)
     assert (last["edited"]["modules"], last["edited"]["step"]) == (["helper"], 20)
 
 
+@pytest.mark.slow
 def test_an_edited_module_stops_a_study(sent):
     command = "tune run/config.toml --seeds 1 --set search.agent.gain=1,2 --out study --trust"
     assert cli(*command.split(), "--trials", 1).status == 0

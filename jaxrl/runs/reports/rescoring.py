@@ -1,14 +1,24 @@
 """Scores the policies that a folder holds."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl.runs import backend
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.reports.scoring import Evaluator, name_failure
-from jaxrl.runs.store.policies import failures, read_policy, read_tables, saved_members, searching
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.policies import (
+    failures,
+    policy_source,
+    read_policy,
+    read_tables,
+    saved_members,
+    searching,
+)
 
 
 def evaluate_saved(
@@ -18,9 +28,14 @@ def evaluate_saved(
     member: int | None,
     max_steps: int | None = None,
     search: int = 0,
+    best: bool = False,
 ) -> list[dict[str, Any]]:
     """Entries like those of result.json, for one saved policy or for all."""
-    entries, failed, saved = [], failures(folder), saved_members(folder)
+    entries, failed = [], failures(folder)
+    if best:
+        failed |= _without_a_best(RunFolder.open(folder), failed)
+    folder = policy_source(folder, best)
+    saved = saved_members(folder)
     evaluators: dict[Any, Evaluator] = {}
     for index in sorted({*saved, *failed}) if member is None else [member]:
         try:
@@ -36,9 +51,22 @@ def evaluate_saved(
         if shape not in evaluators:
             if evaluators:  # a sweep's programs would pile up
                 jax.clear_caches()
-            evaluators = {shape: Evaluator(policy, episodes, limit)}
+            evaluators = {shape: Evaluator(policy, episodes, limit, backend.compiler_options())}
         scores, _ = evaluators[shape](policy, tables.get("env_seed", 0) if seed is None else seed)
         entry = {"member": index, "seed": tables.get("seed"), "overrides": tables.get("overrides")}
         error = tables.get("error") or failed.get(index, {}).get("error")
         entries.append(name_failure(entry | scores) | ({"error": error} if error else {}))
     return entries
+
+
+def _without_a_best(run: RunFolder, failed: Container[int]) -> dict[int, dict[str, Any]]:
+    """An entry for each other member of a finished run, so that none is left out unseen."""
+    entries = (run.read_result() or {}).get("members", ())
+    kept = "member", "seed", "overrides", "state_digest"
+    return {
+        entry["member"]: {key: entry[key] for key in kept}
+        | {"eval_return_mean": None, "eval_episodes": 0}
+        | {"error": f"member {entry['member']} has no best policy: each evaluation was cut"}
+        for entry in entries
+        if "best" not in entry and entry["member"] not in failed
+    }

@@ -15,7 +15,7 @@ from jaxrl.runs.errors import InputError, writing
 
 # What a run or a study keeps at its top, also where it was set aside or is being written.
 _RESERVED = re.compile(
-    r"(config\.toml|run\.json|result\.json|(metrics|evaluations)\.jsonl|(study|best)\.toml|study\.db)"
+    r"((config|study|best)\.toml|(run|result|study)\.json|(metrics|evaluations)\.jsonl|study\.db)"
     r"(\..*)?|checkpoints|initial|longer|group-results|tensorboard|trackers|wandb|trial-\d+|\..*"
 )
 _POLICY_FOLDERS = ("policy", "best")

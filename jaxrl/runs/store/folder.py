@@ -100,6 +100,22 @@ class RunFolder:
             )
             raise InputError(f"{self.path} already exists; choose another --out{advice}")
 
+    def refuse_links(self) -> None:
+        """Through a link in a folder that somebody sent, a run could replace files anywhere.
+
+        `checkpoints` may be one, as to a larger disk: a run stops at what it did not write there.
+        """
+        for name in (
+            "policy",
+            "best",
+            _STAGED,
+            f"{_STAGED}/policy",
+            f"{_STAGED}/best",
+            "group-results",
+        ):
+            if (path := self.path / name).is_symlink():
+                raise InputError(f"{path} is a link, which a run does not write through; copy it")
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers out. The system frees the lock when its process dies."""

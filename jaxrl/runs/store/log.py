@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.runs.errors import writing
-from jaxrl.runs.store.files import read_if_present, write_atomically
+from jaxrl.runs.store.files import read_if_present, set_link_aside, write_atomically
 
 Row = dict[str, Any]
 
@@ -35,6 +35,7 @@ class LogFile:
         write_atomically(self.path, encode(rows))
 
     def append(self, rows: Iterable[Row]) -> None:
+        set_link_aside(self.path)
         with writing(self.path), self.path.open("ab") as file:
             file.write(encode(rows))
 

@@ -87,7 +87,7 @@ def policy_source(folder: Path, best: bool) -> Path:
         cause = _REMEDY
         if not run.read_config().get("eval_every"):
             cause = "only a run with eval_every keeps one"
-        elif all(sound_return(row) is None for row in run.read_evaluations()):
+        elif (rows := run.read_evaluations()) and all(sound_return(x) is None for x in rows):
             cause = "it has no evaluation that is finite and whose episodes all ended"
         raise InputError(f"{folder} has no best policy; {cause}")
     return run.best
