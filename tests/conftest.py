@@ -15,7 +15,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # newer ones die on this flag
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-os.environ["PJRT_NPROC"] = "4"  # as a command has them, so that its runs go on alike in here
+os.environ["PJRT_NPROC"] = "4"  # on any machine
 _home = tempfile.TemporaryDirectory(prefix="jaxrl-test-home-")
 os.environ.setdefault("MPLCONFIGDIR", str(Path.home() / ".cache" / "matplotlib"))
 os.environ["HOME"] = _home.name  # where runs note which modules are their user's own

@@ -16,6 +16,7 @@ from rich.table import Table
 
 from jaxrl.cli.screen import Screen
 from jaxrl.cli.text import plain, say, tell
+from jaxrl.runs import cores
 from jaxrl.runs.groups import Group
 from jaxrl.runs.reports.animation import play_games
 from jaxrl.runs.reports.marks import marked, marks_of
@@ -64,6 +65,9 @@ class Display(Watcher):
         who += f" in {len(groups)} groups" * (len(groups) > 1)
         say(f"{' on '.join(names)}, {who}, {groups[0].total_steps:,} steps", "bold")
         say(f"device: {device}")
+        threads, usable = groups[0].config.threads, cores.usable()
+        if groups[0].allowance.platform == "cpu" and threads < usable:
+            say(f"cores: {threads} of {usable}; threads={usable} uses all, and rounds differently")
         say(f"folder: {folder}")
         if self._is_live:
             self._live.start()

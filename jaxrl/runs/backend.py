@@ -15,7 +15,7 @@ import threadpoolctl
 
 from jaxrl.runs import cluster, cores
 
-DEFAULT_THREADS = 4
+DEFAULT_THREADS = 2  # more threads than cores slow a run by a third or more
 MAX_VIRTUAL_DEVICES = 64
 
 _POOL_SIZE = "PJRT_NPROC"

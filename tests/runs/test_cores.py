@@ -50,7 +50,7 @@ def test_a_run_killed_on_one_core_and_resumed_on_two_is_the_run_on_two(as_a_user
     resumed = on(2, "resume", broken)
     assert (resumed.status, resumed.err) == (0, "")
     assert_same_run(broken, whole)
-    assert read_toml(broken / "config.toml").items() >= {"devices": 2, "threads": 4}.items()
+    assert read_toml(broken / "config.toml").items() >= {"devices": 2, "threads": 2}.items()
 
 
 @pytest.mark.slow

@@ -74,6 +74,13 @@ def test_auto_takes_as_many_devices_as_help(platform, available, groups, wanted)
     assert hardware.helpful_count(devices, agents) == wanted
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU has threads")
+@pytest.mark.parametrize(("usable", "is_told"), [(2, False), (16, True)])
+def test_a_run_says_when_it_leaves_cores_idle(usable, is_told, unfinished, monkeypatch):
+    monkeypatch.setattr(cores, "usable", lambda: usable)
+    assert (f"of {usable}; threads={usable}" in cli("resume", unfinished).out) == is_told
+
+
 def test_the_config_records_the_number_that_auto_chose(tmp_path):
     config, folder = write_config(tmp_path / "c.toml"), tmp_path / "run"
     assert cli("train", config, "--out", folder, "--devices", "auto", "--seeds", 2).status == 0
