@@ -1,5 +1,6 @@
 """The `jaxrl` command: parse, call, print."""
 
+import atexit
 import gc
 import sys
 from pathlib import Path
@@ -14,11 +15,19 @@ from jaxrl.runs.errors import InputError, Interrupted, RunError
 from jaxrl.runs.trust import finding_modules_in
 
 
+def _exit_quickly() -> None:
+    """Finalises garbage, such as a logger's open file, and leaves the rest to the system."""
+    gc.collect()
+    gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 after a failure or a mismatch, 2 on bad input, 128 + a signal."""
     arguments = sys.argv[1:] if arguments is None else arguments
     # Importing and tracing make many objects that live on, which Python would scan again and again.
     gc.set_threshold(100_000)
+    atexit.unregister(_exit_quickly)
+    atexit.register(_exit_quickly)
     hide_false_alarms()
     try:
         with plain_messages(), finding_modules_in(Path.cwd()):
