@@ -88,5 +88,5 @@ def test_greedy_takes_the_first_best_legal_action():
     values = np.array([[5, 1, 3, 2], [5, 3, 3, 2], [1, 5, 3, 2], [5, -np.inf, 3, 2]], np.float32)
     masks = np.array([[0, 1, 1, 1], [0, 1, 1, 1], [0, 0, 0, 0], [0, 1, 0, 0]], bool)
     assert jax.jit(greedy)(values, masks).tolist() == [2, 1, 1, 1]
-    with pytest.raises(ValueError, match="mask must have one entry for each of 3 actions"):
+    with pytest.raises(ValueError, match=r"mask must have shape \(4, 3\) or \(3,\), got \(4, 4\)"):
         legal(masks, (4, 3))

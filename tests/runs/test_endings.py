@@ -108,7 +108,8 @@ def test_a_coordinator_that_would_listen_on_loopback_is_named(joined, monkeypatc
 
 @pytest.mark.parametrize(("tasks", "warns"), [("2", True), ("16", False)])
 def test_slurm_tasks_that_leave_gpus_idle_are_named(joined, monkeypatch, recwarn, tasks, warns):
-    for name, value in {"GPUS_ON_NODE": "8", "NNODES": "2", "NTASKS": tasks}.items():
+    job = {"JOB_ID": "7", "STEP_NODELIST": "127.0.0.1", "PROCID": "0", "LOCALID": "0"}
+    for name, value in (job | {"GPUS_ON_NODE": "8", "NNODES": "2", "NTASKS": tasks}).items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     cluster.join("auto", None, None)
     assert any("--ntasks-per-node 8" in str(x.message) for x in recwarn) == warns

@@ -12,6 +12,8 @@ import pytest
 import jaxrl
 from jaxrl.cli.progress import Display
 from jaxrl.cli.reports import print_result
+from jaxrl.runs.config.schema import Config
+from jaxrl.runs.memory import Allowance
 from jaxrl.runs.reports.comparison import compare
 from jaxrl.runs.reports.curves import read_curves
 from jaxrl.runs.reports.summary import sound_return
@@ -168,6 +170,7 @@ def test_the_progress_line_has_the_marks(capsys):
     group = types.SimpleNamespace(
         members=[member] * 3, step=5, total_steps=10, train_seconds=1.0, failures={2: 1}
     )
+    group.config, group.allowance = Config(), Allowance("cpu", None, "")
     rows = [
         {"seconds": 1.0, "episode_return": 2.0, "hidden_state": 1.0},
         {"eval_episodes": 4, "eval_return_mean": 7.0} | CUT,

@@ -84,10 +84,12 @@ def policy_source(folder: Path, best: bool) -> Path:
         return folder
     run = RunFolder.open(folder)
     if not any(run.best.glob("member-*.toml")):
-        cause = _REMEDY
+        cause, rows = _REMEDY, []
+        with contextlib.suppress(InputError):  # a damaged log has the same remedy
+            rows = run.read_evaluations()
         if not run.read_config().get("eval_every"):
             cause = "only a run with eval_every keeps one"
-        elif (rows := run.read_evaluations()) and all(sound_return(x) is None for x in rows):
+        elif rows and all(sound_return(row) is None for row in rows):
             cause = "it has no evaluation that is finite and whose episodes all ended"
         raise InputError(f"{folder} has no best policy; {cause}")
     return run.best
