@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -9,6 +10,7 @@ from jaxrl.core.choices import sum_of
 from jaxrl.core.fields import Count, check
 from jaxrl.core.masks import greedy, legal
 from jaxrl.core.shapes import SCALAR, check_axes, check_shapes, shape_of
+from jaxrl.core.trees import is_known
 from jaxrl.returns import lambda_returns
 
 __all__ = [
@@ -70,7 +72,7 @@ def td_loss(
     chosen = action_value(jnp.asarray(q_values), action)
     check_shapes(chosen.shape, target=target)
     check_shapes(chosen.shape, SCALAR, delta=delta)
-    if isinstance(delta, int | float) and delta < 0:
+    if is_known(delta) and np.any(np.asarray(delta) < 0):
         raise ValueError(f"delta must be at least 0, got {delta}")
     target = jnp.asarray(target, chosen.dtype)
     error = jax.lax.stop_gradient(jnp.abs(chosen - target))

@@ -73,3 +73,9 @@ def test_pixel_change_averages_cells_of_the_central_crop():
     after = np.zeros((6, 10, 2), np.uint8)
     after[1, 1, 0], after[0] = 32, 255  # row 0 is outside the crop
     assert losses.pixel_change(after, np.zeros_like(after), 4).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("delta", [-1, np.float32(-1), np.array([1.0, -1.0])])
+def test_a_negative_huber_delta_is_refused(delta):
+    with pytest.raises(ValueError, match="delta must be at least 0"):
+        losses.td_loss(np.ones((2, 3)), np.zeros(2, int), np.ones(2), delta)

@@ -1,6 +1,7 @@
 """gymnax's environments."""
 
 import contextlib
+import copy
 import dataclasses
 import sys
 from pathlib import Path
@@ -155,13 +156,21 @@ def _only_timed_out(env: Any, key: jax.Array, state: Any, action: Any, params: A
     def with_spare_steps(count: int) -> Outcome:
         try:
             moved = params.replace(max_steps_in_episode=params.max_steps_in_episode + count)
-            return _step(env, key, state, action, moved)[2]
+            return _step(_with_later_limit(env, count), key, state, action, moved)[2]
         except Exception:  # the limit sizes an array of the state, so the clock moves instead
             return _step(env, key, _rewound(state, count), action, params)[2]
 
     # Some count before they step, and so end one step before the limit.
     is_at_limit = with_spare_steps(-1).truncated
     return jnp.logical_and(is_at_limit, jnp.logical_not(with_spare_steps(1).terminated))
+
+
+def _with_later_limit(env: Any, steps: int) -> Any:
+    """Some read their limit from themselves, and only repeat it in their parameters."""
+    if "max_steps_in_episode" in vars(env):
+        env = copy.copy(env)
+        vars(env)["max_steps_in_episode"] = env.max_steps_in_episode + steps
+    return env
 
 
 def _rewound(state: Any, steps: int) -> Any:

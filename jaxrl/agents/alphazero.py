@@ -29,7 +29,7 @@ class AlphaZero(Algorithm):
     takes the network's most likely action; `Planner` searches there too. Training needs the
     `search` extra.
 
-    Unless `env.fully_observed`, the returns of training are earned with more than the observations
+    Unless it `sees_whole_state`, the returns of training are earned with more than the observations
     show, and its metrics are marked with `hidden_state`.
 
     Attributes:
@@ -127,6 +127,6 @@ class AlphaZero(Algorithm):
         )
         optimizer = self.make_optimizer(self.progress_before_rollout(state))
         state, metrics = self.minibatches.fit(key, state, self.loss, optimizer, (rollout, returns))
-        if not self.env.fully_observed:
+        if not self.sees_whole_state:
             metrics["hidden_state"] = jnp.float32(1)
         return state, metrics

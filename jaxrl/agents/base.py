@@ -195,6 +195,11 @@ class Agent(Description, abc.ABC):
         torso: nn.Module = self.network or self.default_network(self.env)
         return torso
 
+    @property
+    def sees_whole_state(self) -> bool:
+        """Whether the policy's observation hides nothing that a search would know."""
+        return self.env.fully_observed and not self.critic_only
+
     def policy_observation(self, observation: Any) -> Any:
         """`observation` without the entries of `critic_only`."""
         return without(observation, self.critic_only)

@@ -74,7 +74,7 @@ class Planner(Description):
     @property
     def sees_hidden_state(self) -> bool:
         """Whether it may know more than its observations show, for which its scores are marked."""
-        return not self.env.fully_observed
+        return not self.policy.agent.sees_whole_state
 
     @property
     def initial_carry(self) -> Any:

@@ -10,15 +10,16 @@ import typer
 from jaxrl.cli.commands import app
 from jaxrl.cli.streams import hide_false_alarms, plain_messages
 from jaxrl.cli.text import tell
+from jaxrl.core.names import named_modules
 from jaxrl.core.versions import UnsoundCompiler
 from jaxrl.runs.errors import InputError, Interrupted, RunError
 from jaxrl.runs.trust import finding_modules_in
 
 
 def _exit_quickly() -> None:
-    """Finalises garbage, such as a logger's open file, and leaves the rest to the system."""
-    gc.collect()
-    gc.freeze()
+    """Skips tearing down every object, unless a user's module may be holding an open file."""
+    if not named_modules:
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -39,9 +39,14 @@ def match_name(name: str, allowed: Iterable[str]) -> str | None:
     return next((known for known in allowed if squash(known) == squash(name)), None)
 
 
+named_modules: set[str] = set()
+"""Those that names have given in this process."""
+
+
 def import_named(name: str, module_name: str) -> ModuleType:
     """Imports the module that `name` gives. That runs its code, so the first time is logged."""
     is_new = module_name not in sys.modules
+    named_modules.add(module_name)
     try:
         module = importer.get()(module_name)
     except Refused as error:

@@ -37,11 +37,17 @@ def source_files(names: Iterable[str]) -> dict[str, Path]:
         if name in found or file is None or not Path(file).is_file():
             continue
         found[name] = Path(file)
-        with contextlib.suppress(SyntaxError, ValueError, ImportError):  # it has no source
-            imported = _imports(ast.parse(found[name].read_bytes()), sys.modules[name].__package__)
-            packages = (x for other in (name, *imported) for x in _with_packages(other))
-            waiting += [other for other in packages if is_users(_file_of(other))]
+        waiting += [other for other in imports_of(name) if is_users(_file_of(other))]
     return dict(sorted(found.items()))
+
+
+def imports_of(name: str) -> list[str]:
+    """What the source of an imported module may import, also inside its functions."""
+    module = sys.modules[name]
+    with contextlib.suppress(SyntaxError, ValueError, ImportError):  # it has no source
+        imported = _imports(ast.parse(Path(str(module.__file__)).read_bytes()), module.__package__)
+        return [package for other in (name, *imported) for package in _with_packages(other)]
+    return []
 
 
 def _with_packages(name: str) -> Iterator[str]:

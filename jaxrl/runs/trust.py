@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 
 from jaxrl.core.names import Refused, importer
 from jaxrl.core.origins import is_users
-from jaxrl.runs.fingerprints import source_files
+from jaxrl.runs.fingerprints import imports_of, source_files
 
 T = TypeVar("T")
 
@@ -35,8 +35,9 @@ def remember(names: Iterable[str]) -> None:
     try:
         for module, file in source_files(names).items():
             _marks().mkdir(mode=0o700, parents=True, exist_ok=True)
-            _place_mark(module, file).touch()
             _content_mark(module, file).touch()
+            if not _is_trusting.get():  # which does not cover whatever lies there next
+                _place_mark(module, file).touch()
     except (OSError, RuntimeError) as error:  # the second is for a user without a home
         message = f"your modules cannot be noted as yours ({error}), so this will need --trust"
         warnings.warn(message, stacklevel=2)
@@ -108,6 +109,8 @@ def _locate(module: str) -> Path | None:
 def _import_unchanged(module: str, folder: Path) -> ModuleType:
     """From a place that may hold a stranger's files beside copies of the user's own."""
 
+    loaded: list[str] = []
+
     class OwnSourcesOnly(importlib.abc.MetaPathFinder):
         def find_spec(
             self, name: str, path: Sequence[str] | None, target: Any = None
@@ -118,12 +121,19 @@ def _import_unchanged(module: str, folder: Path) -> ModuleType:
             if not _has(_content_mark, name, Path(spec.origin)):
                 raise _refusal(name, folder)
             spec.loader = _WithoutBytecode(name, spec.origin)
+            loaded.append(name)
             return spec
 
     sys.meta_path.insert(0, finder := OwnSourcesOnly())
     try:
         with _on_the_path(_directories.get()):
-            return importlib.import_module(module)
+            imported = importlib.import_module(module)
+            # What a function imports later would not be found, since this place leaves the path.
+            for name in (name for own in loaded if own in sys.modules for name in imports_of(own)):
+                with contextlib.suppress(ModuleNotFoundError):  # such as a class in a module
+                    if name not in sys.modules and _has(_content_mark, name, _locate(name)):
+                        importlib.import_module(name)
+            return imported
     finally:
         sys.meta_path.remove(finder)
 

@@ -9,6 +9,7 @@ import pytest
 
 import jaxrl
 from jaxrl import spaces, wrappers
+from jaxrl.agents.base import AgentPolicy
 from jaxrl.envs import Adapter, CartPole, make
 from jaxrl.networks import MLP
 from jaxrl.runs.reports.scoring import Evaluator
@@ -53,6 +54,28 @@ def test_a_search_is_marked_unless_the_environment_is_fully_observed(shows):
     assert ("(saw hidden state)" in str(found.summary)) == (not shows)
     assert Evaluator(planner, 4)(planner, 0)[0].get("eval_hidden_state") == (not shows or None)
     assert not jax.eval_shape(lambda: jaxrl.evaluate(KEY, agent.env, policy, 1)).saw_hidden_state
+
+
+@dataclasses.dataclass(frozen=True)
+class Whispered(Shell):
+    """Only a critic is told where the pea is."""
+
+    observation_space = spaces.Dict(
+        {"state": spaces.Discrete(2), "privileged_state": spaces.Discrete(2)}
+    )
+    fully_observed = True
+
+    def observe(self, state):
+        return {"state": jnp.int32(0), "privileged_state": state}
+
+
+@pytest.mark.parametrize(("options", "is_marked"), [({}, True), ({"critic_only": ()}, False)])
+def test_a_search_is_marked_if_its_policy_is_kept_from_an_entry(options, is_marked):
+    agent = jaxrl.AlphaZero(Whispered(), MLP(()), **options)
+    state = jax.eval_shape(agent.init, KEY)
+    assert ("hidden_state" in jax.eval_shape(agent.step, state)[1]) == is_marked
+    weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), agent.weights(state))
+    assert jaxrl.Planner(AgentPolicy(agent, weights), 2).sees_hidden_state == is_marked
 
 
 @pytest.mark.slow

@@ -77,6 +77,17 @@ class Stall(Queue):
         return jnp.full(1, time / limit), state, 6 / limit, done, {}
 
 
+class Kiosk(Stall):
+    """It reads its limit from itself."""
+
+    def __init__(self):
+        super().__init__()
+        self.max_steps_in_episode = 3
+
+    def step_env(self, key, state, action, params):
+        return super().step_env(key, state, action, Hours(self.max_steps_in_episode))
+
+
 gymnax.register("Stall-v0", Stall)
 gymnax.register("LoggedStall-v0", lambda: LogWrapper(Stall()))
 gymnax.register("LoggedLedger-v0", lambda: LogWrapper(Stall(keeps_ledger=True)))

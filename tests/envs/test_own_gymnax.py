@@ -47,6 +47,7 @@ def endings(env, actions):
     [
         ("tests.envs.shop:Stall", {}),
         ("tests.envs.shop:Stall", {"keeps_ledger": True}),
+        ("tests.envs.shop:Kiosk", {}),
         ("gymnax/Stall-v0", {}),
         ("gymnax/LoggedStall-v0", {}),
         ("gymnax/LoggedLedger-v0", {}),

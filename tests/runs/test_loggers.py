@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import jaxrl
 from jaxrl.runs.config.loggers import make_loggers
 from jaxrl.runs.reports.loggers import TensorBoard
-from tests.runs.support import STEPS, At, edit, rows
+from tests.runs.support import STEPS, At, edit, rows, spawn, wait, write_config
 
 
 class Recorder(jaxrl.Logger):
@@ -92,3 +92,22 @@ def test_tensorboard_keeps_cut_scores_apart_and_removes_nothing_of_the_users(fin
     assert series(finished, 0, "eval_return_mean") == [(2, 3)]
     assert series(finished, 0, "eval_unfinished") == [(1, 2), (2, 0)]
     assert (finished / "tensorboard" / "notes.txt").exists()
+
+
+LEAVES_IT_OPEN = """
+import jaxrl
+
+file = open("rows.txt", "w")
+
+class Rows(jaxrl.Logger):
+    def log(self, row):
+        print(row["step"], file=file)
+"""
+
+
+@pytest.mark.slow
+def test_a_file_that_a_users_logger_leaves_open_is_whole_after_the_command(tmp_path):
+    (tmp_path / "mine.py").write_text(LEAVES_IT_OPEN)
+    config = write_config(tmp_path / "c.toml", {"loggers": ["mine:Rows"]})
+    assert wait(spawn("train", config, cwd=tmp_path)).status == 0
+    assert (tmp_path / "rows.txt").read_text().split() == ["40", "80", "120", "160"]

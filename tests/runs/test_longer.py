@@ -5,10 +5,12 @@ import shutil
 import signal
 
 import chex
+import flax.linen as nn
 import jax
 import pytest
 
 import jaxrl
+from jaxrl.runs.config.parts import build_agent
 from jaxrl.runs.errors import Interrupted
 from jaxrl.runs.watcher import Watcher
 from tests.agents.problems import small
@@ -280,3 +282,22 @@ def test_the_policy_of_a_failed_member_starts_a_run_only_by_name(short, tmp_path
         jaxrl.run(SCRIPTED, tmp_path / "run", overrides={"init_from": source})
     with pytest.warns(UserWarning, match="it diverged"):
         jaxrl.run(SCRIPTED, tmp_path / "run", overrides={"init_from": source / "member-0.npz"})
+
+
+class Squashed(nn.Module):
+    squash: str | None = None
+
+    def __call__(self, observation):
+        return getattr(nn, self.squash or "relu")(observation)
+
+
+@pytest.mark.parametrize(("was", "now"), [("tanh", None), (None, "tanh")])
+def test_an_option_that_is_set_on_one_side_alone_does_not_fit(was, now, tmp_path):
+    def config(squash):
+        network = {"name": f"{__name__}:Squashed"} | ({"squash": squash} if squash else {})
+        return TINY | {"network": network}
+
+    agent = build_agent(config(was))[0]
+    jaxrl.save_policy(agent.policy(jax.jit(agent.init)(jax.random.key(0))), tmp_path / "source")
+    with pytest.raises(ValueError, match=f"network.squash was {was or 'not set'} for those"):
+        jaxrl.run(config(now) | {"init_from": str(tmp_path / "source")}, tmp_path / "run")

@@ -145,6 +145,17 @@ def test_a_stored_sweep_of_agents_keeps_each_ones_default_network():
     assert sac.agent.network.hidden == (256, 256)
 
 
+@pytest.mark.parametrize(
+    ("name", "held"),
+    [("examples.quantile_dqn:QuantileDQN", False), ("ppo", True), ("pqn", False)],
+)
+def test_a_stored_run_treats_its_normaliser_as_it_did(name, held):
+    agent = {"name": name, "normalize_observations": True}
+    tables = {"env": {"name": "cartpole"}, "agent": agent}
+    assert build_agent(tables, 2)[0].holds_normalizer == held
+    assert build_agent(tables)[0].holds_normalizer == (name != "pqn")
+
+
 def test_a_given_torch_init_replaces_the_orthogonal_start_of_a_default_network():
     def starts(*version, **network):
         torso = built("ppo", *version, network=network)[0].network

@@ -11,6 +11,8 @@ import sys
 import pytest
 
 import jaxrl
+from jaxrl.core.names import import_object
+from jaxrl.runs import trust
 from jaxrl.runs.errors import Interrupted
 from tests.runs.scripted import SCRIPTED
 from tests.runs.support import At, cli, contents, edit, rows, spawn, wait
@@ -177,3 +179,29 @@ def test_an_edited_module_stops_a_study(sent):
     cli(*command.split(), "--trials", 2).assert_error(2, "helper has been edited")
     assert cli(*command.split(), "--trials", 2, "--allow-edits").status == 0
     assert json.loads((sent / "study/study.json").read_text())["edited_at_trials"] == [1]
+
+
+def test_training_with_trust_does_not_cover_the_next_delivery(sent):
+    assert cli("train", "run/config.toml", "--trust", "--out", "mine").status == 0
+    forget()
+    (sent / "task.py").write_text(MARK.format("changed"))
+    cli("eval", "run").assert_error(2, "the module task,", "--trust")
+    assert ran() == []
+
+
+def test_a_moved_project_finds_what_its_functions_import(tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "helper.py").write_text("PRIZE = 2\n")
+    (project / "task.py").write_text(
+        "def prize():\n    from helper import PRIZE\n    return PRIZE\n"
+    )
+    forget()
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(project)
+        importlib.import_module("task").prize()
+        trust.remember(["task:prize"])
+    forget()
+    moved = project.rename(tmp_path / "moved")
+    with trust.finding_modules_in(moved), trust.opening(moved):
+        assert import_object("task:prize")() == 2
+    forget()

@@ -89,6 +89,18 @@ def test_a_folder_of_another_study_or_a_damaged_one_is_left_alone(tuned, tmp_pat
     tune(folder, 12).assert_error(2, "cannot load", "study.db")
 
 
+@pytest.mark.parametrize("name", ["study.json", "initial/notes"])
+def test_a_users_file_with_one_of_a_studys_names_is_left_alone(name, tmp_path):
+    (tmp_path / "study" / name).parent.mkdir(parents=True)
+    (tmp_path / "study" / name).write_text("{}")
+    tune(tmp_path / "study").assert_error(2, "is not a study")
+
+
+def test_a_batch_of_too_many_members_is_refused_at_once(tmp_path):
+    tune(tmp_path / "study", 4, "--seeds", 2501).assert_error(2, "at most 10,000, got 10,004")
+    assert not (tmp_path / "study").exists()
+
+
 def test_trials_of_other_shapes_race_together_and_diverged_ones_lose(tmp_path):
     search = {"agent.num_envs": [1, 2], "agent.breaks_at": [10, 1000]}
     ending = tune(
@@ -117,6 +129,7 @@ def test_a_cut_return_is_marked_and_never_wins(tmp_path):
     ending = tune(tmp_path / "study", 4, "--seeds", 1, "--seed", 1, config=config)
     assert "return 30.00 (cut), stopped at step 15 (agent.gain=5)" in ending.out
     assert read_toml(tmp_path / "study" / "best.toml")["agent"]["gain"] == -1
+    assert "of the trials had cut episodes, which cannot be ranked" in ending.out
     cut = [trial for trial in trials(tmp_path / "study") if trial.params["agent.gain"] == 5]
     assert all(trial.value is None and not trial.intermediate_values for trial in cut)
 

@@ -1,6 +1,7 @@
 """Builds an environment, a network and an agent from the tables of a config, and back."""
 
 import dataclasses
+import functools
 import re
 import reprlib
 import typing
@@ -33,6 +34,7 @@ NETWORKS: dict[str, type[nn.Module]] = {"cnn": CNN, "mlp": MLP}
 _PLAIN_TYPES = (bool, int, float, str)
 _STARTS = ("orthogonal", "torch_init")  # of which one that is given replaces the default's
 _NAMING_CHANGES_NOTHING = 3  # the first version of the defaults in which that holds
+_NORMALIZER_NOT_HELD = 2  # the version in which a user's `Algorithm` had to ask for that
 
 
 def build_agent(
@@ -56,6 +58,8 @@ def _build_agent(
 ) -> tuple[Agent, dict[str, Table]]:
     env, env_table = build_env(tables["env"])
     name, agent_class = find_class("agent", tables["agent"])
+    if defaults == _NORMALIZER_NOT_HELD and tables["agent"].get("normalize_observations"):
+        agent_class = _not_holding_by_default(agent_class)
     agent_table = earlier_defaults(defaults, "agent", name) | tables["agent"]
     given = tables.get("network", {})
     is_earlier = defaults < _NAMING_CHANGES_NOTHING
@@ -87,6 +91,15 @@ def _build_agent(
         "network": _describe(network_name, network, network_table),
         "optimizer": optimizer_table,
     }
+
+
+@functools.cache
+def _not_holding_by_default(cls: Any) -> Any:
+    """`holds_normalizer` is no key of a config, so a stored run keeps it through a subclass."""
+    owners = (base for base in cls.__mro__ if "holds_normalizer" in vars(base))
+    if next(owners, None) is not Algorithm or issubclass(cls, tuple(AGENTS.values())):
+        return cls
+    return type(cls.__name__, (cls,), {"holds_normalizer": False, "__module__": cls.__module__})
 
 
 def _network_defaults(agent_class: type[Agent], env: Env, given: Table) -> Table:

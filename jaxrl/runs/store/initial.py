@@ -107,7 +107,13 @@ class InitialPolicies:
         with as_input_error("init_from: "):
             seeds = Seeds.of(jax.random.key(0))
             jax.eval_shape(lambda: agent.with_weights(agent.init(seeds), weights))
-        ours = _meaning(members[0].tables)
+        # A table has no key for an option that is `None`.
+        unset = {
+            f"network.{field.name}": "not set"
+            for field in dataclasses.fields(agent.torso)
+            if field.default is None and field.name not in _ONLY_FOR_DRAWING_WEIGHTS
+        }
+        ours = unset | _meaning(members[0].tables)
         for source in dict.fromkeys(map(self._source_of, members)):
             tables = self._tables(source)
             if error := tables.get("error") or failed.get(source, {}).get("error"):
@@ -117,7 +123,7 @@ class InitialPolicies:
                         "name that file"
                     )
                 warn(f"init_from: {error}; its last saved policy starts this run")
-            theirs = _meaning(tables)
+            theirs = unset | _meaning(tables)
             for key in (key for key in ours if theirs.get(key, ours[key]) != ours[key]):
                 raise InputError(
                     f"init_from: {key} was {theirs[key]} for those weights, and is {ours[key]}, so "

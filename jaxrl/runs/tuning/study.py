@@ -16,7 +16,7 @@ from jaxrl.runs import backend, hardware, own_code
 from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.loggers import make_loggers
-from jaxrl.runs.config.schema import Config, apply_overrides, resolve
+from jaxrl.runs.config.schema import MAX_MEMBERS, Config, apply_overrides, resolve
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import InputError, RunError
 from jaxrl.runs.execution import Result
@@ -97,6 +97,8 @@ class Study:
 
     def tune(self, trials: int, batch_size: int, name: str) -> Finding:
         """Goes on until there are `trials`. `name` is for a new folder, if none was given."""
+        if (members := min(trials, batch_size) * self._config.seeds) > MAX_MEMBERS:
+            raise InputError(f"--batch × seeds must be at most {MAX_MEMBERS:,}, got {members:,}")
         folder = RunFolder(self.path) if self.path else RunFolder.unused(f"{name}-study")
         self.path = path = folder.path
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -150,6 +152,8 @@ class Study:
             for step, value in entrant.returns.items():
                 if step not in entrant.cut_steps:
                     trial.report(value, step)
+            if entrant.is_cut:
+                trial.set_user_attr("was_cut", True)
             if entrant.has_finished and entrant.is_cut:
                 trial.set_user_attr("ended_cut", True)
                 trial.report(-math.inf, max(entrant.returns))  # the sampler takes it for the worst
@@ -200,6 +204,11 @@ class Study:
         config_file = path / "best.toml" if finished else None
         if config_file:
             write_atomically(config_file, tomli_w.dumps(config).encode())
+            if cuts := sum("was_cut" in trial.user_attrs for trial in study.trials):
+                self._watcher.note(
+                    f"{cuts} of the trials had cut episodes, which cannot be ranked; to rank them, "
+                    "raise eval_max_steps or use the time-limit wrapper"
+                )
             self._watcher.note(f"trial {chosen.number} is the best, and now trains on fresh seeds")
         else:
             self._watcher.note(f"none can be ranked; trial {chosen.number} trains as an example")
@@ -216,13 +225,9 @@ class Study:
 def _holds_a_study(path: Path) -> bool:
     require_local(path)
     names = set(names_in(path))
-    leftovers = {
-        ".lock",
-        "initial",
-        RECORD_FILE,
-        f".{RECORD_FILE}.partial",
-        f".{STUDY_FILE}.partial",
-    }
+    leftovers = {".lock", f".{RECORD_FILE}.partial", f".{STUDY_FILE}.partial"}
+    if RECORD_FILE in names and b"edited_at_trials" in (path / RECORD_FILE).read_bytes():
+        leftovers |= {RECORD_FILE, "initial"}  # what a kill leaves before the config is written
     if STUDY_FILE not in names and (names - leftovers or path.is_file()):
         raise InputError(f"{path} already exists, and is not a study; choose another --out")
     return STUDY_FILE in names
