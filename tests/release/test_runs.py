@@ -24,7 +24,7 @@ import tomli_w
 import jaxrl
 from jaxrl.agents.experience import minibatches
 from tests.release import privileged  # noqa: F401 (a run names it, and it is then trusted)
-from tests.runs.support import cli, contents, members, spawn, wait
+from tests.runs.support import cli, contents, edit, members, spawn, wait
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +82,7 @@ def test_it_resumes_with_its_logs_whole_and_goes_on_as_the_release_did(archive):
     assert cli("resume", run).status == 0
     assert (run / "config.toml").read_bytes() == config
     first, *_, last = json.loads((run / "run.json").read_text())["launches"]
-    assert last["deterministic"] is first["deterministic"] is False
+    assert [x["determinism"]["deterministic"] for x in (first, last)] == [False, False]
 
     for path, log in before.items():
         assert path.read_bytes().startswith(log)
@@ -100,11 +100,12 @@ def test_a_scheduler_repeats_its_command_and_the_run_keeps_its_settings(tmp_path
     config = tomllib.loads((run / "config.toml").read_text())
     assert config.pop("deterministic") is False  # a user's own file left it to the default
     (tmp_path / "mine.toml").write_text(tomli_w.dumps(config))
-    ending = wait(spawn("train", tmp_path / "mine.toml", "--out", run, "--resume"))
+    edit(run / "run.json", "2 cores", "3 cores")  # so that its threads are not the default
+    command = "train", tmp_path / "mine.toml", "--out", run, "--resume"
+    ending = wait(spawn(*command, variables={"JAX_NUM_CPU_DEVICES": "1"}))
     assert ending.status == 0, ending
-    first, last = json.loads((run / "run.json").read_text())["launches"]
-    assert last["deterministic"] is False
-    assert f", {last['hardware']['threads']} core" in first["hardware"]["device"]
+    _, last = json.loads((run / "run.json").read_text())["launches"]
+    assert (last["determinism"]["deterministic"], last["hardware"]["threads"]) == (False, 3)
 
 
 def test_its_study_keeps_its_finding_and_takes_more_trials(tmp_path):
