@@ -13,6 +13,13 @@ from jaxrl.core.trees import select
 Carry = TypeVar("Carry")
 T = TypeVar("T")
 
+DETERMINISTIC = {
+    "xla_gpu_deterministic_ops": True,
+    # It cuts a CPU's loops by the number of cores, whatever the pool, and the pieces round apart.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+"""The compiler options under which a program gives the same bits each time, on any cores."""
+
 
 def short_scan(
     step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, inputs: Any

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from jaxrl.agents.base import Agent, AgentPolicy
 from jaxrl.core.env import with_overall_totals
 from jaxrl.core.fields import INT32_MAX, Count, Interval, Steps, check
+from jaxrl.core.platforms import DETERMINISTIC
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.statistics.counter import Clock, Counter, reschedule
 from jaxrl.core.statistics.moments import Moments
@@ -57,7 +58,7 @@ def train(
             Each comes at the end of a row, and the last row has one.
         eval_episodes: In each of those, all played at once.
         progress: Whether to draw a bar on standard error, from a callback at each row.
-        deterministic: Whether a GPU gives the same bits every time, at some cost in speed. Inside
+        deterministic: Whether to compile for the same bits every time, at some cost in speed. Inside
             a `jit` or a `scan` only the outermost `jax.jit` can ask for that, so give it
             `compiler_options={"xla_gpu_deterministic_ops": True}`.
 
@@ -89,7 +90,7 @@ def train(
 
 @functools.cache
 def _compiled(deterministic: bool) -> Any:
-    options = {"xla_gpu_deterministic_ops": True} if deterministic else None
+    options = DETERMINISTIC if deterministic else None
     return jax.jit(_train, static_argnums=range(3, 9), compiler_options=options)
 
 

@@ -54,6 +54,17 @@ def test_a_run_killed_on_one_core_and_resumed_on_two_is_the_run_on_two(as_a_user
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:os.fork")
+def test_loops_that_xla_would_cut_by_the_cores_give_one_digest(as_a_user, tmp_path):
+    settings = "total_steps=20000", "eval_every=0", "eval_episodes=2", "pictures=false"
+    # The cache does not know the cores, and would give the second run the first one's program.
+    command = "train", "snake-ppo", "--no-cache", *(f"--set={x}" for x in settings)
+    for cores in (1, 2):
+        assert on(cores, *command, "--out", tmp_path / str(cores)).status == 0
+    assert_same_run(tmp_path / "1", tmp_path / "2")
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
 def test_a_run_records_the_threads_of_a_jax_that_had_started(as_a_user, tmp_path):
     config = write_config(tmp_path / "c.toml", LARGE | {"loggers": [], "total_steps": 2048})

@@ -59,7 +59,7 @@ def test_the_outermost_program_asks_a_gpu_for_the_same_bits(monkeypatch):
     monkeypatch.setattr(jax, "jit", jit)
     keys = jax.random.split(KEY, 2)
     train(KEY), jax.vmap(train)(keys)
-    assert asked == [{"xla_gpu_deterministic_ops": True}] * 2
+    assert [options["xla_gpu_deterministic_ops"] for options in asked] == [True] * 2
     train(KEY, deterministic=False), compile_(jax.vmap(train))(keys), jax.lax.map(train, keys)
     assert asked[2:] == [None] * 3
 
