@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count
+from jaxrl._compute.hashing import hash_words
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count
-from jaxrl.core.hashing import hash_words
 from jaxrl.envs import canvas
 from jaxrl.envs.episodes import as_choice
 from jaxrl.envs.grid import below

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._compute.hashing import as_fraction, hash_words
 from jaxrl.core.env import Outcome
-from jaxrl.core.hashing import as_fraction, hash_words
 
 
 def uniforms(key: jax.Array, *ranges: tuple[float, float]) -> list[jax.Array]:

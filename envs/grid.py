@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import slice_at
-from jaxrl.core.trees import select
+from jaxrl._compute.platforms import slice_at
+from jaxrl._trees import select
 
 UP, DOWN, LEFT, RIGHT = range(4)
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from jaxrl._checks.fields import Count, Finite, Fraction, Natural
+from jaxrl._compute.platforms import slice_at
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count, Finite, Fraction, Natural
-from jaxrl.core.platforms import slice_at
 
 FLOOR, WALL, APPLE, GOAL = range(4)
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from jaxrl._checks.fields import build
+from jaxrl._checks.names import import_object, import_subclass, match_name, suggest
 from jaxrl.core.env import Env
-from jaxrl.core.fields import build
-from jaxrl.core.names import import_object, import_subclass, match_name, suggest
 from jaxrl.envs import adapters
 from jaxrl.envs.catch import Catch
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum

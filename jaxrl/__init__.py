@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from jaxrl.training.checker import check_agent
     from jaxrl.training.whole_run import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DQN",

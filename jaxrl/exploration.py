@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl.core.choices import nth_true, sum_of
-from jaxrl.core.hashing import hash_fractions
+from jaxrl._checks.shapes import SCALAR, check_axes, check_shapes, shape_of
+from jaxrl._compute.choices import nth_true, sum_of
+from jaxrl._compute.hashing import hash_fractions
 from jaxrl.core.masks import greedy, legal
-from jaxrl.core.shapes import SCALAR, check_axes, check_shapes, shape_of
 
 __all__ = ["epsilon_greedy", "epsilon_greedy_probabilities", "greedy", "linear_schedule"]
 

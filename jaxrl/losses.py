@@ -6,11 +6,11 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from jaxrl.core.choices import sum_of
-from jaxrl.core.fields import Count, check
+from jaxrl._checks.fields import Count, check
+from jaxrl._checks.shapes import SCALAR, check_axes, check_shapes, shape_of
+from jaxrl._compute.choices import sum_of
+from jaxrl._trees import is_known
 from jaxrl.core.masks import greedy, legal
-from jaxrl.core.shapes import SCALAR, check_axes, check_shapes, shape_of
-from jaxrl.core.trees import is_known
 from jaxrl.returns import lambda_returns
 
 __all__ = [

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl.core.platforms import running_sums
-from jaxrl.core.shapes import SCALAR, check_axes, check_shapes
+from jaxrl._checks.shapes import SCALAR, check_axes, check_shapes
+from jaxrl._compute.platforms import running_sums
 
 __all__ = ["lambda_returns", "n_step_return"]
 

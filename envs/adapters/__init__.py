@@ -4,7 +4,7 @@ import functools
 import importlib
 import sys
 
-from jaxrl.core.names import import_named, match_name, suggest
+from jaxrl._checks.names import import_named, match_name, suggest
 from jaxrl.envs.adapters.base import NamedAdapter
 
 SUITES = {

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._trees import strengthen
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, Outcome
 from jaxrl.core.seeds import as_key
-from jaxrl.core.trees import strengthen
 
 
 @dataclasses.dataclass(frozen=True)

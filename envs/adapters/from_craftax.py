@@ -12,9 +12,9 @@ from craftax.craftax.envs.common import log_achievements_to_info
 from craftax.craftax_classic.envs.common import compute_score
 from craftax.craftax_env import make_craftax_env_from_name
 
+from jaxrl._checks.fields import INT32_MAX
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
-from jaxrl.core.fields import INT32_MAX
 from jaxrl.envs.adapters.adapter import box_like, eagerly
 from jaxrl.envs.adapters.base import AdapterState, Loaded, NamedAdapter, Options, ResetShare
 

@@ -14,11 +14,11 @@ import numpy as np
 from gymnax.environments import spaces as their_spaces
 from gymnax.environments.environment import Environment, EnvState
 
+from jaxrl._checks.names import import_object
+from jaxrl._checks.origins import is_users
+from jaxrl._trees import select, strengthen
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
-from jaxrl.core.names import import_object
-from jaxrl.core.origins import is_users
-from jaxrl.core.trees import select, strengthen
 from jaxrl.envs.adapters.adapter import box_like
 from jaxrl.envs.adapters.base import (
     AdapterState,

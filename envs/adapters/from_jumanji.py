@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jumanji import registration, specs, wrappers
 
+from jaxrl._trees import strengthen
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
-from jaxrl.core.trees import strengthen
 from jaxrl.envs.adapters.adapter import box_like
 from jaxrl.envs.adapters.base import (
     AdapterState,

@@ -13,10 +13,10 @@ import numpy as np
 from mujoco_playground import dm_control_suite, locomotion, manipulation, registry
 from mujoco_playground._src import mjx_env
 
+from jaxrl._checks.fields import Count
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Outcome
-from jaxrl.core.fields import Count
 from jaxrl.envs.adapters.adapter import space_like
 from jaxrl.envs.adapters.base import Loaded, NamedAdapter, Options, ResetShare
 

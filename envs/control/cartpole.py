@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._checks.fields import Count, Finite, NonNegative, Positive
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count, Finite, NonNegative, Positive
 from jaxrl.envs import canvas
 from jaxrl.envs.control.angles import sin_cos
 from jaxrl.envs.episodes import as_choice, timed_outcome, uniforms

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Finite, NonNegative
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count, Finite, NonNegative
 from jaxrl.envs import canvas
 from jaxrl.envs.episodes import as_choice, timed_outcome, uniforms
 

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Finite, Positive
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count, Finite, Positive
 from jaxrl.envs import canvas
 from jaxrl.envs.control.angles import wrap
 from jaxrl.envs.episodes import timed_outcome, uniforms

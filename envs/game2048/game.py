@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Fraction
+from jaxrl._compute.hashing import as_fraction, hash_words
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count, Fraction
-from jaxrl.core.hashing import as_fraction, hash_words
 from jaxrl.envs.episodes import as_choice, timed_outcome
 from jaxrl.envs.game2048 import drawing, moves
 from jaxrl.envs.game2048.moves import DOWN, LEFT, RIGHT, SIDE, UP

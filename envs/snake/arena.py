@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from jaxrl._compute.hashing import hash_words
+from jaxrl._trees import select
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import MultiPlayerEnv, Outcome
-from jaxrl.core.hashing import hash_words
-from jaxrl.core.trees import select
 from jaxrl.envs.snake import drawing, layouts, views
 from jaxrl.envs.snake.rules import Serpent, SnakeRules, SnakeState
 

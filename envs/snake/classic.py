@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from jaxrl._checks.fields import Count
+from jaxrl._compute.hashing import hash_words
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count
-from jaxrl.core.hashing import hash_words
 from jaxrl.envs.episodes import as_choice, timed_outcome
 from jaxrl.envs.grid import DOWN, LEFT, RIGHT, UP, Board
 from jaxrl.envs.snake import drawing, turning_view

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._compute.hashing import hash_words
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
-from jaxrl.core.hashing import hash_words
 from jaxrl.envs.snake import drawing, layouts, views
 from jaxrl.envs.snake.rules import SnakeRules, SnakeState, staying
 

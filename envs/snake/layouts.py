@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
-from jaxrl.core.fields import Natural, check
+from jaxrl._checks.fields import Natural, check
 from jaxrl.envs.grid import Board
 from jaxrl.envs.snake.rules import Serpent, SnakeRules, SnakeState
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax.lax import rem
 
+from jaxrl._checks.fields import Count, Finite, Natural
+from jaxrl._compute.choices import any_of
 from jaxrl.core import spaces
-from jaxrl.core.choices import any_of
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count, Finite, Natural
 from jaxrl.envs.grid import DOWN, LEFT, RIGHT, UP, Board, reverse
 from jaxrl.envs.snake import drawing
 

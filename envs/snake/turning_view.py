@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import slice_at
+from jaxrl._compute.platforms import slice_at
 from jaxrl.envs.grid import Board
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from experiments.benchmarks.peers import workloads
 from experiments.benchmarks.peers.workloads import BATCH, LENGTH, NUM_ENVS
 from experiments.benchmarks.worker import Work
 from jaxrl import replay
-from jaxrl.core.fields import INT32_MAX
-from jaxrl.core.trees import size_in_bytes
+from jaxrl._checks.fields import INT32_MAX
+from jaxrl._trees import size_in_bytes
 from jaxrl.envs import make
 from jaxrl.runs.backend import compiler_options
 from jaxrl.runs.config.schema import apply_overrides, resolve

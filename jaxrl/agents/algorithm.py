@@ -12,23 +12,24 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from jaxrl._checks.fields import Fraction, NonNegative, Positive
+from jaxrl._checks.refusals import refuse
+from jaxrl._checks.shapes import SCALAR, check_shapes
+from jaxrl._compute import devices
+from jaxrl._compute.hashing import branch
+from jaxrl._trees import is_known
 from jaxrl.agents.base import Agent, AgentState
 from jaxrl.agents.collect import Step, View, collect
 from jaxrl.agents.learning import Model, trainable
-from jaxrl.core import devices, spaces
+from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import has_task_reward
-from jaxrl.core.fields import Fraction, NonNegative, Positive
-from jaxrl.core.hashing import branch
-from jaxrl.core.refusals import refuse
 from jaxrl.core.seeds import Seeds, stream
-from jaxrl.core.shapes import SCALAR, check_shapes
-from jaxrl.core.statistics.counter import Clock
-from jaxrl.core.statistics.metrics import Metrics
-from jaxrl.core.trees import is_known
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.rollouts import initial_carry
+from jaxrl.statistics.counter import Clock
+from jaxrl.statistics.metrics import Metrics
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Fraction, NonNegative, Positive
 from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
@@ -13,12 +14,11 @@ from jaxrl.agents.experience import Minibatches, on_policy
 from jaxrl.agents.learning import Model, Report, masked_mean, over_batch
 from jaxrl.agents.search import Search
 from jaxrl.core.description import static
-from jaxrl.core.fields import Count, Fraction, NonNegative, Positive
 from jaxrl.core.seeds import Seeds, stream
-from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.heads import ActorCritic
 from jaxrl.returns import lambda_returns
+from jaxrl.statistics.metrics import Metrics
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

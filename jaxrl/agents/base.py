@@ -9,16 +9,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count
+from jaxrl._checks.refusals import refuse
+from jaxrl._trees import named_leaves
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count
 from jaxrl.core.per_env import per_env
-from jaxrl.core.refusals import refuse
 from jaxrl.core.seeds import Seeds
-from jaxrl.core.statistics.counter import Clock
-from jaxrl.core.statistics.metrics import Metrics
-from jaxrl.core.trees import named_leaves
 from jaxrl.networks.modules import as_linen, require_one_input
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.privileged import PRIVILEGED, check_critic_only, entry_names, without
@@ -26,6 +24,8 @@ from jaxrl.networks.torsos import check_network, default_network
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.vector import VectorEnv, VectorState
+from jaxrl.statistics.counter import Clock
+from jaxrl.statistics.metrics import Metrics
 from jaxrl.wrappers import Flatten, Wrapper
 
 Precision = Literal["float32", "highest", "bfloat16"]

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl._compute.hashing import fold
+from jaxrl._compute.scans import scan_packed
+from jaxrl._trees import select
 from jaxrl.agents.base import AgentState
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv
-from jaxrl.core.hashing import fold
-from jaxrl.core.scans import scan_packed
-from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import select
 from jaxrl.simulation.monitor import monitored
 from jaxrl.simulation.rollouts import initial_carry
+from jaxrl.statistics.metrics import Metrics
 
 if TYPE_CHECKING:
     from jaxrl.agents.algorithm import Algorithm

@@ -8,6 +8,9 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Fraction, Natural, NonNegative, Positive
+from jaxrl._checks.shapes import check_shapes
+from jaxrl._compute.hashing import fold
 from jaxrl.agents.algorithm import Algorithm, check_tau
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
@@ -16,17 +19,14 @@ from jaxrl.agents.experience.replay import rekeyed
 from jaxrl.agents.experience.storage import StorageMode
 from jaxrl.agents.learning import Model, Report, over_batch, update_target
 from jaxrl.core.description import record, static
-from jaxrl.core.fields import Count, Fraction, Natural, NonNegative, Positive
-from jaxrl.core.hashing import fold
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds, stream
-from jaxrl.core.shapes import check_shapes
-from jaxrl.core.statistics.counter import Clock
-from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
 from jaxrl.losses import action_value, td_loss, td_target
 from jaxrl.networks.heads import QNetwork
 from jaxrl.replay import Prioritized, Uniform
+from jaxrl.statistics.counter import Clock
+from jaxrl.statistics.metrics import Metrics
 
 
 @record

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from jaxrl._checks.shapes import SCALAR, check_axes, check_leading, check_shapes
+from jaxrl._compute import devices
+from jaxrl._trees import select
 from jaxrl.agents.learning import Report, masked_mean, zero_invalid
-from jaxrl.core import devices
-from jaxrl.core.shapes import SCALAR, check_axes, check_leading, check_shapes
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import select
 from jaxrl.losses import action_value, td_loss, td_target
 
 _SEEN = ("observation", "next_observation", "next_action_mask")

@@ -15,15 +15,16 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from jaxrl._checks.shapes import SCALAR, check_alike, check_leading, check_shapes, shape_of
+from jaxrl._compute import devices
+from jaxrl._compute.platforms import map_network
+from jaxrl._trees import select
 from jaxrl.agents.base import Precision, Weights
-from jaxrl.core import devices, spaces
+from jaxrl.core import spaces
 from jaxrl.core.description import record, static
-from jaxrl.core.platforms import map_network
-from jaxrl.core.shapes import SCALAR, check_alike, check_leading, check_shapes, shape_of
-from jaxrl.core.statistics.moments import Moments
-from jaxrl.core.trees import select
 from jaxrl.networks.modules import as_linen, refusing_training_modes
 from jaxrl.networks.privileged import without
+from jaxrl.statistics.moments import Moments, merge_devices
 
 Report = dict[str, jax.Array]
 """What a loss says besides its value. Scalars are averaged over devices and updates, and logged."""
@@ -125,7 +126,7 @@ def standardize(values: jax.Array, valid: jax.Array | None = None) -> jax.Array:
     No gradient passes through that mean and deviation.
     """
     valid = _for_each(values, valid)
-    moments = devices.merge(Moments.of(jax.lax.stop_gradient(values), valid))
+    moments = merge_devices(Moments.of(jax.lax.stop_gradient(values), valid))
     standard: jax.Array = zero_invalid(valid, (values - moments.mean) / (moments.std + 1e-8))
     return standard
 
@@ -139,7 +140,7 @@ def _for_each(values: jax.Array, valid: jax.Array | None) -> jax.Array | None:
 
 def explained_variance(values: jax.Array, returns: jax.Array, valid: jax.Array | None) -> Moments:
     """As a metric: 1 − Var(returns − values) / Var(returns), or no value if returns do not vary."""
-    error, whole = devices.merge([Moments.of(x, valid) for x in (returns - values, returns)])
+    error, whole = merge_devices([Moments.of(x, valid) for x in (returns - values, returns)])
     return Moments.of(1 - jnp.square(error.std / whole.std), whole.std > 0)
 
 

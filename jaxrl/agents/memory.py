@@ -8,11 +8,11 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from jaxrl._checks.names import import_subclass, match_name, suggest
 from jaxrl.agents.base import Weights
 from jaxrl.agents.collect import Step
 from jaxrl.agents.learning import Model, Recalled, cast_floats, over_batch
 from jaxrl.agents.recurrence import unroll
-from jaxrl.core.names import import_subclass, match_name, suggest
 from jaxrl.simulation.statistics import is_valid
 
 _CELLS: dict[str, Any] = {"gru": nn.GRUCell, "lstm": nn.OptimizedLSTMCell}

@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count
+from jaxrl._checks.refusals import already_accepted
+from jaxrl._compute.hashing import branch, fold
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.agents.search import Search, import_mctx
 from jaxrl.agents.unreal.agent import UNREAL
 from jaxrl.core.description import Description, static
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count
-from jaxrl.core.hashing import branch, fold
 from jaxrl.core.masks import legal
-from jaxrl.core.refusals import already_accepted
 from jaxrl.wrappers import ClipReward
 
 _Q_RANGE = 2.0  # the prior's logits run over this much, from the worst Q to the best

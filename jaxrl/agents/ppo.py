@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Fraction, NonNegative, Positive
 from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights, action_advice
 from jaxrl.agents.collect import Step, View
@@ -24,15 +25,14 @@ from jaxrl.agents.memory import Memory
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count, Fraction, NonNegative, Positive
 from jaxrl.core.seeds import Seeds, stream
-from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import Distribution, PolicyActions
 from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.heads import ActorCritic
 from jaxrl.returns import lambda_returns
+from jaxrl.statistics.metrics import Metrics
 
 _KL_MARGIN = 1.5
 

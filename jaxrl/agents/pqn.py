@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Fraction, Positive
 from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
@@ -16,14 +17,13 @@ from jaxrl.agents.learning import Model, Report, masked_mean, over_batch
 from jaxrl.agents.memory import Memory
 from jaxrl.core.description import static
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count, Fraction, Positive
 from jaxrl.core.seeds import Seeds, stream
-from jaxrl.core.statistics.counter import Clock
-from jaxrl.core.statistics.metrics import Metrics
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
 from jaxrl.losses import action_value, td_target
 from jaxrl.networks.heads import QNetwork
 from jaxrl.returns import lambda_returns
+from jaxrl.statistics.counter import Clock
+from jaxrl.statistics.metrics import Metrics
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from jaxrl.core.shapes import check_alike, check_axes, check_leading
-from jaxrl.core.trees import select
+from jaxrl._checks.shapes import check_alike, check_axes, check_leading
+from jaxrl._trees import select
 
 
 def unroll(

@@ -10,6 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._checks.fields import Count, Finite, Fraction, Natural, Positive
+from jaxrl._checks.refusals import refuse
+from jaxrl._checks.shapes import check_shapes
+from jaxrl._compute.hashing import branch, hash_fractions
+from jaxrl._trees import is_known
 from jaxrl.agents.algorithm import Algorithm, check_tau
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights, action_advice
 from jaxrl.agents.collect import Step, View
@@ -17,19 +22,14 @@ from jaxrl.agents.experience import Batch, Replay
 from jaxrl.agents.learning import Model, Report, over_batch, update_target
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count, Finite, Fraction, Natural, Positive
-from jaxrl.core.hashing import branch, hash_fractions
 from jaxrl.core.per_env import per_env
-from jaxrl.core.refusals import refuse
 from jaxrl.core.seeds import Seeds, stream
-from jaxrl.core.shapes import check_shapes
-from jaxrl.core.statistics.metrics import Metrics
-from jaxrl.core.trees import is_known
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import PolicyActions
 from jaxrl.networks.distributions import SquashedGaussian
 from jaxrl.networks.heads import SoftActorCritic
 from jaxrl.replay import Uniform
+from jaxrl.statistics.metrics import Metrics
 
 _LOG_STD_RANGE = (-5.0, 2.0)
 _MOST_ENTROPY = 0.6836  # of the tanh of a Gaussian, a little under a uniform draw's ln 2

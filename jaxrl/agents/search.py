@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, check
+from jaxrl._compute.hashing import branch, fold
+from jaxrl._trees import select, strengthen
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv
-from jaxrl.core.fields import Count, check
-from jaxrl.core.hashing import branch, fold
 from jaxrl.core.masks import legal
-from jaxrl.core.trees import select, strengthen
 from jaxrl.simulation.kept_keys import with_new_keys
 
 _MASKED = -1e9  # finite, since mctx takes differences of logits

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import typer
 
+from jaxrl._checks.names import named_modules
+from jaxrl._checks.versions import UnsoundCompiler
 from jaxrl.cli.commands import app
 from jaxrl.cli.streams import hide_false_alarms, plain_messages
 from jaxrl.cli.text import tell
-from jaxrl.core.names import named_modules
-from jaxrl.core.versions import UnsoundCompiler
 from jaxrl.runs.errors import InputError, Interrupted, RunError
 from jaxrl.runs.trust import finding_modules_in
 

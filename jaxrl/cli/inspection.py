@@ -4,8 +4,8 @@ import collections
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxrl._checks.origins import is_users
 from jaxrl.cli.text import say
-from jaxrl.core.origins import is_users
 from jaxrl.runs.inspection.census import Copy, Loop
 from jaxrl.runs.inspection.hlo import Frame
 from jaxrl.runs.inspection.report import Report

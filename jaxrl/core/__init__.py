@@ -1,1 +1,1 @@
-"""What every other layer builds on: environments, transitions, spaces and seeds."""
+"""The contracts that every layer builds on: environments, transitions, spaces and seeds."""

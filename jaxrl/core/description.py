@@ -6,9 +6,9 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
-from jaxrl.core.fields import check_fields
+from jaxrl._checks.fields import check_fields
+from jaxrl._checks.versions import require_sound_compiler
 from jaxrl.core.per_env import per_env
-from jaxrl.core.versions import require_sound_compiler
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.choices import any_of, argmax
-from jaxrl.core.shapes import check_axes, check_shapes
+from jaxrl._checks.shapes import check_axes, check_shapes
+from jaxrl._compute.choices import any_of, argmax
 
 
 def legal(mask: jax.Array | None, shape: tuple[int, ...]) -> jax.Array:

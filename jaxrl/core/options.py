@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
+from jaxrl._trees import is_known, replace_leaves
 from jaxrl.core.description import Description
-from jaxrl.core.trees import is_known, replace_leaves
 
 
 def refusal(description: Description, values: Mapping[str, Any]) -> str | None:

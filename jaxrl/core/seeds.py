@@ -4,8 +4,8 @@ import zlib
 
 import jax
 
+from jaxrl._trees import is_key
 from jaxrl.core.description import record
-from jaxrl.core.trees import is_key
 
 
 def stream(key: jax.Array, name: str) -> jax.Array:

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.fields import Count, Natural, check
-from jaxrl.core.trees import is_known, require_ordered
+from jaxrl._checks.fields import Count, Natural, check
+from jaxrl._trees import is_known, require_ordered
 
 
 class Space(abc.ABC):

@@ -10,9 +10,9 @@ from flax import struct
 from gymnax.environments import environment
 from gymnax.environments import spaces as their_spaces
 
+from jaxrl._trees import is_key, is_known, named_leaves, replace_leaves, strengthen
 from jaxrl.core import spaces
 from jaxrl.core.env import LIMIT_NAMES, Env, episode_limits, is_count
-from jaxrl.core.trees import is_key, is_known, named_leaves, replace_leaves, strengthen
 from jaxrl.simulation.evaluation import MAX_EPISODE_STEPS
 
 

@@ -6,8 +6,8 @@ import gymnasium
 import jax
 import numpy as np
 
+from jaxrl._trees import strengthen
 from jaxrl.core.env import Env
-from jaxrl.core.trees import strengthen
 from jaxrl.interop import conversion
 
 

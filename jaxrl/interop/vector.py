@@ -12,8 +12,8 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
+from jaxrl._trees import select
 from jaxrl.core.env import Env
-from jaxrl.core.trees import select
 from jaxrl.interop import conversion
 from jaxrl.simulation.vector import VectorEnv, VectorState
 from jaxrl.wrappers import TimeLimit

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._trees import is_known
 from jaxrl.core import spaces
-from jaxrl.core.trees import is_known
 from jaxrl.networks.distributions import Categorical, Gaussian, MultiCategorical
 
 Distribution = Categorical | MultiCategorical | Gaussian

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax.linen.dtypes import promote_dtype
 
-from jaxrl.core.fields import Count, check
-from jaxrl.core.shapes import check_axes
+from jaxrl._checks.fields import Count, check
+from jaxrl._checks.shapes import check_axes
 
 Pair = tuple[int, int]
 

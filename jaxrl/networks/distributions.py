@@ -5,11 +5,11 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.choices import argmax, max_of, sum_of
+from jaxrl._checks.shapes import SCALAR, check_axes, check_shapes, shape_of
+from jaxrl._compute.choices import argmax, max_of, sum_of
+from jaxrl._compute.hashing import hash_fractions
 from jaxrl.core.description import record, static
-from jaxrl.core.hashing import hash_fractions
 from jaxrl.core.masks import legal
-from jaxrl.core.shapes import SCALAR, check_axes, check_shapes, shape_of
 
 # Far enough down that its exponential is 0, and finite, so that `p * log(p)` is 0 and not NaN.
 _IMPOSSIBLE = -1e30

@@ -11,7 +11,7 @@ import flax.linen as nn
 import jax
 from flax import nnx
 
-from jaxrl.core.fields import build, check_fields
+from jaxrl._checks.fields import build, check_fields
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.fields import NonNegative, check
+from jaxrl._checks.fields import NonNegative, check
 
 Axes = int | Sequence[int]
 

@@ -5,9 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import devices
 from jaxrl.core.description import record
-from jaxrl.core.statistics.moments import Moments
+from jaxrl.statistics.moments import Moments, merge_devices
 
 _VARIANCE_FLOOR = 1e-8
 _CLIP = 10.0
@@ -25,7 +24,7 @@ class Normalizer:
 
     def update(self, observations: Any, valid: jax.Array) -> "Normalizer":
         """Takes in the rows of a batch at which `valid` is true."""
-        new = devices.merge([Moments.of(leaf, valid) for leaf in jax.tree.leaves(observations)])
+        new = merge_devices([Moments.of(leaf, valid) for leaf in jax.tree.leaves(observations)])
         return Normalizer(tuple(map(Moments.merge, self.moments, new)))
 
     def __call__(self, observation: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
+from jaxrl._checks.names import suggest
 from jaxrl.core import spaces
-from jaxrl.core.names import suggest
 
 PRIVILEGED = "privileged_state"  # as MuJoCo Playground names it
 

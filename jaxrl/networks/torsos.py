@@ -7,9 +7,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, check_fields
+from jaxrl._checks.refusals import refuse
 from jaxrl.core import spaces
-from jaxrl.core.fields import Count, check_fields
-from jaxrl.core.refusals import refuse
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.initializers import initializers
 from jaxrl.networks.layer_norm import LayerNorm

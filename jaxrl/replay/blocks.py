@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.layout import Layout, namespace
-from jaxrl.core.trees import size_in_bytes
+from jaxrl._compute.layout import Layout, namespace
+from jaxrl._trees import size_in_bytes
 
 _SLICE_BYTES = 2**20
 

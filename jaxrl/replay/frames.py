@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.shapes import check_alike, check_shapes, shape_of
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.feedback import action_reward_vector
-from jaxrl.core.shapes import check_alike, check_shapes, shape_of
 from jaxrl.core.transition import Transition
 
 

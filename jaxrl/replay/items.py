@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._trees import select
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import select
 from jaxrl.replay.frames import Frame
 
 

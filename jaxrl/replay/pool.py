@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._compute.hashing import hash_integers
 from jaxrl.core.description import record
-from jaxrl.core.hashing import hash_integers
 from jaxrl.core.per_env import per_env
 from jaxrl.replay.ring import Ring, read_cells, write_row
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl.core import devices
+from jaxrl._checks.fields import Count, Fraction, NonNegative, Positive, check
+from jaxrl._checks.shapes import SCALAR, check_shapes
+from jaxrl._compute import devices
 from jaxrl.core.description import record
-from jaxrl.core.fields import Count, Fraction, NonNegative, Positive, check
 from jaxrl.core.per_env import per_env
-from jaxrl.core.shapes import SCALAR, check_shapes
 from jaxrl.replay.ring import Sample
 from jaxrl.replay.sum_tree import SumTree
 from jaxrl.replay.uniform import Uniform, UniformState

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count
+from jaxrl._compute.hashing import hash_integers
+from jaxrl._compute.layout import Layout
+from jaxrl._compute.packed import Packed
+from jaxrl._trees import named_leaves, strengthen
 from jaxrl.core.description import Description, record, static
-from jaxrl.core.fields import Count
-from jaxrl.core.hashing import hash_integers
-from jaxrl.core.layout import Layout
-from jaxrl.core.packed import Packed
 from jaxrl.core.per_env import per_env
-from jaxrl.core.trees import named_leaves, strengthen
 from jaxrl.replay.blocks import Blocks, empty_blocks, from_blocks, to_blocks
 from jaxrl.replay.items import marked, read_field
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from jaxrl._compute.hashing import hash_fractions
+from jaxrl._compute.platforms import write_equal, write_largest
 from jaxrl.core.description import record
-from jaxrl.core.hashing import hash_fractions
 from jaxrl.core.per_env import per_env
-from jaxrl.core.platforms import write_equal, write_largest
 from jaxrl.replay.ring import read_cells
 
 # A node's children lie side by side in memory, so a level costs one cache line.

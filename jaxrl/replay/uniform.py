@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, check
 from jaxrl.core.description import record
-from jaxrl.core.fields import Count, check
 from jaxrl.replay.pool import Pool
 from jaxrl.replay.ring import Buffer, Ring, Sample
 

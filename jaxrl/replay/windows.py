@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxrl._checks.fields import Count, Finite, NonNegative, check
+from jaxrl._checks.shapes import check_shapes
+from jaxrl._compute.hashing import branch, hash_fractions
 from jaxrl.core.description import record, static
-from jaxrl.core.fields import Count, Finite, NonNegative, check
-from jaxrl.core.hashing import branch, hash_fractions
 from jaxrl.core.per_env import per_env
-from jaxrl.core.shapes import check_shapes
 from jaxrl.core.transition import Transition
 from jaxrl.replay.items import field_names, marked, read_field, with_fields
 from jaxrl.replay.pool import Pool

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import threadpoolctl
 
-from jaxrl.core.platforms import DETERMINISTIC
+from jaxrl._compute.platforms import DETERMINISTIC
 from jaxrl.runs import cluster, cores
 
 DEFAULT_THREADS = 2  # more threads than cores slow a run by a third or more

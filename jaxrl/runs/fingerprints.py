@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.origins import is_users
+from jaxrl._checks.origins import is_users
 
 
 def class_names(tables: Mapping[str, Any]) -> list[str]:

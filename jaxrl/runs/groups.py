@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl._checks.fields import INT32_MAX
 from jaxrl.agents.base import AgentPolicy
-from jaxrl.core.fields import INT32_MAX
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs import backend, cluster
 from jaxrl.runs.config.schema import Config, Member

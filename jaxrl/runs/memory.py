@@ -6,7 +6,7 @@ from typing import Any
 
 import psutil
 
-from jaxrl.core.trees import named_leaves, size_in_bytes
+from jaxrl._trees import named_leaves, size_in_bytes
 from jaxrl.runs import cores
 from jaxrl.runs.errors import InputError
 

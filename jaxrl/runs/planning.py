@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl.core.fields import check
+from jaxrl._checks.fields import check
 from jaxrl.runs import backend, cluster, hardware
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.schema import Config, Devices, Member, Threads, by_shape, resolve

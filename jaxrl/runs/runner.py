@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from jaxrl._checks.fields import Steps, check
 from jaxrl.agents import Agent
-from jaxrl.core.fields import Steps, check
 from jaxrl.runs import cluster, hardware, own_code
 from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.loggers import make_loggers

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.trees import stack
+from jaxrl._trees import stack
 from jaxrl.runs import cluster
 from jaxrl.runs.reports.summary import sound_return
 from jaxrl.runs.store.arrays import Arrays, from_arrays, to_arrays

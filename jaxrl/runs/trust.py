@@ -20,8 +20,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from jaxrl.core.names import Refused, importer
-from jaxrl.core.origins import is_users
+from jaxrl._checks.names import Refused, importer
+from jaxrl._checks.origins import is_users
 from jaxrl.runs.fingerprints import imports_of, source_files
 
 T = TypeVar("T")

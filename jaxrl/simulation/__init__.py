@@ -1,6 +1,5 @@
 """Stepping many instances, running policies in them, and counting what happens."""
 
-from jaxrl.core.statistics.moments import Moments
 from jaxrl.simulation.checker import check_env
 from jaxrl.simulation.evaluation import Evaluation, evaluate
 from jaxrl.simulation.monitor import Monitor
@@ -21,6 +20,7 @@ from jaxrl.simulation.streams import (
     to_transitions,
 )
 from jaxrl.simulation.vector import VectorEnv, VectorState
+from jaxrl.statistics.moments import Moments
 
 __all__ = [
     "Evaluation",

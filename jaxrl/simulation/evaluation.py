@@ -6,18 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, check
+from jaxrl._trees import select
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv, episode_limits, has_task_reward, total_names
-from jaxrl.core.fields import Count, check
 from jaxrl.core.seeds import as_key, instance_keys, stream
-from jaxrl.core.statistics.counter import Counter
-from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import select
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
 from jaxrl.simulation.statistics import Episodes, EvaluationSummary
 from jaxrl.simulation.vector import VectorEnv, VectorState
+from jaxrl.statistics.counter import Counter
+from jaxrl.statistics.moments import Moments
 
 MAX_EPISODE_STEPS = 10_000
 DEFAULT_NUM_ENVS = 1024

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.trees import is_known
+from jaxrl._trees import is_known
 
 
 def as_ids(env_id: Any, num_envs: int, *, unique: bool = True) -> jax.Array:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
+from jaxrl._compute.hashing import fold
+from jaxrl._trees import is_key, raw_data
 from jaxrl.core.env import Env
-from jaxrl.core.hashing import fold
-from jaxrl.core.trees import is_key, raw_data
 
 
 def with_new_keys(key: jax.Array, env: Env, state: Any) -> Any:

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import devices, spaces
+from jaxrl._compute import devices
+from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
-from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.transition import Transition
 from jaxrl.simulation.statistics import Episodes, episode_columns, is_valid
+from jaxrl.statistics.metrics import Metrics, moments_of_each
 
 SCORE_WINDOW = 200
 

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._trees import replace_leaves
 from jaxrl.core.description import Description, record
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import replace_leaves
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Natural, check
+from jaxrl._trees import select, strengthen
 from jaxrl.core import spaces
-from jaxrl.core.fields import Natural, check
 from jaxrl.core.masks import greedy
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import select, strengthen
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.vector import VectorEnv, VectorState
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._trees import is_known, write_rows
 from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv
-from jaxrl.core.trees import is_known, write_rows
 from jaxrl.simulation.ids import as_ids, usable_ids
 from jaxrl.simulation.vector import VectorEnv, VectorState
 

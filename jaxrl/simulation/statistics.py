@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._compute.platforms import running_sums
+from jaxrl._trees import is_known
 from jaxrl.core.description import record, static
-from jaxrl.core.platforms import running_sums
-from jaxrl.core.statistics.moments import Moments
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import is_known
+from jaxrl.statistics.moments import Moments
 
 
 @record

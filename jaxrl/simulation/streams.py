@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Natural, check
+from jaxrl._trees import is_known, select, strengthen
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv
-from jaxrl.core.fields import Count, Natural, check
 from jaxrl.core.seeds import as_key, stream
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import is_known, select, strengthen
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
 from jaxrl.simulation.statistics import is_valid

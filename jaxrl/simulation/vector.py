@@ -11,17 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._checks.fields import Count
+from jaxrl._checks.names import suggest
+from jaxrl._compute.hashing import branch
+from jaxrl._trees import is_known, named_leaves, replace_leaves, select, strengthen, write_rows
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env, MultiPlayerEnv, reset_share
-from jaxrl.core.fields import Count
-from jaxrl.core.hashing import branch
-from jaxrl.core.names import suggest
 from jaxrl.core.options import refusal
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import is_known, named_leaves, replace_leaves, select, strengthen, write_rows
 from jaxrl.simulation.ids import as_ids, usable_ids
 
 

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._checks.fields import Natural, check
+from jaxrl._checks.refusals import already_accepted
+from jaxrl._trees import is_key, raw_data, strengthen
 from jaxrl.agents.base import Agent
-from jaxrl.core.fields import Natural, check
-from jaxrl.core.refusals import already_accepted
 from jaxrl.core.seeds import Seeds
-from jaxrl.core.statistics.moments import Moments
-from jaxrl.core.trees import is_key, raw_data, strengthen
 from jaxrl.simulation.checker.calls import Unusable, abstract_key, call, paths, problems_of
+from jaxrl.statistics.moments import Moments
 from jaxrl.training import loop, sharding
 from jaxrl.training.probes import check_learning
 from jaxrl.training.whole_run import train

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from jaxrl._trees import select, strengthen
 from jaxrl.agents.base import Agent
 from jaxrl.core.description import record
 from jaxrl.core.env import with_overall_totals
 from jaxrl.core.seeds import Seeds
-from jaxrl.core.statistics.counter import Counter
-from jaxrl.core.statistics.metrics import Metrics, Tally
-from jaxrl.core.trees import select, strengthen
+from jaxrl.statistics.counter import Counter
+from jaxrl.statistics.metrics import Metrics, Tally
 from jaxrl.training.sharding import across_devices
 
 

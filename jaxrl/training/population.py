@@ -11,10 +11,10 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl._trees import size_in_bytes, stack
 from jaxrl.agents.base import Agent
 from jaxrl.core.seeds import Seeds
-from jaxrl.core.statistics.counter import Counter, reschedule
-from jaxrl.core.trees import size_in_bytes, stack
+from jaxrl.statistics.counter import Counter, reschedule
 from jaxrl.training import loop, sharding
 
 _MEMBERS = "jaxrl_members"

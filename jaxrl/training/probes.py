@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.refusals import already_accepted
 from jaxrl.agents.base import Agent
 from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.refusals import already_accepted
 from jaxrl.networks import MLP
 from jaxrl.simulation.evaluation import evaluate
 from jaxrl.training.whole_run import train

@@ -1,7 +1,7 @@
 """Lays a run out over several devices.
 
 Each device holds its share of the environments, with their replay and statistics, and a copy of
-everything else. The agent's own step runs on each, and joins the others through `core.devices`.
+everything else. The agent's own step runs on each, and joins the others through `_compute.devices`.
 """
 
 import math
@@ -12,10 +12,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxrl._compute.devices import AXIS
+from jaxrl._trees import named_leaves, raw_data
 from jaxrl.agents.base import Agent
-from jaxrl.core.devices import AXIS
 from jaxrl.core.per_env import env_axes
-from jaxrl.core.trees import named_leaves, raw_data
 
 UNEQUAL_COPIES = (
     "it differs between devices; mark it per_env() if it has a row for each environment, and "

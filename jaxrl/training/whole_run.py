@@ -8,14 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxrl._checks.fields import INT32_MAX, Count, Interval, Steps, check
+from jaxrl._compute.platforms import DETERMINISTIC
+from jaxrl._trees import is_known, named_leaves, select
 from jaxrl.agents.base import Agent, AgentPolicy
 from jaxrl.core.env import with_overall_totals
-from jaxrl.core.fields import INT32_MAX, Count, Interval, Steps, check
-from jaxrl.core.platforms import DETERMINISTIC
 from jaxrl.core.seeds import Seeds
-from jaxrl.core.statistics.counter import Clock, Counter, reschedule
-from jaxrl.core.statistics.moments import Moments
-from jaxrl.core.trees import is_known, named_leaves, select
 from jaxrl.simulation.evaluation import (
     CURVE_EPISODES,
     curve_key,
@@ -23,6 +21,8 @@ from jaxrl.simulation.evaluation import (
     sees_hidden_state,
     step_limit,
 )
+from jaxrl.statistics.counter import Clock, Counter, reschedule
+from jaxrl.statistics.moments import Moments
 from jaxrl.training import loop
 from jaxrl.training.progress_bar import ProgressBar
 from jaxrl.training.sharding import across_devices
@@ -58,8 +58,8 @@ def train(
             Each comes at the end of a row, and the last row has one.
         eval_episodes: In each of those, all played at once.
         progress: Whether to draw a bar on standard error, from a callback at each row.
-        deterministic: Whether to compile for the same bits every time, at some cost in speed. Inside
-            a `jit` or a `scan` only the outermost `jax.jit` can ask for that, so give it
+        deterministic: Whether to compile for the same bits every time, at some cost in speed.
+            Inside a `jit` or a `scan` only the outermost `jax.jit` can ask for that, so give it
             `compiler_options={"xla_gpu_deterministic_ops": True}`.
 
     Returns:

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Finite, Fraction
+from jaxrl._checks.names import suggest
+from jaxrl._checks.refusals import refuse
+from jaxrl._trees import named_leaves, replace_leaves, require_ordered, select
 from jaxrl.core.description import static
 from jaxrl.core.env import Env, Outcome
-from jaxrl.core.fields import Count, Finite, Fraction
-from jaxrl.core.names import suggest
 from jaxrl.core.options import refusal
-from jaxrl.core.refusals import refuse
-from jaxrl.core.trees import named_leaves, replace_leaves, require_ordered, select
 from jaxrl.wrappers.base import StatefulWrapper, Wrapped, Wrapper
 
 

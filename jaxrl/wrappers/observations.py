@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._checks.fields import Count
+from jaxrl._trees import is_known
 from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import Outcome
 from jaxrl.core.feedback import action_reward_vector
-from jaxrl.core.fields import Count
-from jaxrl.core.trees import is_known
 from jaxrl.wrappers.base import StatefulWrapper, Wrapped, Wrapper
 
 

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._checks.fields import Finite
+from jaxrl._checks.names import suggest
+from jaxrl._checks.refusals import refuse
+from jaxrl._trees import is_known, require_ordered
 from jaxrl.core.description import static
 from jaxrl.core.env import Outcome, total_names
-from jaxrl.core.fields import Finite
-from jaxrl.core.names import suggest
-from jaxrl.core.refusals import refuse
-from jaxrl.core.trees import is_known, require_ordered
 from jaxrl.wrappers.base import Wrapper
 
 

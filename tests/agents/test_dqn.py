@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.core.trees import size_in_bytes
+from jaxrl._trees import size_in_bytes
 from jaxrl.envs import make
 from jaxrl.runs.config.schema import resolve
 from jaxrl.runs.config.sources import read_source

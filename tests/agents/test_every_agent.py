@@ -12,10 +12,10 @@ import pytest
 
 import jaxrl
 from jaxrl.agents import AGENTS
-from jaxrl.core.statistics.counter import Counter
 from jaxrl.envs import make
 from jaxrl.networks import CNN
 from jaxrl.runs.store.arrays import digest, from_arrays, to_arrays
+from jaxrl.statistics.counter import Counter
 from jaxrl.training.population import Population
 from tests.agents.problems import NAMES, RECURRENT, Dartboard, Treadmill, small
 

@@ -10,8 +10,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 import jaxrl
 from jaxrl import spaces
+from jaxrl._trees import named_leaves
 from jaxrl.agents import Weights
-from jaxrl.core.trees import named_leaves
 from jaxrl.networks import MLP
 from jaxrl.runs.config.parts import build_agent, describe_agent
 from jaxrl.wrappers import Flatten, PreviousActionReward

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jaxrl.core.statistics.counter import Clock, Counter
-from jaxrl.core.statistics.metrics import Tally
-from jaxrl.core.statistics.moments import Moments
+from jaxrl.statistics.counter import Clock, Counter
+from jaxrl.statistics.metrics import Tally
+from jaxrl.statistics.moments import Moments
 
 add = jax.jit(operator.add)
 moments_of = jax.jit(Moments.of)

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl._checks.fields import Count, Fraction, build
+from jaxrl._checks.names import import_subclass, match_name
+from jaxrl._trees import named_leaves, replace_leaves, select, strengthen
 from jaxrl.core.description import Description
-from jaxrl.core.fields import Count, Fraction, build
-from jaxrl.core.names import import_subclass, match_name
-from jaxrl.core.trees import named_leaves, replace_leaves, select, strengthen
 from tests.toys import Corridor
 
 

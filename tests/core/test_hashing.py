@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl.core.hashing import (
+from jaxrl._compute.hashing import (
     branch,
     fold,
     hash_arrays,

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl.core.layout import Layout
-from jaxrl.core.scans import scan_packed
+from jaxrl._compute.layout import Layout
+from jaxrl._compute.scans import scan_packed
 from jaxrl.replay import Uniform
 from jaxrl.replay.blocks import block_widths
 from jaxrl.runs.store.arrays import from_arrays, to_arrays

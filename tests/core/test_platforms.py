@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl.core import choices, platforms
+from jaxrl._compute import choices, platforms
 from jaxrl.networks import MLP
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxrl.core.trees import size_in_bytes
+from jaxrl._trees import size_in_bytes
 from jaxrl.envs import Snake, make
 from jaxrl.envs.grid import Board
 from tests.chance import assert_uniform

@@ -13,8 +13,8 @@ import numpy as np
 import typer
 
 import jaxrl
+from jaxrl._checks.fields import option_types
 from jaxrl.cli.commands import app
-from jaxrl.core.fields import option_types
 from jaxrl.envs import make
 from jaxrl.runs.config.parts import NETWORKS
 from jaxrl.runs.config.schema import Config

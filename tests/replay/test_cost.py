@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxrl.core.trees import size_in_bytes
+from jaxrl._trees import size_in_bytes
 from jaxrl.replay import Prioritized, RewardBalanced, Sequence, Uniform
 from tests.memory import temporary_bytes
 

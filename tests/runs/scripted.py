@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl import spaces
-from jaxrl.core.statistics.counter import Clock
+from jaxrl.statistics.counter import Clock
 
 SCRIPT = [1.0, 2.0, 6.0, 3.0, 5.0, 4.0, 9.0, 0.0]
 

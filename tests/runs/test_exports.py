@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.core.trees import select
+from jaxrl._trees import select
 from jaxrl.envs import make
 from jaxrl.networks import CNN
 from jaxrl.runs.store.exports import export_policy

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import jaxrl
-from jaxrl.core.names import import_object
+from jaxrl._checks.names import import_object
 from jaxrl.runs import trust
 from jaxrl.runs.errors import Interrupted
 from tests.runs.scripted import SCRIPTED

@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl import spaces
-from jaxrl.core.trees import is_key
+from jaxrl._trees import is_key
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxrl
-from jaxrl.core.trees import raw_data
+from jaxrl._trees import raw_data
 from jaxrl.simulation import random_policy
 from jaxrl.wrappers import TimeLimit
 from tests.toys import Corridor, Counting

@@ -14,10 +14,10 @@ import pytest
 from jax.sharding import PartitionSpec
 
 import jaxrl
-from jaxrl.core import devices
-from jaxrl.core.statistics.moments import Moments
-from jaxrl.core.trees import named_leaves
+from jaxrl._compute import devices
+from jaxrl._trees import named_leaves
 from jaxrl.runs.store.arrays import to_arrays
+from jaxrl.statistics.moments import Moments, merge_devices
 from jaxrl.training import loop, sharding
 from jaxrl.training.population import Population
 from tests.agents.problems import NAMES, Treadmill, small
@@ -61,7 +61,7 @@ def test_the_gradient_equals_that_of_one_device_on_the_same_batch():
 
 def test_moments_merge_across_devices():
     values, valid = RANDOM.normal(3, 2, (16, 2)).astype(np.float32), np.arange(16) > 5
-    merged = on_four(lambda x, where: devices.merge(Moments.of(x, where)), ROWS, ROWS)(
+    merged = on_four(lambda x, where: merge_devices(Moments.of(x, where)), ROWS, ROWS)(
         values, valid
     )
     assert int(merged.count) == 10

@@ -9,11 +9,11 @@ from jax.extend.core import jaxprs_in_params
 
 import jaxrl
 from experiments.benchmarks.arithmetic import product_flops
-from jaxrl.core.statistics.metrics import Tally
-from jaxrl.core.statistics.moments import Moments
-from jaxrl.core.trees import size_in_bytes
+from jaxrl._trees import size_in_bytes
 from jaxrl.envs import make
 from jaxrl.networks import MLP
+from jaxrl.statistics.metrics import Tally
+from jaxrl.statistics.moments import Moments
 from tests.agents.problems import small
 from tests.memory import temporary_bytes
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrl import VectorEnv
-from jaxrl.core.refusals import already_accepted
+from jaxrl._checks.refusals import already_accepted
 from jaxrl.envs import make
 from jaxrl.wrappers import ClipReward, Randomize, StickyActions, TimeLimit
 from tests.toys import Counting

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import jax
 import optax
 
+from jaxrl._checks.shapes import SCALAR, check_shapes
 from jaxrl.agents.learning import Learner, Report
-from jaxrl.core.shapes import SCALAR, check_shapes
 
 Carry = TypeVar("Carry")
 Update = Callable[[Carry, Any], tuple[Carry, Report]]

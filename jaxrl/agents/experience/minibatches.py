@@ -10,20 +10,20 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxrl._checks.fields import Count, check
+from jaxrl._checks.shapes import SCALAR, check_axes, check_leading, check_shapes
+from jaxrl._compute import devices
+from jaxrl._compute.hashing import hash_permutation
+from jaxrl._compute.platforms import only_if
+from jaxrl._compute.scans import scan_packed
+from jaxrl._trees import select
 from jaxrl.agents.base import Agent
 from jaxrl.agents.collect import Step
 from jaxrl.agents.experience.descent import BatchLoss, Carry, Update, descent, learned_state
 from jaxrl.agents.experience.storage import Storage
 from jaxrl.agents.learning import Learner, Report
-from jaxrl.core import devices
 from jaxrl.core.env import may_truncate
-from jaxrl.core.fields import Count, check
-from jaxrl.core.hashing import hash_permutation
-from jaxrl.core.platforms import only_if
-from jaxrl.core.scans import scan_packed
-from jaxrl.core.shapes import SCALAR, check_axes, check_leading, check_shapes
-from jaxrl.core.statistics.metrics import Metrics, moments_of_each
-from jaxrl.core.trees import select
+from jaxrl.statistics.metrics import Metrics, moments_of_each
 
 
 @dataclasses.dataclass(frozen=True)

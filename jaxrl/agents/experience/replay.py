@@ -11,23 +11,23 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from jaxrl._checks.fields import Count, check
+from jaxrl._checks.shapes import SCALAR, check_leading, check_shapes
+from jaxrl._compute import devices
+from jaxrl._compute.hashing import fold
+from jaxrl._compute.platforms import only_if, short_scan
 from jaxrl.agents.base import Agent
 from jaxrl.agents.collect import Step
 from jaxrl.agents.experience.descent import BatchLoss, Carry, Update, descent, learned_state
 from jaxrl.agents.experience.storage import Storage, StorageMode
 from jaxrl.agents.learning import Learner, Report
-from jaxrl.core import devices
 from jaxrl.core.description import record
 from jaxrl.core.env import MultiPlayerEnv, may_truncate
-from jaxrl.core.fields import Count, check
-from jaxrl.core.hashing import fold
-from jaxrl.core.platforms import only_if, short_scan
-from jaxrl.core.shapes import SCALAR, check_leading, check_shapes
-from jaxrl.core.statistics.metrics import Metrics, moments_of_each
 from jaxrl.core.transition import Transition
 from jaxrl.exploration import linear_schedule
 from jaxrl.replay import Prioritized, Sample, Uniform
 from jaxrl.replay.windows import extend_transitions
+from jaxrl.statistics.metrics import Metrics, moments_of_each
 
 _LOSS_STREAM = 2**30  # far from the few that a buffer branches off the same key
 _MOST_READ_AT_ONCE = 4  # it bounds the memory, and the program's size on an accelerator

@@ -3,13 +3,12 @@
 import jax
 import jax.numpy as jnp
 
+from jaxrl._compute.platforms import running_sums
 from jaxrl.agents.collect import Step
-from jaxrl.core import devices
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
-from jaxrl.core.platforms import running_sums
-from jaxrl.core.statistics.moments import Moments
 from jaxrl.simulation.statistics import is_valid
+from jaxrl.statistics.moments import Moments, merge_devices
 
 _CLIP = 10.0
 _VARIANCE_FLOOR = 1e-8
@@ -31,7 +30,7 @@ class RewardNormalizer:
         kept = jnp.where(rollout.done, 0, jnp.float32(gamma))
         first = rollout.reward.at[0].add(self.sums)
         sums = running_sums(first, jnp.concatenate([jnp.zeros_like(kept[:1]), kept[:-1]]))
-        moments = self.moments.merge(devices.merge(Moments.of(sums, is_valid(rollout))))
+        moments = self.moments.merge(merge_devices(Moments.of(sums, is_valid(rollout))))
         gain = jax.lax.rsqrt(jnp.nan_to_num(moments.variance) + _VARIANCE_FLOOR)
         rewards = jnp.clip(rollout.reward * gain, -_CLIP, _CLIP)
         return RewardNormalizer(kept[-1] * sums[-1], moments), rewards

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from jaxrl._trees import select, size_in_bytes, strengthen
 from jaxrl.agents.collect import Step
 from jaxrl.agents.learning import zero_invalid
 from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.transition import Transition
-from jaxrl.core.trees import select, size_in_bytes, strengthen
 from jaxrl.replay.ring import Ring
 from jaxrl.simulation.players import PlayerBatch, Seat
 from jaxrl.simulation.vector import VectorState

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._checks.fields import Count, Finite, Fraction, NonNegative, Positive
 from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.collect import Step, View
@@ -16,15 +17,14 @@ from jaxrl.agents.learning import Report, gradient_step, masked_mean
 from jaxrl.agents.unreal.network import Network, Recall, RecurrentActorCritic
 from jaxrl.agents.unreal.tasks import AuxiliaryTasks
 from jaxrl.core.description import record, static
-from jaxrl.core.fields import Count, Finite, Fraction, NonNegative, Positive
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds, stream
-from jaxrl.core.statistics.metrics import Metrics
-from jaxrl.core.statistics.moments import Moments
 from jaxrl.networks.distributions import Categorical
 from jaxrl.replay import Frame
 from jaxrl.returns import lambda_returns
 from jaxrl.simulation.statistics import is_valid
+from jaxrl.statistics.metrics import Metrics
+from jaxrl.statistics.moments import Moments
 
 
 @record

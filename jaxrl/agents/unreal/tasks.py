@@ -12,14 +12,15 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import losses
+from jaxrl._checks.refusals import refuse
+from jaxrl._compute import devices
+from jaxrl._compute.hashing import branch
+from jaxrl._trees import is_known
 from jaxrl.agents.base import Weights
 from jaxrl.agents.collect import Step
 from jaxrl.agents.experience.storage import Storage
 from jaxrl.agents.learning import Report, masked_mean
-from jaxrl.core import devices, spaces
-from jaxrl.core.hashing import branch
-from jaxrl.core.refusals import refuse
-from jaxrl.core.trees import is_known
+from jaxrl.core import spaces
 from jaxrl.replay import Frame, RewardBalanced, Sample, Sequence, Uniform
 from jaxrl.simulation.vector import VectorState
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 
+from jaxrl._checks.fields import INT32_MAX
+from jaxrl._checks.refusals import refuse
 from jaxrl.agents import DQN, PPO, PQN, SAC, UNREAL, Agent, AlphaZero
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
-from jaxrl.core.fields import INT32_MAX
-from jaxrl.core.refusals import refuse
 from jaxrl.envs import Snake, SnakeArena
 from jaxrl.networks import CNN, MLP
 from jaxrl.wrappers import FrameStack, Wrapper

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 
-from jaxrl.core.names import import_subclass, match_name, suggest
+from jaxrl._checks.names import import_subclass, match_name, suggest
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.reports.loggers import Logger, TensorBoard
 from jaxrl.runs.tracking.tracker import TRACKERS, Tracker

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import optax
 from pydantic import Field
 
-from jaxrl.core.fields import Count, Finite, NonNegative, Positive, check
-from jaxrl.core.names import match_name, suggest
-from jaxrl.core.refusals import refuse
+from jaxrl._checks.fields import Count, Finite, NonNegative, Positive, check
+from jaxrl._checks.names import match_name, suggest
+from jaxrl._checks.refusals import refuse
 from jaxrl.runs.errors import InputError, as_input_error
 
 _Decay = Annotated[float, Field(ge=0, lt=1)]

@@ -10,11 +10,11 @@ from typing import Any
 
 import flax.linen as nn
 
+from jaxrl._checks.fields import build, option_types
+from jaxrl._checks.names import import_object, import_subclass, match_name, suggest
+from jaxrl._checks.refusals import already_accepted
 from jaxrl.agents import AGENTS, Agent, Algorithm
 from jaxrl.core.env import Env
-from jaxrl.core.fields import build, option_types
-from jaxrl.core.names import import_object, import_subclass, match_name, suggest
-from jaxrl.core.refusals import already_accepted
 from jaxrl.envs import registry
 from jaxrl.envs.adapters.base import NamedAdapter
 from jaxrl.networks import CNN, MLP

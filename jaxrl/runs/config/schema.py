@@ -15,8 +15,7 @@ import numpy as np
 import tomli_w
 from pydantic import Field
 
-from jaxrl.agents import Agent
-from jaxrl.core.fields import (
+from jaxrl._checks.fields import (
     Count,
     Finite,
     Interval,
@@ -26,8 +25,9 @@ from jaxrl.core.fields import (
     check_fields,
     option_types,
 )
-from jaxrl.core.names import suggest
-from jaxrl.core.refusals import already_accepted
+from jaxrl._checks.names import suggest
+from jaxrl._checks.refusals import already_accepted
+from jaxrl.agents import Agent
 from jaxrl.runs import cluster
 from jaxrl.runs.backend import DEFAULT_THREADS
 from jaxrl.runs.config import limits

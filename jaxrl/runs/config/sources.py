@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.names import match_name, suggest
+from jaxrl._checks.names import match_name, suggest
 from jaxrl.runs.errors import InputError
 
 MAX_BYTES = 1_000_000

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from jaxrl._trees import size_in_bytes
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.env import Env
 from jaxrl.core.seeds import stream
-from jaxrl.core.trees import size_in_bytes
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.reports.gif import GIF, write_gif
 from jaxrl.runs.store.files import require_replaceable

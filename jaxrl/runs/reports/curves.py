@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from jaxrl.core.names import suggest
+from jaxrl._checks.names import suggest
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.reports import intervals
 from jaxrl.runs.reports.marks import marked, marks_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxrl.core.fields import check
+from jaxrl._checks.fields import check
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import Damaged, InputError
 from jaxrl.runs.reports.marks import DIVERGED_LATER, marks_of

@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._trees import select, stack
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.env import with_overall_totals
 from jaxrl.core.seeds import stream
-from jaxrl.core.statistics.counter import Counter
-from jaxrl.core.trees import select, stack
 from jaxrl.runs.store.arrays import as_json
 from jaxrl.simulation.evaluation import (
     CURVE_EPISODES,
@@ -24,6 +23,7 @@ from jaxrl.simulation.evaluation import (
     sees_hidden_state,
     step_limit,
 )
+from jaxrl.statistics.counter import Counter
 
 _MAX_BYTES = 200 * 10**6
 _CPU_BATCHES = 32

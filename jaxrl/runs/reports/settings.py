@@ -9,8 +9,8 @@ from typing import Any
 
 import optax
 
+from jaxrl._checks.fields import option_types
 from jaxrl.agents import AGENTS
-from jaxrl.core.fields import option_types
 from jaxrl.envs import registry
 from jaxrl.runs.config.defaults import TOP_LEVEL, earlier_defaults
 from jaxrl.runs.config.parts import CLASS_TABLES, NETWORKS, TABLES

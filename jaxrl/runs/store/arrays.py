@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding
 
-from jaxrl.core.packed import repack, unpack
-from jaxrl.core.trees import is_key, named_leaves, raw_data, replace_leaves
+from jaxrl._compute.packed import repack, unpack
+from jaxrl._trees import is_key, named_leaves, raw_data, replace_leaves
 from jaxrl.runs import cluster
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._trees import named_leaves, select, strengthen
 from jaxrl.agents.base import AgentPolicy
-from jaxrl.core.trees import named_leaves, select, strengthen
 from jaxrl.runs.errors import RunError
 from jaxrl.runs.store.files import Output, require_replaceable, write_atomically
 

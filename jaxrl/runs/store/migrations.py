@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxrl.core.statistics.metrics import Tally
-from jaxrl.core.statistics.moments import Moments
-from jaxrl.core.trees import named_leaves, replace_leaves
+from jaxrl._trees import named_leaves, replace_leaves
 from jaxrl.runs.store.arrays import Arrays
 from jaxrl.runs.store.folder import FORMAT_VERSION
+from jaxrl.statistics.metrics import Tally
+from jaxrl.statistics.moments import Moments
 from jaxrl.training.loop import Progress
 
 _MEANS = "tally.means."

@@ -15,10 +15,10 @@ import jax
 import numpy as np
 import tomli_w
 
+from jaxrl._checks.fields import Natural, check
+from jaxrl._checks.refusals import already_accepted
 from jaxrl.agents import Agent, Algorithm, Planner
 from jaxrl.agents.base import AgentPolicy
-from jaxrl.core.fields import Natural, check
-from jaxrl.core.refusals import already_accepted
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs.config.parts import Table, build_agent, describe_agent
 from jaxrl.runs.config.sources import read_toml

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.names import match_name
+from jaxrl._checks.names import match_name
 from jaxrl.runs.errors import InputError, RunError, require_extra
 from jaxrl.runs.reports.loggers import Logger
 from jaxrl.runs.reports.settings import member_settings

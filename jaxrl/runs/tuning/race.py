@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl._checks.fields import INT32_MAX
 from jaxrl.agents.base import AgentPolicy
-from jaxrl.core.fields import INT32_MAX
 from jaxrl.runs.config.schema import Config, Member, by_shape
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.memory import Allowance

@@ -13,7 +13,7 @@ from typing import Any
 
 import optuna
 
-from jaxrl.core.fields import Finite, build, check, check_fields, option_types
+from jaxrl._checks.fields import Finite, build, check, check_fields, option_types
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, find_class
 from jaxrl.runs.config.schema import Config, Member, apply_overrides, resolve

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
+from jaxrl._checks.fields import Count, Natural, check
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
-from jaxrl.core.fields import Count, Natural, check
 from jaxrl.simulation.checker.calls import Harmless, call, problems_of
 from jaxrl.simulation.checker.purity import check_purity
 from jaxrl.simulation.checker.shapes import check_shapes

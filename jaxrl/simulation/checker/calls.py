@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 
+from jaxrl._checks.origins import is_users
+from jaxrl._trees import named_leaves
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
-from jaxrl.core.origins import is_users
-from jaxrl.core.trees import named_leaves
 
 
 class Unusable(Exception):

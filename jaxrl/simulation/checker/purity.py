@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl._trees import raw_data
 from jaxrl.core.env import Env
-from jaxrl.core.trees import raw_data
 from jaxrl.simulation.checker.calls import abstract_key, call, paths, step_action_space
 
 # Hidden randomness may happen to repeat.

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl._trees import named_leaves, replace_leaves
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
-from jaxrl.core.trees import named_leaves, replace_leaves
 from jaxrl.simulation.checker.calls import (
     Harmless,
     Unusable,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.trees import select
+from jaxrl._trees import select
 
 Carry = TypeVar("Carry")
 T = TypeVar("T")

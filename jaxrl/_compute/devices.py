@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxrl.core.hashing import fold
-from jaxrl.core.statistics.moments import Moments
+from jaxrl._compute.hashing import fold
 
 T = TypeVar("T")
 
@@ -52,29 +51,3 @@ def least(value: jax.Array) -> jax.Array:
 def everywhere(condition: jax.Array) -> jax.Array:
     """bool[]: whether `condition` holds on every device. A branch with a reduction needs this."""
     return total(condition.astype(jnp.int32)) == count()
-
-
-def merge(tree: T) -> T:
-    """Merges each `Moments` of one step in `tree` over the devices, in one message."""
-    if count() == 1:
-        return tree
-    nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Moments))
-    local = {
-        index: (node.count.low, *map(_bits, (node.center[0], node.squares[0])))
-        for index, node in enumerate(nodes)
-        if isinstance(node, Moments)
-    }
-    flat, unravel = ravel_pytree(local)
-    for index, (counts, *floats) in jax.vmap(unravel)(jax.lax.all_gather(flat, AXIS)).items():
-        means, squares = (leaf.view(jnp.float32) for leaf in floats)
-        sizes = jnp.expand_dims(counts, range(counts.ndim, means.ndim)).astype(jnp.float32)
-        mean = (sizes * means).sum(0) / jnp.maximum(sizes.sum(0), 1)
-        squares = (squares + sizes * (means - mean) ** 2).sum(0)
-        nodes[index] = Moments.exactly(counts.sum(0, dtype=jnp.uint32), mean, squares)
-    merged: T = jax.tree.unflatten(structure, nodes)
-    return merged
-
-
-def _bits(values: jax.Array) -> jax.Array:
-    """So that floats travel beside counts, and neither is rounded."""
-    return values.view(jnp.uint32)

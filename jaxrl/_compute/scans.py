@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxrl.core.layout import Layout
-from jaxrl.core.trees import strengthen
+from jaxrl._compute.layout import Layout
+from jaxrl._trees import strengthen
 
 Carry = TypeVar("Carry")
 

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.trees import named_leaves
-from jaxrl.core.versions import require_sound_compiler
+from jaxrl._checks.versions import require_sound_compiler
+from jaxrl._trees import named_leaves
 
 Shape = tuple[int, ...]
 

@@ -1,13 +1,17 @@
 """A mergeable count, mean and variance."""
 
 import math
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
+from jaxrl._compute import devices
 from jaxrl.core.description import record
-from jaxrl.core.statistics.counter import Counter
+from jaxrl.statistics.counter import Counter
 
+T = TypeVar("T")
 Pair = tuple[jax.Array, jax.Array]
 
 
@@ -97,6 +101,34 @@ class Moments:
             return "no data"
         deviation = math.sqrt(float(self.variance))
         return f"{float(self.mean):.4g} ± {deviation:.4g} (n = {int(self.count):,})"
+
+
+def merge_devices(tree: T) -> T:
+    """Merges each `Moments` of one step in `tree` over the devices, in one message."""
+    if devices.count() == 1:
+        return tree
+    nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Moments))
+    local = {
+        index: (node.count.low, *map(_bits, (node.center[0], node.squares[0])))
+        for index, node in enumerate(nodes)
+        if isinstance(node, Moments)
+    }
+    flat, unravel = ravel_pytree(local)
+    for index, (counts, *floats) in jax.vmap(unravel)(
+        jax.lax.all_gather(flat, devices.AXIS)
+    ).items():
+        means, squares = (leaf.view(jnp.float32) for leaf in floats)
+        sizes = jnp.expand_dims(counts, range(counts.ndim, means.ndim)).astype(jnp.float32)
+        mean = (sizes * means).sum(0) / jnp.maximum(sizes.sum(0), 1)
+        squares = (squares + sizes * (means - mean) ** 2).sum(0)
+        nodes[index] = Moments.exactly(counts.sum(0, dtype=jnp.uint32), mean, squares)
+    merged: T = jax.tree.unflatten(structure, nodes)
+    return merged
+
+
+def _bits(values: jax.Array) -> jax.Array:
+    """So that floats travel beside counts, and neither is rounded."""
+    return values.view(jnp.uint32)
 
 
 def _add(total: Pair, increment: jax.Array) -> Pair:

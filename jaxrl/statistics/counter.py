@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._checks.fields import Steps, check
 from jaxrl.core.description import record
-from jaxrl.core.fields import Steps, check
 
 T = TypeVar("T")
 

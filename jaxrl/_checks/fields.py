@@ -16,7 +16,7 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from jaxrl.core.names import suggest
+from jaxrl._checks.names import suggest
 
 T = TypeVar("T")
 

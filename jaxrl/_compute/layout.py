@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import kept_whole
-from jaxrl.core.trees import is_key, raw_data, strengthen
+from jaxrl._compute.platforms import kept_whole
+from jaxrl._trees import is_key, raw_data, strengthen
 
 _WORD, _BYTE = np.dtype(np.uint32), np.dtype(np.uint8)
 _STORED_AS: dict[str, np.dtype] = {"bool": _BYTE, "int8": _BYTE, "int32": _WORD}

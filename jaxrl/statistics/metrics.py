@@ -7,11 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import devices
+from jaxrl._compute.layout import namespace
+from jaxrl._compute.packed import Packed
 from jaxrl.core.description import record, static
-from jaxrl.core.layout import namespace
-from jaxrl.core.packed import Packed
-from jaxrl.core.statistics.moments import Moments
+from jaxrl.statistics.moments import Moments, merge_devices
 
 Metrics = dict[str, Moments | jax.Array]
 """What a step reports. A log row holds the mean of each, where an array counts as one value."""
@@ -113,7 +112,7 @@ class Tally(Packed):
     def add(self, metrics: Metrics) -> "Tally":
         """Takes in the metrics of one step, from every device."""
         later = Tally.of(metrics)
-        return replace(later, means=self.means.merge(devices.merge(later.means)))
+        return replace(later, means=self.means.merge(merge_devices(later.means)))
 
     def losses(self) -> list[jax.Array]:
         """The metrics named `loss` or `..._loss`. A mean over no values counts as 0."""

@@ -1,0 +1,1 @@
+"""Checks on settings, shapes and names, whose errors name the cause. None of it is public."""
