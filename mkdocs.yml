@@ -36,7 +36,7 @@ plugins:
 
 nav:
   - index.md
-  - Training: [runs.md, study.md, configuration.md, agents.md, planning.md, accelerators.md, scaling.md]
+  - Training: [runs.md, study.md, configuration.md, choosing-an-agent.md, agents.md, planning.md, accelerators.md, scaling.md]
   - Environments: [snake.md, environments.md, adapters.md]
   - Your own code:
       - write-your-own-environment.md

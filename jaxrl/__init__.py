@@ -19,7 +19,19 @@ if TYPE_CHECKING:
         spaces,
         wrappers,
     )
-    from jaxrl.agents import DQN, PPO, PQN, SAC, UNREAL, Agent, Algorithm, AlphaZero, Planner
+    from jaxrl.agents import (
+        DQN,
+        PPO,
+        PQN,
+        SAC,
+        UNREAL,
+        Agent,
+        Algorithm,
+        AlphaZero,
+        OffPolicy,
+        OnPolicy,
+        Planner,
+    )
     from jaxrl.agents.dqn_update import dqn_update
     from jaxrl.core.description import static
     from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
@@ -49,6 +61,8 @@ __all__ = [
     "Env",
     "Logger",
     "MultiPlayerEnv",
+    "OffPolicy",
+    "OnPolicy",
     "Outcome",
     "Planner",
     "Seeds",
@@ -89,6 +103,8 @@ _HOMES = {
     "Env": "core.env",
     "Logger": "runs.reports.loggers",
     "MultiPlayerEnv": "core.env",
+    "OffPolicy": "agents",
+    "OnPolicy": "agents",
     "Outcome": "core.env",
     "PPO": "agents",
     "PQN": "agents",

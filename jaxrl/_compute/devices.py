@@ -23,6 +23,13 @@ def count() -> int:
     return int(mesh.shape[AXIS]) if AXIS in mesh.manual_axes else 1
 
 
+def share(size: int, name: str) -> int:
+    """This device's part of `size`, which must divide evenly."""
+    if size % count():
+        raise ValueError(f"{name} must be a multiple of the {count()} devices, got {size}")
+    return size // count()
+
+
 def own_key(key: jax.Array) -> jax.Array:
     """A different key on each device, from one that they share."""
     return key if count() == 1 else fold(key, jax.lax.axis_index(AXIS))

@@ -15,11 +15,15 @@ _SMALL_ROW = 8
 
 
 def scan_packed(
-    step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, inputs: Any
+    step: Callable[[Carry, Any], tuple[Carry, Any]],
+    carry: Carry,
+    inputs: Any,
+    seldom_read: Callable[[Any], Any] = lambda outputs: None,
 ) -> tuple[Carry, Any]:
     """`jax.lax.scan`, where the small outputs of a step are stacked by one write for each dtype.
 
     None of those is then dropped for being unused, so `step` should return only what is needed.
+    The parts that `seldom_read` picks from its outputs stay apart, and cost nothing unless read.
     """
     if len(jax.tree.leaves(inputs)[0]) == 1:
         return jax.lax.scan(step, carry, inputs)
@@ -28,7 +32,13 @@ def scan_packed(
     def packing(carry: Carry, row: Any) -> tuple[Carry, Any]:
         carry, outputs = step(carry, row)
         leaves, structure = jax.tree.flatten(strengthen(outputs))
-        small = {i: x for i, x in enumerate(leaves) if math.prod(x.shape[1:]) <= _SMALL_ROW}
+        indices = jax.tree.unflatten(structure, range(len(leaves)))
+        apart = set(jax.tree.leaves(seldom_read(indices)))
+        small = {
+            index: leaf
+            for index, leaf in enumerate(leaves)
+            if math.prod(leaf.shape[1:]) <= _SMALL_ROW and index not in apart
+        }
         traced.append((structure, layout := Layout.of(small)))
         large = {i: x for i, x in enumerate(leaves) if i not in small}
         return carry, (layout.pack(small, ()), large)

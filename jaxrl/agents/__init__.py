@@ -2,29 +2,26 @@
 
 from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.alphazero import AlphaZero
-from jaxrl.agents.base import Agent, AgentState, Weights
-from jaxrl.agents.collect import Step, View
+from jaxrl.agents.base import Agent, AgentState, ValueMeaning, Weights
 from jaxrl.agents.dqn import DQN
-from jaxrl.agents.experience import Batch, Minibatches, Replay, on_policy
-from jaxrl.agents.learning import (
-    Model,
-    gradient_step,
-    masked_mean,
-    over_batch,
-    standardize,
-    trainable,
-    update_target,
-)
-from jaxrl.agents.memory import Memory
+from jaxrl.agents.offpolicy import OffPolicy, OffPolicyState, Update
+from jaxrl.agents.onpolicy import OnPolicy
+from jaxrl.agents.parts.averages import masked_mean, standardize
+from jaxrl.agents.parts.gradients import gradient_step, trainable, update_target
+from jaxrl.agents.parts.memory import Memory, unroll
+from jaxrl.agents.parts.minibatches import Minibatches, on_policy
+from jaxrl.agents.parts.model import Model, over_batch
+from jaxrl.agents.parts.replay import Replay
+from jaxrl.agents.parts.search import Search
 from jaxrl.agents.planner import Planner
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
-from jaxrl.agents.recurrence import unroll
 from jaxrl.agents.sac import SAC
-from jaxrl.agents.search import Search
 from jaxrl.agents.unreal import UNREAL
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
+from jaxrl.replay import Batch
+from jaxrl.simulation.rollouts import Step, View
 
 AGENTS: dict[str, type[Agent]] = {
     "alphazero": AlphaZero,
@@ -51,10 +48,15 @@ __all__ = [
     "Memory",
     "Minibatches",
     "Model",
+    "OffPolicy",
+    "OffPolicyState",
+    "OnPolicy",
     "Planner",
     "Replay",
     "Search",
     "Step",
+    "Update",
+    "ValueMeaning",
     "View",
     "Weights",
     "gradient_step",

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -16,18 +16,19 @@ from jaxrl._checks.fields import Fraction, NonNegative, Positive
 from jaxrl._checks.refusals import refuse
 from jaxrl._checks.shapes import SCALAR, check_shapes
 from jaxrl._compute import devices
-from jaxrl._compute.hashing import branch
+from jaxrl._compute.hashing import branch, fold
+from jaxrl._compute.scans import scan_packed
 from jaxrl._trees import is_known
-from jaxrl.agents.base import Agent, AgentState
-from jaxrl.agents.collect import Step, View, collect
-from jaxrl.agents.learning import Model, trainable
+from jaxrl.agents.base import Agent, AgentState, ValueMeaning
+from jaxrl.agents.parts.gradients import trainable
+from jaxrl.agents.parts.model import Model
 from jaxrl.core import spaces
 from jaxrl.core.description import static
-from jaxrl.core.env import has_task_reward
+from jaxrl.core.env import MultiPlayerEnv, has_task_reward
 from jaxrl.core.seeds import Seeds, stream
 from jaxrl.networks.normalizer import Normalizer
-from jaxrl.simulation.monitor import Monitor
-from jaxrl.simulation.rollouts import initial_carry
+from jaxrl.simulation.monitor import Monitor, monitored
+from jaxrl.simulation.rollouts import Step, View, initial_carry, take_step
 from jaxrl.statistics.counter import Clock
 from jaxrl.statistics.metrics import Metrics
 
@@ -114,19 +115,55 @@ class Algorithm(Agent):
         return self.num_envs * self.rollout_length
 
     @property
-    def split_sizes(self) -> dict[str, int]:
-        names = ("num_envs", "batch_size")
-        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+    def value_meaning(self) -> ValueMeaning:
+        return ValueMeaning(self.gamma)
 
     def step(self, state: Any) -> tuple[Any, Metrics]:
         key, *others = branch(state.key, 3)
         learning_key = others.pop(self._learning_branch - 1)
         [acting_key] = others
-        collected, rollout, acting = collect(self, acting_key, replace(state, key=key))
+        collected, rollout, acting = self.collect(acting_key, replace(state, key=key))
         seen = (state if self.holds_normalizer else collected).normalizer
         learning_key = devices.own_key(learning_key)
         state, learning = self.learn(learning_key, replace(collected, normalizer=seen), rollout)
         return replace(state, normalizer=collected.normalizer), acting | learning
+
+    def collect(self, key: jax.Array, state: Any) -> tuple[Any, Any, Metrics]:
+        """Takes `rollout_length` vector steps.
+
+        Returns:
+            The state, what `record` kept of each step as `[time, rows]`, and metrics.
+        """
+        held = state.normalizer if self.holds_normalizer else None
+        keys = fold(key, jnp.arange(self.rollout_length))
+        state, (rollout, steps) = scan_packed(
+            lambda state, key: self._collect_step(key, state, held), state, keys, _successors
+        )
+        monitor, metrics = state.monitor.update(steps, self.env.action_space)
+        rollout = jax.tree.map(_with_valid, rollout, is_leaf=_is_step)
+        return replace(state, monitor=monitor), rollout, metrics
+
+    def _collect_step(self, key: jax.Array, state: Any, held: Normalizer | None) -> tuple[Any, Any]:
+        acting = replace(state, normalizer=held or state.normalizer)
+
+        def choose(key: jax.Array, carry: Any, view: View) -> Any:
+            return self._behave(acting, key, carry, replace(view, mask=self.mask(view.mask)))
+
+        keys = fold(key, self.envs.row_ids(state.envs))
+        envs, carry, step = take_step(keys, self.envs, choose, self, state.envs, state.carry)
+        normalizer = state.normalizer
+        if normalizer is not None:
+            encoded = spaces.encode(self.env.observation_space, step.observation)
+            normalizer = normalizer.update(encoded, step.valid)
+        if not isinstance(self.env, MultiPlayerEnv):
+            step = replace(step, valid=None)  # all are, and none need be stored
+        clock = state.clock.tick(self.num_envs)
+        state = replace(state, envs=envs, clock=clock, carry=carry, normalizer=held or normalizer)
+        state, kept = self.record(state, step)
+        return replace(state, normalizer=normalizer), (kept, monitored(step))
+
+    def _behave(self, state: Any, key: jax.Array, carry: Any, view: View) -> tuple[Any, Any, Any]:
+        return self.explore(state, key, carry, view)
 
     def start(
         self, seeds: jax.Array | Seeds, total_steps: int, params: Any, optimizer_state: Any = None
@@ -154,13 +191,14 @@ class Algorithm(Agent):
         progress: jax.Array = state.clock.rewind(self.num_envs * self.rollout_length).progress
         return progress
 
-    def make_model(self, module: Any, *, critic: bool = False) -> Model:
+    def make_model(self, module: Any, *, critic: bool = False, inputs: Sequence[Any] = ()) -> Model:
         """`module` on this environment's observations, in this agent's precision.
 
-        Only a `critic` gets the entries of `critic_only`.
+        Only a `critic` gets the entries of `critic_only`. `inputs` are examples of what the module
+        takes after the observation, such as an action.
         """
         hidden_entries = () if critic else self.critic_only
-        return Model(module, self.env.observation_space, self.precision, hidden_entries)
+        return Model(module, self.env.observation_space, self.precision, hidden_entries, inputs)
 
     def make_optimizer(
         self, progress: ArrayLike = 0.0, learning_rate: ArrayLike | None = None
@@ -183,6 +221,22 @@ class Algorithm(Agent):
         return _in_32_bits(optimizer if self.optimizer else optax.flatten(optimizer))
 
 
+def _is_step(node: Any) -> bool:
+    return isinstance(node, Step)
+
+
+def _successors(outputs: Any) -> Any:
+    """Few agents read these, since the next step has them unless an episode ended."""
+    steps = filter(_is_step, jax.tree.leaves(outputs, is_leaf=_is_step))
+    return [(x.next_observation, x.next_action_mask, x.next_snapshot, x.next_carry) for x in steps]
+
+
+def _with_valid(node: Any) -> Any:
+    if _is_step(node) and node.valid is None and node.reward is not None:
+        return replace(node, valid=jnp.ones(node.reward.shape, bool))
+    return node
+
+
 def _in_32_bits(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """For weights that no `Model` made. In float16, Adam's second moment and its ε round to 0."""
 
@@ -197,8 +251,3 @@ def _in_32_bits(optimizer: optax.GradientTransformation) -> optax.GradientTransf
         return optimizer.update(widened(gradients), state, widened(params), **extra)
 
     return optax.GradientTransformationExtraArgs(lambda x: optimizer.init(widened(x)), update)
-
-
-def check_tau(tau: ArrayLike) -> None:
-    if is_known(tau) and np.any(np.asarray(tau) == 0):
-        refuse("tau must be above 0, or the target network would keep its first weights")

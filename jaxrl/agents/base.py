@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
@@ -54,6 +54,21 @@ class AgentState(Weights):
     carry: Any = per_env(default_factory=lambda: None, kw_only=True)
 
 
+@dataclasses.dataclass(frozen=True)
+class ValueMeaning:
+    """The return that an agent's values estimate.
+
+    Attributes:
+        gamma: Its discount.
+        q_scale: What the rewards in `q_values` were multiplied by. A `value` has their own units.
+        clips_rewards: Whether it sums rewards as clipped to ±1.
+    """
+
+    gamma: Any
+    q_scale: Any = 1.0
+    clips_rewards: bool = False
+
+
 class _Derived(tuple[str, ...]):
     """A default `critic_only`, which a copy of the agent derives again from its own environment."""
 
@@ -65,8 +80,8 @@ class Agent(Description, abc.ABC):
     The state is any pytree of arrays whose structure, shapes and dtypes `step` keeps. On several
     devices, each runs `step` on its share of the fields marked `per_env` and a copy of the rest.
 
-    A log row holds each metric's mean since the row before, and the last `epsilon` and `score`. A
-    run has diverged when a metric named `loss` or `..._loss`, or any weight, is not finite.
+    A log entry holds each metric's mean since the entry before, apart from `latest_metrics`. A run
+    has diverged when a metric named `loss` or `..._loss`, or any weight, is not finite.
 
     Attributes:
         env: One instance. In a game of several players, the agent plays them all.
@@ -78,8 +93,8 @@ class Agent(Description, abc.ABC):
         normalize_observations: Whether the network sees observations standardised by their running
             mean and variance, and clipped to ±10. Those statistics are part of the policy.
         precision: The type that the network computes in. With `"float32"`, an accelerator rounds
-            the inputs of matrix products, as JAX does by default; `"highest"` keeps all their bits.
-            Parameters, the optimiser and losses stay float32.
+            the inputs of matrix multiplications, as JAX does by default; `"highest"` keeps all their
+            bits. Parameters, the optimiser and losses stay float32.
         critic_only: Entries of a dict observation, at any depth, that the policy does not see. A
             critic with a network of its own does. By default `"privileged_state"`, where the
             observation has it; with `()` the policy sees everything.
@@ -94,8 +109,11 @@ class Agent(Description, abc.ABC):
     precision: Precision = static("float32")
     critic_only: tuple[str, ...] = static(_Derived())
 
-    per_env_paths: ClassVar[Mapping[str, int]] = {"envs": 0, "carry": 0, "replay": 1}
+    per_env_paths: ClassVar[Mapping[str, int]] = {}
     """As `per_env`, by dotted path, for a state that is no dataclass: the environments' axis."""
+
+    latest_metrics: ClassVar[tuple[str, ...]] = ("score",)
+    """Those of which a log entry holds the last value and not the mean, such as a schedule's."""
 
     def __post_init__(self) -> None:
         is_default = isinstance(self.critic_only, _Derived)
@@ -143,13 +161,13 @@ class Agent(Description, abc.ABC):
 
     def weights(self, state: Any) -> Any:
         """The part of `state` that `act` needs, which is saved as the policy."""
-        return Weights(state.params, getattr(state, "normalizer", None))
+        return Weights(state.params, state.normalizer if self.normalize_observations else None)
 
     def with_weights(self, state: Any, weights: Any) -> Any:
         """A first `state` that starts from the `weights` of another, as `init_from` asks.
 
-        By default they go wherever `self.weights` takes them from, and a field `target_params`
-        gets a copy of `params`. Override it if other fields start as copies too.
+        By default they go wherever `self.weights` takes them from. An agent whose state has a
+        copy of them, such as a target network, overrides it to set that too.
         """
         state = jax.tree.map(jnp.copy, state)  # so that no two leaves are one object
         places, given = jax.tree.leaves(self.weights(state)), jax.tree.leaves(weights)
@@ -159,18 +177,17 @@ class Agent(Description, abc.ABC):
                 f"{type(self).__name__}.weights computes its result, so it must have a "
                 "with_weights(state, weights) that says where weights go"
             )
-        state = jax.tree.map(lambda leaf: new.get(id(leaf), leaf), state)
-        if not hasattr(state, "target_params"):
-            return state
-        target = jax.tree.map(jnp.copy, getattr(state, "params", None))
-        if named_leaves(state.target_params).keys() != named_leaves(target).keys():
-            raise ValueError(
-                f"target_params is no copy of params, so {type(self).__name__} must have a "
-                "with_weights(state, weights) that sets it"
-            )
-        if isinstance(state, tuple):
-            return state._replace(target_params=target)  # type: ignore[attr-defined]
-        return dataclasses.replace(state, target_params=target)
+        if type(self).with_weights is Agent.with_weights:
+            _refuse_stale_copies(self, state, new)
+        return jax.tree.map(lambda leaf: new.get(id(leaf), leaf), state)
+
+    @property
+    def value_meaning(self) -> ValueMeaning:
+        """What the values in the extras of `act` stand for, which a `Planner` must know."""
+        raise ValueError(
+            f"search needs to know what the values of {type(self).__name__} mean; give it a "
+            "property value_meaning that returns jaxrl.agents.ValueMeaning(gamma)"
+        )
 
     def policy(self, state: Any) -> "AgentPolicy":
         """`policy(key, carry, observation, mask) -> (carry, action, extras)`, for evaluation."""
@@ -211,13 +228,37 @@ class Agent(Description, abc.ABC):
     @property
     def num_actions(self) -> int:
         """Raises `ValueError` unless the action is one `Discrete`."""
+        return self.require_discrete_action().n
+
+    def require_discrete_action(self) -> spaces.Discrete:
+        """The action space, or a `ValueError` that says which agents could take it."""
         space = self.env.action_space
         if not isinstance(space, spaces.Discrete) or space.shape:
             raise ValueError(
                 f"env has the action space {space}, and {type(self).__name__} needs one Discrete "
                 f"action; {action_advice(space)}"
             )
-        return space.n
+        return space
+
+
+def _refuse_stale_copies(agent: Agent, state: Any, replaced: Container[int]) -> None:
+    """A field with the shapes of one that gets new weights, by their `id`, is likely its copy."""
+
+    def shapes(field: Any) -> dict[str, Any]:
+        return {path: jnp.shape(leaf) for path, leaf in named_leaves(field).items()}
+
+    def is_replaced(field: Any) -> bool:
+        return any(id(leaf) in replaced for leaf in jax.tree.leaves(field))
+
+    fields = jax.tree.leaves_with_path(state, is_leaf=lambda node: node is not state)
+    loaded = [shapes(field) for _, field in fields if is_replaced(field)]
+    for path, field in fields:
+        if not is_replaced(field) and shapes(field) in loaded:
+            raise ValueError(
+                f"state.{jax.tree_util.keystr(path, simple=True)} has the shapes of the weights, "
+                f"so {type(agent).__name__} must have a with_weights(state, weights) that sets it, "
+                "as jaxrl.OffPolicy has for its target networks"
+            )
 
 
 def _default_critic_only(env: Env) -> _Derived:

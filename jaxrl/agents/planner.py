@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Count
 from jaxrl._checks.refusals import already_accepted
 from jaxrl._compute.hashing import branch, fold
-from jaxrl.agents.base import AgentPolicy
-from jaxrl.agents.search import Search, import_mctx
-from jaxrl.agents.unreal.agent import UNREAL
+from jaxrl.agents.base import AgentPolicy, ValueMeaning
+from jaxrl.agents.parts.search import Search, import_mctx
 from jaxrl.core.description import Description, static
 from jaxrl.core.env import Env
 from jaxrl.core.masks import legal
@@ -28,13 +27,13 @@ _TD_LAMBDA = 0.85  # at 1, the luck of long lines makes a deep search play worse
 class Planner(Description):
     """A policy for `evaluate` and `rollout` that searches before each move.
 
-    Its model is `policy.env`, wherever it plays, and its discount the agent's `gamma`, or 1 if it
-    has none. It gets the whole state of the environment, also what observations hide, and draws
+    Its model is `policy.env`, wherever it plays, and the agent's `value_meaning` gives its
+    discount. It gets the whole state of the environment, also what observations hide, and draws
     what happens next for itself. It needs the `search` extra.
 
     Attributes:
         policy: From `agent.policy` or `load_policy`. The extras of its `act` must hold `q_values`,
-            in units of any `reward_scale`, or a `value`, in the rewards' own, with any `logits`.
+            or a `value` with any `logits`.
         simulations: Moves tried before each real one.
         draws: Outcomes of each that are averaged. Each costs a call of the network.
     """
@@ -64,8 +63,8 @@ class Planner(Description):
                     f'search needs "{name}" of shape {list(shape)}, and '
                     f"{type(agent).__name__}.act gives {list(extras[name].shape)}"
                 )
-        if getattr(agent, "normalize_rewards", False):
-            raise ValueError("search needs values in known units, and normalize_rewards hides them")
+        if not isinstance(agent.value_meaning, ValueMeaning):
+            raise ValueError("value_meaning must be a jaxrl.agents.ValueMeaning")
 
     @property
     def env(self) -> Env:
@@ -94,7 +93,7 @@ class Planner(Description):
             )
         search_key, act_key = branch(key, 2)
 
-        def appraise(carry: Any, observation: Any, mask: Any) -> tuple[jax.Array, jax.Array]:
+        def evaluate(carry: Any, observation: Any, mask: Any) -> tuple[jax.Array, jax.Array]:
             return self._opinion(self._act(fold(act_key, 0), carry, observation, mask)[2], mask)
 
         def after(carry: Any, observation: Any, action: jax.Array) -> Any:
@@ -107,15 +106,14 @@ class Planner(Description):
         def remember(carry: Any, observation: Any, action: jax.Array, reward: jax.Array) -> Any:
             return self.observe_reward(after(carry, observation, action), reward)
 
-        gamma = getattr(self.policy.agent, "gamma", 1.0)
-        settings = gamma, self.simulations, self.draws
+        meaning = self.policy.agent.value_meaning
+        settings = meaning.gamma, self.simulations, self.draws
         # A prior that is made from the values knows nothing that they do not.
         extras = self._extras
         tolerance = _TOLERANCE if "logits" in extras and "q_values" not in extras else 0
         search = Search(
-            # UNREAL's values are those of clipped rewards.
-            ClipReward(self.env) if isinstance(self.policy.agent, UNREAL) else self.env,
-            appraise,
+            ClipReward(self.env) if meaning.clips_rewards else self.env,
+            evaluate,
             *settings,
             remember=remember,
             sharpness=_SHARPNESS,
@@ -144,7 +142,7 @@ class Planner(Description):
         agent = self.policy.agent
         if "q_values" not in extras:
             return extras.get("logits", jnp.zeros(agent.num_actions, jnp.float32)), extras["value"]
-        q_values = extras["q_values"] / jnp.float32(getattr(agent, "reward_scale", 1))
+        q_values = extras["q_values"] / jnp.float32(agent.value_meaning.q_scale)
         allowed = legal(mask, q_values.shape)
         best = q_values.max(where=allowed, initial=-jnp.inf)
         spread = best - q_values.min(where=allowed, initial=jnp.inf)

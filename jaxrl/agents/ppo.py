@@ -8,42 +8,35 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl._checks.fields import Count, Fraction, NonNegative, Positive
-from jaxrl.agents.algorithm import Algorithm
-from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights, action_advice
-from jaxrl.agents.collect import Step, View
-from jaxrl.agents.experience import Minibatches, on_policy
-from jaxrl.agents.experience.reward_normalizer import RewardNormalizer
-from jaxrl.agents.learning import (
-    Model,
-    Report,
-    explained_variance,
-    masked_mean,
-    over_batch,
-    standardize,
-)
-from jaxrl.agents.memory import Memory
+from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, ValueMeaning, Weights, action_advice
+from jaxrl.agents.onpolicy import OnPolicy
+from jaxrl.agents.parts.averages import explained_variance, masked_mean, standardize
+from jaxrl.agents.parts.gradients import Report
+from jaxrl.agents.parts.model import Model, over_batch
+from jaxrl.agents.parts.reward_normalizer import RewardNormalizer
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
 from jaxrl.core.env import Env
-from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.seeds import Seeds
 from jaxrl.losses import clipped_policy_loss
 from jaxrl.networks import MLP
 from jaxrl.networks.actions import Distribution, PolicyActions
 from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.heads import ActorCritic
 from jaxrl.returns import lambda_returns
+from jaxrl.simulation.rollouts import Step, View
 from jaxrl.statistics.metrics import Metrics
 
 _KL_MARGIN = 1.5
 
 
 @record
-class NormalizingState(AgentState):
-    rewards: RewardNormalizer
+class PPOState(AgentState):
+    rewards: RewardNormalizer | None  # with `normalize_rewards`
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPO(Algorithm):
+class PPO(OnPolicy):
     """Proximal policy optimisation, for Discrete actions with masks or a Box of floats.
 
     Continuous actions are Gaussian, and are clipped to the box on their way to the environment.
@@ -51,9 +44,6 @@ class PPO(Algorithm):
     action.
 
     Attributes:
-        rollout_steps: Vector steps in an iteration.
-        epochs: Passes over each rollout.
-        batch_size: Transitions in each update. It must divide the rollout.
         gae_lambda: 0 for one-step advantages, up to 1 for whole returns.
         clip_range: How far an action's probability may move, as a ratio, and still pay.
         value_clip_range: How far a value may move from the one at acting time; 0 for no limit.
@@ -73,17 +63,9 @@ class PPO(Algorithm):
             returns, and clips them to ±10. Values are then in those units.
         state_dependent_std: Whether the Gaussian's deviation is an output of the network, and not
             one learned number for each part of the action.
-        memory: `"gru"` or `"lstm"` puts that cell after `network`. Or a cell of your own, as a
-            `flax.linen.RNNCellBase` or its `package.module:Class`. A minibatch is then whole
-            sequences of `rollout_steps`, which is as far back as a gradient reaches.
-        memory_size: The cell's width.
     """
 
-    learning_rate: NonNegative = 1e-3
     max_grad_norm: Positive = 0.5
-    rollout_steps: Count = static(32)
-    epochs: Count = static(4)
-    batch_size: Count = static(256)
     gae_lambda: Fraction = 0.95
     clip_range: Positive = 0.2
     value_clip_range: NonNegative = 0.0
@@ -98,12 +80,9 @@ class PPO(Algorithm):
     value_hidden: tuple[Count, ...] = static(())
     normalize_rewards: bool = static(False)
     state_dependent_std: bool = static(False)
-    memory: Any = static("none")
-    memory_size: Count = static(64)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _ = self.minibatches  # raises for a size that does not divide
         if self.normalize_advantages and self.batch_size < 2:
             raise ValueError("batch_size must be at least 2 with normalize_advantages, got 1")
         space = self.env.action_space
@@ -114,33 +93,6 @@ class PPO(Algorithm):
             )
         if self.state_dependent_std and not self.actions.is_continuous:
             raise ValueError(f"state_dependent_std needs continuous actions, and env has {space}")
-
-    @property
-    def rollout_length(self) -> int:
-        return self.rollout_steps
-
-    @property
-    def minibatches(self) -> Minibatches:
-        length = 1 if self.cell is None else self.rollout_steps
-        return Minibatches(
-            self.envs.num_rows * self.rollout_steps, self.batch_size, self.epochs, length
-        )
-
-    @property
-    def split_sizes(self) -> dict[str, int]:
-        return {"num_envs": self.num_envs} | self.minibatches.split_sizes
-
-    @property
-    def cell(self) -> Any:
-        return Memory.cell(self.memory, self.memory_size)
-
-    @property
-    def recall(self) -> Memory:
-        return Memory(self.model)
-
-    @property
-    def initial_carry(self) -> Any:
-        return self.recall.initial_carry
 
     @classmethod
     def default_network(cls, env: Env) -> nn.Module:
@@ -154,19 +106,28 @@ class PPO(Algorithm):
         return PolicyActions(self.env.action_space, self.scale_actions)
 
     @property
-    def model(self) -> Model:
-        size, gaussian = self.actions.num_outputs, self.actions.is_continuous
-        layout = self.shared_network, self.policy_hidden, self.value_hidden
-        options = self.state_dependent_std, self.critic_only, self.cell
-        module = ActorCritic(self.torso, size, gaussian, *(*layout, *options))
+    def value_meaning(self) -> ValueMeaning:
+        if self.normalize_rewards:
+            raise ValueError("search needs values in known units, and normalize_rewards hides them")
+        return super().value_meaning
+
+    def networks(self) -> Model:
+        module = ActorCritic(
+            self.torso,
+            self.actions.num_outputs,
+            gaussian=self.actions.is_continuous,
+            shared=self.shared_network,
+            policy_hidden=self.policy_hidden,
+            value_hidden=self.value_hidden,
+            state_dependent_std=self.state_dependent_std,
+            critic_only=self.critic_only,
+            cell=self.cell,
+        )
         return self.make_model(module, critic=True)
 
-    def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> AgentState:
-        seeds = Seeds.of(key)
-        state = self.start(seeds, total_steps, self.recall.init(stream(seeds.agent, "network")))
-        if not self.normalize_rewards:
-            return state
-        return NormalizingState(**vars(state), rewards=RewardNormalizer.empty(self.envs.num_rows))
+    def init(self, key: jax.Array | Seeds, total_steps: int = DEFAULT_TOTAL_STEPS) -> PPOState:
+        rewards = RewardNormalizer.empty(self.envs.num_rows) if self.normalize_rewards else None
+        return PPOState(**vars(super().init(key, total_steps)), rewards=rewards)
 
     def predict(
         self, weights: Weights, observation: Any, mask: Any = None
@@ -195,8 +156,11 @@ class PPO(Algorithm):
         extras = {"action": action, "log_probability": log_probability, "value": value}
         return carry, self.actions.to_env(action), extras
 
-    def record(self, state: AgentState, step: Step) -> tuple[AgentState, Step]:
-        return state, on_policy(self, step)
+    def targets(self, state: AgentState, rollout: Step) -> jax.Array:
+        """float32[time, rows]: λ-returns, from which `loss` takes the advantages."""
+        following = self.next_values(state, rollout, lambda seen, _: self.predict(state, seen)[1])
+        rewards, ends = rollout.reward * self.reward_scale, (rollout.terminated, rollout.truncated)
+        return lambda_returns(rewards, *ends, following, self.gamma, self.gae_lambda)
 
     def loss(self, params: Any, state: AgentState, batch: Any) -> tuple[jax.Array, Report]:
         """The clipped objective with value and entropy terms, on a batch of `(step, return)`."""
@@ -224,28 +188,15 @@ class PPO(Algorithm):
         loss = report["policy_loss"] + self.value_weight * report["value_loss"]
         return loss - self.entropy_weight * report["entropy"], report
 
-    def learn(self, key: jax.Array, state: AgentState, rollout: Step) -> tuple[AgentState, Metrics]:
-        def value(observation: Any, _: Any, carry: Any = None) -> jax.Array:
-            return self.predict(state, self.recall.step(state, carry, observation)[1])[1]
-
+    def learn(self, key: jax.Array, state: PPOState, rollout: Step) -> tuple[PPOState, Metrics]:
         def is_too_far(report: Report) -> jax.Array:
             return (report["kl"] > _KL_MARGIN * self.target_kl) & (self.target_kl > 0)
 
         rewards = rollout.reward
-        if isinstance(state, NormalizingState):
+        if state.rewards is not None:
             normalizer, rewards = state.rewards(rollout, self.gamma)
             state = dataclasses.replace(state, rewards=normalizer)
-        returns = lambda_returns(
-            rewards * self.reward_scale,
-            rollout.terminated,
-            rollout.truncated,
-            self.minibatches.successor_values(self, state, value, rollout),
-            self.gamma,
-            self.gae_lambda,
-        )
-        optimizer = self.make_optimizer(self.progress_before_rollout(state))
-        state, metrics = self.minibatches.fit(
-            key, state, self.loss, optimizer, (rollout, returns), is_too_far
-        )
+        returns = self.targets(state, dataclasses.replace(rollout, reward=rewards))
+        state, metrics = self.fit(key, state, rollout, returns, is_too_far)
         explained = explained_variance(rollout.extras["value"], returns, rollout.valid)
         return state, metrics | {"explained_variance": explained}

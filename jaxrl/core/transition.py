@@ -29,3 +29,8 @@ class Transition:
     def done(self) -> jax.Array:
         """bool[]: whether the episode ended here in either way. Do not use it to bootstrap."""
         return self.terminated | self.truncated
+
+
+@record
+class StateTransition(Transition):
+    """A step whose `observation` and `next_observation` are the environment's states."""

@@ -16,6 +16,47 @@ from jaxrl.networks.privileged import without
 from jaxrl.networks.torsos import CNN, MLP
 
 
+class WithHead(nn.Module):
+    """A torso, then any recurrent cell, then a head: the network of an agent of your own.
+
+    Attributes:
+        head: Any module from a vector of features, such as `nn.Dense(num_actions)`.
+        cell: An `OnPolicy`'s `self.cell`, which gives it the option `memory`.
+    """
+
+    torso: nn.Module
+    head: nn.Module
+    cell: Any = None
+
+    def __call__(self, observation: Any, carry: Any = None) -> Any:
+        features = self.features(observation)
+        return self.outputs(self.remember(carry, features)[1] if self.cell else features)
+
+    def features(self, observation: Any) -> jax.Array:
+        return jnp.ravel(self.torso(observation))
+
+    def remember(self, carry: Any, features: jax.Array) -> Any:
+        return self.cell(carry, features)
+
+    def outputs(self, features: jax.Array) -> Any:
+        return self.head(features)
+
+
+class Ensemble(nn.Module):
+    """Copies of `module` with weights of their own, such as twin critics.
+
+    Each gets the same inputs, and their results are stacked on a new first axis.
+    """
+
+    module: nn.Module
+    size: int = 2
+
+    @nn.compact
+    def __call__(self, *inputs: Any) -> Any:
+        copies = (self.module.copy(parent=self, name=f"copy_{n}") for n in range(self.size))
+        return jax.tree.map(lambda *results: jnp.stack(results), *(x(*inputs) for x in copies))
+
+
 class QNetwork(nn.Module):
     """Maps one observation to float32[num_actions].
 
@@ -60,8 +101,8 @@ class ActorCritic(nn.Module):
     num_outputs: int
     gaussian: bool
     shared: bool
-    policy_hidden: tuple[int, ...]
-    value_hidden: tuple[int, ...]
+    policy_hidden: tuple[int, ...] = ()
+    value_hidden: tuple[int, ...] = ()
     state_dependent_std: bool = False
     critic_only: tuple[str, ...] = ()
     cell: Any = None

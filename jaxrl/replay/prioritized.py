@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,8 @@ class Prioritized(Uniform):
 
     exponent: Fraction = 0.6
     epsilon: Positive = 1e-6
+
+    has_priorities: ClassVar[bool] = True
 
     def init(self, example: Any) -> PrioritizedState:
         return PrioritizedState(

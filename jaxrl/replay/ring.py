@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -88,6 +88,16 @@ class Ring(Packed):
         )
         head = jnp.where(self.head + 1 == self.rows, 0, self.head + 1)
         return Ring(blocks, marks, head, jnp.minimum(self.size + 1, self.rows), self.layout)
+
+    def break_off(self, where: jax.Array, keep: bool) -> "Ring":
+        """Ends windows at the newest row in the columns of `where`, bool[num_envs].
+
+        Unless they `keep` it, those items become invalid too. One that ended its episode stays.
+        """
+        row = self.row_of(self.size - 1)
+        marks = self.marks[row]
+        changed = jnp.where(where & (marks == _VALID), _LAST if keep else _INVALID, marks)
+        return dataclasses.replace(self, marks=write_row(self.marks, row, changed))
 
     def flags(self, items: Any, valid: Any, ends: Any) -> tuple[jax.Array, jax.Array]:
         """`valid` and `ends` for a row. Those not given are `items.valid` and `items.done`."""
@@ -188,6 +198,9 @@ class Buffer(Description):
     capacity: Count = static()
     num_envs: Count = static(1)
     ready_at: Count = static(1, kw_only=True)
+
+    has_priorities: ClassVar[bool] = False
+    """Whether it has `set_priorities`, and its `sample` takes `beta`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxrl._trees import replace_leaves
 from jaxrl.core.description import Description, record
 from jaxrl.core.env import Env, MultiPlayerEnv
-from jaxrl.core.transition import Transition
+from jaxrl.core.transition import StateTransition, Transition
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
 
@@ -80,14 +80,14 @@ class PlayerBatch(Description):
         observations = self._flatten((transition.observation, transition.next_observation))
         return state, self._by_row(transition, *observations)
 
-    def advance(self, state: VectorState, actions: Any) -> tuple[VectorState, Transition]:
+    def advance(self, state: VectorState, actions: Any) -> tuple[VectorState, StateTransition]:
         """Like `step`, with snapshots for `look` in place of the two observations."""
         state, transition = self.envs.advance(state, self._by_game(state, actions))
         snapshots = [transition.observation, transition.next_observation]
         if self._has_players:
             players = self.row_ids(state) % self.num_players
             snapshots = [Seat(self._repeat(games), players) for games in snapshots]
-        transition = self._by_row(transition, *snapshots)
+        transition = StateTransition(**vars(self._by_row(transition, *snapshots)))
         return state, dataclasses.replace(
             transition,
             observation=self.tagged(transition.observation, transition.env_id),

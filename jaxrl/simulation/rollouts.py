@@ -1,7 +1,7 @@
 """Runs a policy in a vector environment."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Natural, check
 from jaxrl._trees import select, strengthen
 from jaxrl.core import spaces
+from jaxrl.core.description import record
+from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.masks import greedy
 from jaxrl.core.seeds import as_key, instance_keys
-from jaxrl.core.transition import Transition
+from jaxrl.core.transition import StateTransition, Transition
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.vector import VectorEnv, VectorState
 
@@ -24,6 +26,38 @@ uses rewards has a method `observe_reward(carry, reward) -> carry`, which follow
 A planner has a method `plan(key, carry, env_state)`, which is called in its place. One with
 a model of its own says in `sees_hidden_state` whether that model hides anything.
 """
+
+
+@record
+class View:
+    """What one instance, or one player, has to act on."""
+
+    observation: Any
+    mask: Any  # bool[actions]; `None` for continuous actions, or without the agent's `use_mask`
+    row: jax.Array  # int32[]: its place among the rows of all devices
+    env_state: Any  # for planners; `None` in a game of several players
+
+
+@record
+class Step(Transition):
+    """One vector step of an agent, with a row for each instance or player.
+
+    `extras` are those of `explore`. The masks are the environment's, whatever `use_mask` says.
+    """
+
+    snapshot: Any = None  # what `envs.look` turns into the observation and the mask
+    next_snapshot: Any = None
+    carry: Any = None  # the one that `explore` was given
+    next_carry: Any = None  # after the reward, and before any reset
+
+    def as_transition(self) -> Transition:
+        """As `envs.step` gives it."""
+        return Transition(**{x.name: getattr(self, x.name) for x in fields(Transition)})
+
+    def as_states(self) -> StateTransition:
+        """As `envs.advance` gives it, which is what `EnvReplay.add` takes."""
+        states = {"observation": self.snapshot, "next_observation": self.next_snapshot}
+        return StateTransition(**vars(self.as_transition()) | states)
 
 
 def rollout(
@@ -62,18 +96,54 @@ def act(
     key: jax.Array, batch: PlayerBatch, policy: Policy, state: VectorState, carry: Any
 ) -> tuple[VectorState, Any, Transition]:
     """One step of `rollout`."""
+
+    def choose(key: jax.Array, carry: Any, view: View) -> Any:
+        if hasattr(policy, "plan"):
+            return policy.plan(key, carry, view.env_state)
+        return policy(key, carry, view.observation, view.mask)
+
     keys = instance_keys(key, batch.row_ids(state))
-    if hasattr(policy, "plan"):
-        choose, seen = policy.plan, [state.env_state]
-    else:
-        choose, seen = policy, [batch.observe(state), batch.action_mask(state)]
-    # The lambda keeps `vmap` from hashing a policy that holds arrays.
-    carry, actions, extras = jax.vmap(lambda *row: choose(*row))(keys, carry, *seen)
-    state, transition = batch.step(state, actions)
-    if carry is not None and hasattr(policy, "observe_reward"):
-        carry = jax.vmap(policy.observe_reward)(carry, transition.reward)
-    carry = select(transition.done | ~transition.valid, initial_carry(policy, len(keys)), carry)
-    return state, carry, replace(transition, extras=extras)
+    state, carry, step = take_step(keys, batch, choose, policy, state, carry)
+    return state, carry, step.as_transition()
+
+
+def take_step(
+    keys: jax.Array,
+    batch: PlayerBatch,
+    choose: Callable[[jax.Array, Any, View], tuple[Any, Any, Any]],
+    actor: object,
+    state: VectorState,
+    carry: Any,
+) -> tuple[VectorState, Any, Step]:
+    """The one way to act: training, rollouts and evaluation all step through it.
+
+    Args:
+        keys: key[rows].
+        choose: `(key, carry, view) -> (carry, action, extras)`, for one row.
+        actor: The agent or the policy, for any `initial_carry` and `observe_reward`.
+
+    Returns:
+        The environments and the carries for the next step, and this one.
+    """
+    observations = batch.observe(state)
+    env_states = None if isinstance(batch.envs.env, MultiPlayerEnv) else state.env_state
+    views = View(observations, batch.action_mask(state), batch.row_ids(state), env_states)
+    next_carry, actions, extras = jax.vmap(choose)(keys, carry, views)
+    state, moved = batch.advance(state, actions)
+    if next_carry is not None and hasattr(actor, "observe_reward"):
+        next_carry = jax.vmap(actor.observe_reward)(next_carry, moved.reward)
+    step = replace(
+        Step(**vars(moved)),
+        observation=observations,
+        next_observation=jax.vmap(batch.look, axis_size=len(keys))(moved.next_observation)[0],
+        extras=extras,
+        snapshot=moved.observation,
+        next_snapshot=moved.next_observation,
+        carry=carry,
+        next_carry=next_carry,
+    )
+    fresh = initial_carry(actor, len(keys))
+    return state, select(moved.done | ~moved.valid, fresh, next_carry), step
 
 
 def initial_carry(policy: object, rows: int) -> Any:

@@ -21,7 +21,7 @@ from jaxrl.core.env import Env, MultiPlayerEnv, reset_share
 from jaxrl.core.options import refusal
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import as_key, instance_keys
-from jaxrl.core.transition import Transition
+from jaxrl.core.transition import StateTransition, Transition
 from jaxrl.simulation.ids import as_ids, usable_ids
 
 
@@ -150,14 +150,14 @@ class VectorEnv(Description):
             return self._map(lambda env, one: env.observe(one), ids, env_states)
 
         return state, replace(
-            transition,
+            Transition(**vars(transition)),
             observation=observe(transition.observation),
             next_observation=observe(transition.next_observation),
         )
 
     def advance(
         self, state: VectorState, actions: Any, env_id: Any = None
-    ) -> tuple[VectorState, Transition]:
+    ) -> tuple[VectorState, StateTransition]:
         """Like `step`, with environment states in place of the two observations."""
         ids = None if env_id is None else as_ids(env_id, self.num_envs)
         rows = state if ids is None else self.instance(state, ids)
@@ -240,7 +240,7 @@ class VectorEnv(Description):
 
     def _advance_one(
         self, env: Env, before: VectorState, action: Any
-    ) -> tuple[VectorState, Transition, Any]:
+    ) -> tuple[VectorState, StateTransition, Any]:
         """The last result is the key of a reset that is left for later, if the environment asks."""
         key, step_key, reset_key = branch(before.key, 3)
         env_state, outcome = env.step(step_key, before.env_state, action)
@@ -268,7 +268,7 @@ class VectorEnv(Description):
             successor = after = select(before.done, instead, after)
             valid &= ~before.done
 
-        transition = Transition(
+        transition = StateTransition(
             observation=before.env_state,
             action=action,
             reward=jnp.asarray(outcome.reward, jnp.float32),
@@ -292,7 +292,7 @@ def _start(env: Env, key: jax.Array, env_id: jax.Array) -> VectorState:
     return VectorState(env_state, key, env_id, jnp.zeros((), jnp.int32), jnp.zeros((), bool))
 
 
-def _void_unless(keep: jax.Array, transition: Transition) -> Transition:
+def _void_unless(keep: jax.Array, transition: StateTransition) -> StateTransition:
     """Clears the reward, the endings and `valid` of other rows, so that sums can ignore them."""
     names = ("reward", "terminated", "truncated", "valid")
     values = {name: getattr(transition, name) for name in names}

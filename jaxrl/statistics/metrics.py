@@ -1,6 +1,7 @@
 """How the reports of single steps add up to a row of a log."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,6 @@ Metrics = dict[str, Moments | jax.Array]
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 _RETURN = "episode_return"
-_LATEST = ("epsilon", "score")  # a schedule and a moving mean, of which a row holds the last value
 
 
 def moments_of_each(columns: dict[str, tuple[Any, Any]]) -> Metrics:
@@ -95,9 +95,13 @@ class Tally(Packed):
     shapes: Shapes = static()  # of the means, in order
 
     @staticmethod
-    def of(metrics: Metrics) -> "Tally":
-        """The tally of one step."""
-        latest = {n: x for n, x in metrics.items() if n in _LATEST and not isinstance(x, Moments)}
+    def of(metrics: Metrics, latest_names: Container[str] = ()) -> "Tally":
+        """The tally of one step. Of the arrays with `latest_names`, it keeps the last value."""
+        latest = {
+            name: x
+            for name, x in metrics.items()
+            if name in latest_names and not isinstance(x, Moments)
+        }
         means = {
             name: x if isinstance(x, Moments) else Moments.of(x, jnp.array(True))
             for name, x in sorted(metrics.items())
@@ -111,7 +115,7 @@ class Tally(Packed):
 
     def add(self, metrics: Metrics) -> "Tally":
         """Takes in the metrics of one step, from every device."""
-        later = Tally.of(metrics)
+        later = Tally.of(metrics, self.latest)
         return replace(later, means=self.means.merge(merge_devices(later.means)))
 
     def losses(self) -> list[jax.Array]:

@@ -11,8 +11,9 @@ import numpy as np
 from jaxrl._checks.fields import Natural, check
 from jaxrl._checks.refusals import already_accepted
 from jaxrl._trees import is_key, raw_data, strengthen
-from jaxrl.agents.base import Agent
+from jaxrl.agents.base import Agent, Weights
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.spaces import Discrete
 from jaxrl.simulation.checker.calls import Unusable, abstract_key, call, paths, problems_of
 from jaxrl.statistics.moments import Moments
 from jaxrl.training import loop, sharding
@@ -20,6 +21,7 @@ from jaxrl.training.probes import check_learning
 from jaxrl.training.whole_run import train
 
 _ITERATIONS = 4
+_LONGEST_WARM_UP = 100_000  # steps, in which the checks wait for the first update
 
 
 def check_agent(agent: Agent, *, seed: int = 0, learning_steps: int = 100_000) -> None:
@@ -75,7 +77,7 @@ def check_shapes(agent: Agent) -> Iterator[str]:
     def act(agent: Agent, state: Any, key: jax.Array) -> Any:
         env = agent.env
         space = env.action_space
-        mask = jnp.ones((*space.shape, space.n), bool) if hasattr(space, "n") else None
+        mask = jnp.ones((*space.shape, space.n), bool) if isinstance(space, Discrete) else None
         view = env.observation_space.zeros(), mask
         _, action, _ = agent.policy(state)(key, agent.initial_carry, *view)
         return env.action_space.cast(action, "action")
@@ -96,8 +98,10 @@ def _first_state(agent: Agent) -> Any:
     try:
         return call("init", jax.eval_shape, init, agent, abstract_key())
     except Unusable as error:
-        advice = "; it is given Seeds, so draw from Seeds.of(key).agent" * ("Seeds" in str(error))
-        raise Unusable(f"{error}{advice}") from error.__cause__
+        if "Seeds" not in str(error):
+            raise
+        advice = "it is given Seeds, so draw from Seeds.of(key).agent"
+        raise Unusable(f"{error}; {advice}") from error.__cause__
 
 
 def _check_purity(agent: Agent) -> Iterator[str]:
@@ -143,20 +147,22 @@ def _without_addresses(text: str) -> str:
 
 def _check_runs(agent: Agent, key: jax.Array) -> Iterator[str]:
     """A few iterations past any warm-up: in chunks, for two seeds at once, and on two devices."""
-    if hasattr(agent, "learning_starts"):
-        with already_accepted():
-            agent = dataclasses.replace(agent, learning_starts=0)  # type: ignore[call-arg]
-    steps = _ITERATIONS * agent.steps_per_iteration
     start, advance = jax.jit(loop.start, static_argnums=2), jax.jit(loop.advance)
-    first = start(agent, key, steps)
-    whole = advance(agent, first, _ITERATIONS)
+    first = start(agent, key, _LONGEST_WARM_UP)
+    iterations, whole = _ITERATIONS, advance(agent, first, _ITERATIONS)
+    while iterations * agent.steps_per_iteration < _LONGEST_WARM_UP and not _has_learned(
+        agent, first.state, whole.state
+    ):
+        iterations, whole = 2 * iterations, advance(agent, whole, iterations)
+    iterations += _ITERATIONS
+    whole, steps = advance(agent, whole, _ITERATIONS), iterations * agent.steps_per_iteration
     if whole.diverged:
         yield "step: a loss or a weight is NaN or infinite at the start; guard divisions and logs"
         return
-    in_chunks = advance(agent, advance(agent, first, 1), _ITERATIONS - 1)
-    for path in _differences(whole.state, in_chunks.state)[:1]:
-        yield f"{path}: it depends on how a run is cut into chunks; make step pure"
-    other = start(agent, jax.random.fold_in(key, 1), steps)
+    in_chunks = advance(agent, advance(agent, first, 1), iterations - 1)
+    if differing := _differences(whole.state, in_chunks.state):
+        yield f"{differing[0]}: it depends on how a run is cut into chunks; make step pure"
+    other = start(agent, jax.random.fold_in(key, 1), _LONGEST_WARM_UP)
     if not _differences(first.state, other.state):
         yield "init: two seeds give the same state; draw from the key that it is given"
     keys = [path for path, leaf in paths("state", first.state).items() if is_key(leaf)]
@@ -167,6 +173,12 @@ def _check_runs(agent: Agent, key: jax.Array) -> Iterator[str]:
     call("step, under vmap", jax.eval_shape, mapped, jax.random.split(key))
     if jax.local_device_count() > 1 and all(n % 2 == 0 for n in agent.split_sizes.values()):
         yield from _check_devices(agent, key, steps)
+
+
+def _has_learned(agent: Agent, first: Any, later: Any) -> bool:
+    """A normaliser changes during a warm-up too."""
+    weights = (agent.weights(state) for state in (first, later))
+    return bool(_differences(*(x.params if isinstance(x, Weights) else x for x in weights)))
 
 
 def _check_devices(agent: Agent, key: jax.Array, steps: int) -> Iterator[str]:

@@ -45,7 +45,7 @@ def go_on(agent: Agent, state: Any, mesh: Mesh | None = None) -> Progress:
     state = strengthen(state)
 
     def first_tally(agent: Agent, progress: dict[str, Any]) -> tuple[Any, Tally]:
-        return progress, Tally.of(_step(agent, progress["state"])[1])
+        return progress, Tally.of(_step(agent, progress["state"])[1], agent.latest_metrics)
 
     shapes = jax.eval_shape(across_devices(first_tally, mesh), agent, {"state": state})[1]
     tally = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)

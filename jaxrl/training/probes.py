@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl._checks.refusals import already_accepted
+from jaxrl.agents.algorithm import Algorithm
 from jaxrl.agents.base import Agent
 from jaxrl.core import spaces
 from jaxrl.core.description import static
@@ -61,7 +62,7 @@ def check_learning(agent: Agent, key: jax.Array, steps: int) -> Iterator[str]:
     is_continuous = isinstance(agent.env.action_space, spaces.Box)
     changes: dict[str, Any] = {"network": MLP((16,), layer_norm=False), "use_mask": True}
     changes |= {"critic_only": ()}
-    changes |= {"gamma": 0.9} if hasattr(agent, "gamma") else {}
+    changes |= {"gamma": 0.9} if isinstance(agent, Algorithm) else {}
 
     def shares(truncates: bool) -> list[float]:
         """Of the episodes, those through each door."""

@@ -9,7 +9,6 @@ import pytest
 
 import jaxrl
 from jaxrl import spaces
-from jaxrl.agents.collect import collect
 from jaxrl.simulation import PlayerBatch
 from tests.agents.problems import small
 
@@ -90,7 +89,7 @@ def test_replay_gives_each_instances_own_observations_and_masks(env, storage):
 
     @jax.jit
     def replayed(agent):
-        state = collect(agent, KEY, agent.init(KEY))[0]
+        state = agent.collect(KEY, agent.init(KEY))[0]
         sample = agent.replay.draw(KEY, state)
         return sample.env, agent.replay.read(sample, state)
 
@@ -125,7 +124,7 @@ class Paid(Sealed):
 def test_alphazero_searches_with_each_instances_own_parameters():
     pytest.importorskip("mctx")
     agent = varied("alphazero", Paid(truncates=False))
-    rollout = jax.jit(lambda: collect(agent, KEY, agent.init(KEY))[1])()
+    rollout = jax.jit(lambda: agent.collect(KEY, agent.init(KEY))[1])()
     np.testing.assert_allclose(rollout.extras["value"][0], LEVELS, rtol=1e-5)
 
 

@@ -10,8 +10,7 @@ import pytest
 
 import jaxrl
 from jaxrl.agents import Step
-from jaxrl.agents.collect import collect
-from jaxrl.agents.experience.reward_normalizer import RewardNormalizer
+from jaxrl.agents.parts.reward_normalizer import RewardNormalizer
 from jaxrl.networks import MLP
 from tests.agents.problems import RECURRENT, Riddle, small
 from tests.release.privileged import Privileged
@@ -63,7 +62,7 @@ def test_learning_recalls_what_acting_did_across_endings_and_rollouts(name):
 
 def test_a_truncation_is_valued_with_the_carry_of_the_episode_that_it_cuts():
     agent = small("pqn", Counting(limit=3, blind=True), memory=Tally(1), rollout_steps=8)
-    state, rollout, _ = jax.jit(lambda: collect(agent, KEY, agent.init(KEY)))()
+    state, rollout, _ = jax.jit(lambda: agent.collect(KEY, agent.init(KEY)))()
 
     def count(observation, mask, carry):
         return agent.recall.step(state, carry, observation)[1].features[0]

@@ -9,7 +9,6 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.agents.collect import collect
 from jaxrl.envs import make
 from jaxrl.networks import MLP
 from jaxrl.wrappers import TimeLimit
@@ -82,8 +81,7 @@ def test_each_successor_has_its_own_value_across_truncations(observation):
     env = make("snake", observation="planes") if observation == "planes" else make("cartpole")
     sizes = {"num_envs": 4, "rollout_steps": 8, "batch_size": 4}
     agent = Keeping(TimeLimit(env, 3), MLP((4,)), **sizes)
-    state, (kept, whole), _ = jax.jit(lambda: collect(agent, KEY, agent.init(KEY)))()
-    assert (kept.next_observation is None) == (observation == "planes")
+    state, (kept, whole), _ = jax.jit(lambda: agent.collect(KEY, agent.init(KEY)))()
     found = jax.jit(lambda: agent.minibatches.successor_values(agent, state, value, kept))()
     wanted = jax.jit(jax.vmap(jax.vmap(value)))(whole.next_observation, whole.next_action_mask)
     assert whole.truncated.any()

@@ -97,7 +97,7 @@ OTHER_VALUES = {
     | {"reward_baseline": 0.5, "reward_tolerance": 0.5}
     | {"value_replay": False, "value_replay_weight": 0.1}
     | {"pixel_control": False, "pixel_control_weight": 1.0, "pixel_control_gamma": 0.1}
-    | {"change_signal": lambda before, after: after, "scale_tasks": False},
+    | {"change_signal": lambda before, after: after},
 }
 NEEDS = {
     "scale_actions": {"env": Dartboard()},

@@ -87,7 +87,7 @@ def test_metrics_of_steps_add_up_to_a_row():
             }
             for t in (0, 1, 2)
         ]
-        chunk = Tally.of(steps[0]).add(steps[1]).add(steps[2])
+        chunk = Tally.of(steps[0], ["epsilon"]).add(steps[1]).add(steps[2])
         twice = chunk.add(steps[0]).add(steps[2] | {"epsilon": 0.125})
         return [tally.as_row() for tally in (chunk, twice, chunk.cleared())]
 

@@ -22,7 +22,7 @@ import pytest
 import tomli_w
 
 import jaxrl
-from jaxrl.agents.experience import minibatches
+from jaxrl.agents.parts import minibatches
 from tests.release import privileged  # noqa: F401 (a run names it, and it is then trusted)
 from tests.runs.support import cli, contents, edit, members, spawn, wait
 

@@ -59,6 +59,26 @@ def test_the_gradient_equals_that_of_one_device_on_the_same_batch():
     chex.assert_trees_all_close(jax.device_get(on_four(gradient, ROWS)(batch)), alone, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["dqn", "pqn"])
+def test_an_agents_gradient_on_four_devices_equals_that_on_one(name):
+    """With SGD, and batches that hold every step once, a scale or a lost share would show."""
+    sizes = {"capacity": 8, "batch_size": 8, "learning_starts": 0}
+    options = {"dqn": sizes, "pqn": {"rollout_steps": 1, "batch_size": 8}}[name]
+    base = small(name, Corridor(), optimizer=optax.sgd, max_grad_norm=1e9, **options)
+
+    class EveryStepOnce(jaxrl.replay.Uniform):
+        def sample(self, key, state, batch_size):
+            drawn = super().sample(key, state, batch_size)
+            return dataclasses.replace(drawn, env=jnp.arange(batch_size))
+
+    cls = type("Whole", (type(base),), {"buffer": EveryStepOnce(8, 8)})
+    agent = cls(**{x.name: getattr(base, x.name) for x in dataclasses.fields(base)})
+    agent = dataclasses.replace(agent, learning_rate=1.0, learning_rate_decay=0.0)
+    alone, shared = (jaxrl.train(KEY, agent, 8, 1, mesh=x)[0].params for x in (None, mesh()))
+    assert optax.tree.norm(optax.tree.sub(alone, agent.init(KEY).params)) > 0.1
+    chex.assert_trees_all_close(*jax.device_get((alone, shared)), atol=1e-6)
+
+
 def test_moments_merge_across_devices():
     values, valid = RANDOM.normal(3, 2, (16, 2)).astype(np.float32), np.arange(16) > 5
     merged = on_four(lambda x, where: merge_devices(Moments.of(x, where)), ROWS, ROWS)(

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from jaxrl import losses
 from jaxrl._checks.refusals import refuse
@@ -17,17 +17,14 @@ from jaxrl._compute import devices
 from jaxrl._compute.hashing import branch
 from jaxrl._trees import is_known
 from jaxrl.agents.base import Weights
-from jaxrl.agents.collect import Step
-from jaxrl.agents.experience.storage import Storage
-from jaxrl.agents.learning import Report, masked_mean
-from jaxrl.core import spaces
+from jaxrl.agents.parts.averages import masked_mean
+from jaxrl.agents.parts.gradients import Report
+from jaxrl.agents.unreal.settings import UNREALSettings
 from jaxrl.replay import Frame, RewardBalanced, Sample, Sequence, Uniform
+from jaxrl.replay.storage import Storage
+from jaxrl.simulation.rollouts import Step
 from jaxrl.simulation.vector import VectorState
 
-if TYPE_CHECKING:
-    from jaxrl.agents.unreal.agent import UNREAL
-
-_MAX_CHANGE_CELLS = 21  # along a side, so 84 pixels make cells of 4
 _ON_SEQUENCES = ("value_replay", "pixel_control")
 
 
@@ -35,7 +32,7 @@ _ON_SEQUENCES = ("value_replay", "pixel_control")
 class AuxiliaryTasks:
     """Value replay, pixel control and reward prediction, as far as `agent` has them on."""
 
-    agent: "UNREAL"
+    agent: UNREALSettings
 
     def check(self) -> None:
         """Raises `ValueError` for settings that the tasks cannot take."""
@@ -58,14 +55,13 @@ class AuxiliaryTasks:
                     f"capacity must be at least {least}, a rollout and a reward window for each "
                     f"environment, got {agent.capacity}"
                 )
-            _ = self.buffer  # checks `ready_at`
+            self.make_buffer()  # which checks `ready_at`
 
     @property
     def replays(self) -> bool:
         return self.agent.reward_prediction or self.agent.value_replay or self.agent.pixel_control
 
-    @property
-    def buffer(self) -> RewardBalanced:
+    def make_buffer(self) -> RewardBalanced:
         agent = self.agent
         return RewardBalanced(
             agent.capacity,
@@ -77,20 +73,14 @@ class AuxiliaryTasks:
         )
 
     @property
-    def change_shape(self) -> tuple[int, ...] | None:
-        """That of pixel control's rewards, if it is on."""
-        if not self.agent.pixel_control:
-            return None
-        example = jax.eval_shape(self.agent.env.observation_space.zeros)
-        shape: tuple[int, ...] = jax.eval_shape(lambda x: self._change(x, x), example).shape
-        return shape
-
-    def weight(self, task: str) -> Any:
-        """That of a task's loss in the whole."""
-        cells = math.prod(self.change_shape or ())
-        shares = {"pixel_control": cells, "reward_prediction": self.agent.rollout_steps}
-        divisor = shares.get(task, 1) if self.agent.scale_tasks else 1
-        return getattr(self.agent, f"{task}_weight") / divisor
+    def weights(self) -> dict[str, Any]:
+        """That of each task's loss in the whole."""
+        agent = self.agent
+        return {
+            "value_replay": agent.value_replay_weight,
+            "pixel_control": agent.pixel_control_weight / math.prod(agent.change_shape or ()),
+            "reward_prediction": agent.reward_prediction_weight / agent.rollout_steps,
+        }
 
     def init(self) -> Any:
         """Empty replay, or `None`. A stored frame's signal is its successor's mask."""
@@ -98,14 +88,14 @@ class AuxiliaryTasks:
             return None
         start, mask = self.agent.initial_carry, jnp.zeros(self.agent.num_actions, bool)
         example = self._storage.example(), start.action, start.reward, mask
-        return self.buffer.init(jax.eval_shape(Frame.of, *example))
+        return self.make_buffer().init(jax.eval_shape(Frame.of, *example))
 
     def add(self, replay: Any, step: Step) -> Any:
         if replay is None:
             return None
         previous = step.carry.action, step.carry.reward
-        frame = Frame.of(self._storage.pack(step), *previous, step.next_action_mask)
-        return self.buffer.add(replay, frame, valid=step.valid)
+        frame = Frame.of(self._storage.pack(step.as_states()), *previous, step.next_action_mask)
+        return self.make_buffer().add(replay, frame, valid=step.valid)
 
     def sample(self, key: jax.Array, replay: Any, envs: VectorState) -> dict[str, Sample]:
         """A batch for each task that is on. Those on sequences share one."""
@@ -116,14 +106,19 @@ class AuxiliaryTasks:
         def draw(buffer: Uniform, key: jax.Array) -> Sample:
             sample = buffer.sample(key, replay, size)
             columns = jnp.broadcast_to(sample.env[:, None], sample.valid.shape)
-            return replace(sample, items=self._storage.with_instances(sample.items, columns, envs))
+            return replace(
+                sample, items=self._storage.with_instances(sample.items, columns, envs.env_id)
+            )
 
-        if tasks := [task for task in _ON_SEQUENCES if getattr(agent, task)]:
+        is_on = agent.value_replay, agent.pixel_control
+        if tasks := list(itertools.compress(_ON_SEQUENCES, is_on)):
             sizes = agent.capacity, agent.envs.num_rows
-            reader = Sequence(*sizes, ready_at=self.buffer.ready_at, length=agent.rollout_steps)
+            reader = Sequence(
+                *sizes, ready_at=self.make_buffer().ready_at, length=agent.rollout_steps
+            )
             samples = dict.fromkeys(tasks, draw(reader, sequence_key))
         if agent.reward_prediction:
-            samples["reward_prediction"] = draw(self.buffer, window_key)
+            samples["reward_prediction"] = draw(self.make_buffer(), window_key)
         return samples
 
     def losses(self, weights: Weights, samples: dict[str, Sample]) -> Report:
@@ -135,7 +130,7 @@ class AuxiliaryTasks:
 
     def _sequence_losses(self, weights: Weights, sample: Sample, tasks: list[str]) -> Report:
         """Means over steps, on sequences that start with no memory."""
-        agent, model = self.agent, self.agent.model
+        agent = self.agent
         frames, valid = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (sample.items, sample.valid))
 
         def joined(first: Any, rest: Any) -> Any:
@@ -146,11 +141,11 @@ class AuxiliaryTasks:
         actions = joined(frames.previous_action, frames.action)
         rewards = joined(frames.previous_reward, frames.reward)
         empty = jnp.zeros((valid.shape[1], agent.memory_size), jnp.float32)
-        never = jnp.zeros_like(actions, bool)
-        memories = model.unroll(weights, empty, observations, actions, rewards, never)
+        never, feedback = jnp.zeros_like(actions, bool), agent.feedback(actions, rewards)
+        memories = agent.recall.unroll(weights, empty, observations, never, feedback).features
 
         def value_replay(memories: jax.Array, _: Any, steps: Frame) -> jax.Array:
-            values = model.head(weights, "heads", memories)[1]
+            values = agent.head(weights, "heads", memories)[1]
             flags = steps.terminated, steps.valid
             return losses.value_replay_loss(values, steps.reward, *flags, agent.gamma)
 
@@ -158,9 +153,9 @@ class AuxiliaryTasks:
             before = jax.tree.map(lambda leaf: leaf[:-1], seen)
             after = jax.tree.map(lambda leaf: leaf[1:], seen)
             return losses.pixel_control_loss(
-                model.head(weights, "change_values", memories),
+                agent.head(weights, "change_values", memories),
                 steps.action,
-                jax.vmap(self._change)(before, after),
+                jax.vmap(agent.change)(before, after),
                 steps.terminated,
                 steps.valid,
                 agent.pixel_control_gamma,
@@ -175,27 +170,14 @@ class AuxiliaryTasks:
         return report
 
     def _reward_loss(self, weights: Weights, sample: Sample) -> jax.Array:
-        model = self.agent.model
+        agent = self.agent
         earlier = jax.tree.map(lambda leaf: leaf[:, :-1], (sample.items.observation, sample.valid))
-        features = model.features(weights, self._storage.observations(*earlier))
-        logits = model.head(weights, "reward_logits", features)
-        classes = self.buffer.reward_class(sample.items.reward[:, -1])
+        one = functools.partial(agent.recall.features, weights)
+        features = jax.vmap(jax.vmap(one))(self._storage.observations(*earlier))
+        logits = agent.head(weights, "reward_logits", features)
+        classes = self.make_buffer().reward_class(sample.items.reward[:, -1])
         return masked_mean(losses.reward_prediction_loss(logits, classes), sample.valid[:, -1])
-
-    def _change(self, observation: Any, successor: Any) -> jax.Array:
-        space, signal = self.agent.env.observation_space, self.agent.change_signal
-        before, after = spaces.encode(space, observation), spaces.encode(space, successor)
-        if signal is not None:
-            return jnp.asarray(signal(before, after), jnp.float32)
-        if getattr(before, "ndim", None) == 3:
-            cell = -(-max(before.shape[:2]) // _MAX_CHANGE_CELLS)
-            return losses.pixel_change(before, after, cell)
-        return jnp.abs(ravel_pytree(after)[0] - ravel_pytree(before)[0])
-
-    @functools.cached_property
-    def _keeps_states(self) -> bool:
-        return Storage.choose(self.agent.envs, "auto").keeps_states
 
     @property
     def _storage(self) -> Storage:
-        return Storage(self.agent.envs, self._keeps_states)
+        return Storage.choose(self.agent.envs)

@@ -10,7 +10,7 @@ import jax
 
 from jaxrl._checks.fields import INT32_MAX
 from jaxrl._checks.refusals import refuse
-from jaxrl.agents import DQN, PPO, PQN, SAC, UNREAL, Agent, AlphaZero
+from jaxrl.agents import PPO, UNREAL, Agent, AlphaZero, OffPolicy, OnPolicy
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.envs import Snake, SnakeArena
@@ -29,8 +29,7 @@ _MOST: dict[type, dict[str, int]] = {
     Snake: {"num_foods": 256},
     SnakeArena: {"num_foods": 256},
     CNN: {"kernel_sizes": 32},
-    DQN: {"n_step": 256, "gradient_steps": _UPDATES},
-    SAC: {"n_step": 256, "gradient_steps": _UPDATES},
+    OffPolicy: {"n_step": 256, "gradient_steps": _UPDATES},
     UNREAL: {"reward_window": 256},
     AlphaZero: {"simulations": 4096, "draws": 1024},
 }
@@ -66,13 +65,13 @@ def check_agent(agent: Agent) -> None:
     _check_options("agent", agent)
     rollout = agent.envs.num_rows * (agent.steps_per_iteration // agent.num_envs)
     counts = {"agent: the transitions of an iteration": rollout}
-    if isinstance(agent, DQN | SAC):
+    if isinstance(agent, OffPolicy):
         counts["agent.gradient_steps × batch_size"] = agent.gradient_steps * agent.batch_size
-    if isinstance(agent, PPO | PQN | AlphaZero):
+    if isinstance(agent, OnPolicy):
         counts["agent.epochs × the transitions of a rollout"] = agent.epochs * rollout
     for name, count in counts.items():
         _limit(name, count, INT32_MAX)
-    if isinstance(agent, PPO | PQN | AlphaZero):
+    if isinstance(agent, OnPolicy):
         updates = agent.epochs * rollout // agent.batch_size
         _limit("agent.epochs × the minibatches of a rollout", updates, _UPDATES)
 

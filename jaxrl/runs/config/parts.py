@@ -22,6 +22,7 @@ from jaxrl.networks.modules import as_linen, is_nnx_class
 from jaxrl.runs.config import limits
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, earlier_defaults
 from jaxrl.runs.config.optimizers import build_optimizer
+from jaxrl.runs.config.retired import with_retired, without_retired
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.wrappers import WRAPPERS, Wrapper
 
@@ -82,10 +83,12 @@ def _build_agent(
         is_agents_own = agent_class.optimizer is None and optimizer == build_optimizer({})
         if not is_agents_own or is_earlier:
             parts["optimizer"] = optimizer
-    agent = _build("agent", agent_class, agent_table, **parts)
+    agent = _build(
+        "agent", agent_class, without_retired(agent_class, agent_table, defaults), **parts
+    )
     with as_input_error():
         limits.check_agent(agent)
-    return agent, {
+    return with_retired(agent, agent_table), {
         "env": env_table,
         "agent": _describe(name, agent, agent_table),
         "network": _describe(network_name, network, network_table),

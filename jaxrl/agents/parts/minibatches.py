@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,13 @@ from jaxrl._compute.platforms import only_if
 from jaxrl._compute.scans import scan_packed
 from jaxrl._trees import select
 from jaxrl.agents.base import Agent
-from jaxrl.agents.collect import Step
-from jaxrl.agents.experience.descent import BatchLoss, Carry, Update, descent, learned_state
-from jaxrl.agents.experience.storage import Storage
-from jaxrl.agents.learning import Learner, Report
+from jaxrl.agents.parts.gradients import BatchLoss, Learner, Report
 from jaxrl.core.env import may_truncate
+from jaxrl.replay.storage import Storage
+from jaxrl.simulation.rollouts import Step
 from jaxrl.statistics.metrics import Metrics, moments_of_each
+
+Carry = TypeVar("Carry")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Minibatches:
             width = max(self.size // self.length, 1)
             small = [n for n in range(1, min(math.isqrt(width), 2**16) + 1) if width % n == 0]
             sizes = [self.length * n for n in small + [width // n for n in reversed(small)]]
-            whole = f" into whole sequences of {self.length}" * (self.length > 1)
+            whole = f" into whole sequences of {self.length}" if self.length > 1 else ""
             nearest = min(sizes, key=lambda size: abs(size - self.batch_size))
             raise ValueError(
                 f"batch_size must divide the {self.size} transitions of a rollout "
@@ -58,7 +59,7 @@ class Minibatches:
     @property
     def split_sizes(self) -> dict[str, int]:
         """For the agent's own."""
-        name = "batch_size" + " // rollout_steps" * (self.length > 1)
+        name = "batch_size // rollout_steps" if self.length > 1 else "batch_size"
         return {name: self.batch_size // self.length}
 
     def fit(
@@ -77,11 +78,10 @@ class Minibatches:
         Args:
             stop: `report -> bool[]`. The first step for which it holds is dropped, with all later.
         """
-        descend = descent(loss, optimizer, state, norm=True)
 
         def update(carry: tuple[Learner, Any], batch: Any) -> tuple[Any, Any]:
             learner, was_going = carry
-            learned, report = descend(learner, batch)
+            learned, report = learner.step(loss, optimizer, state, batch, report_norm=True)
             scalars = {name: x for name, x in report.items() if x.ndim == 0}
             if stop is None:
                 return (learned, None), (scalars, None)
@@ -93,10 +93,16 @@ class Minibatches:
         (learner, _), (reports, counted) = self.scan(key, update, first, rollout)
         counted = True if counted is None else counted
         metrics = moments_of_each({name: (x, counted) for name, x in reports.items()})
-        return learned_state(state, learner), metrics
+        return replace(
+            state, params=learner.params, optimizer_state=learner.optimizer_state
+        ), metrics
 
     def scan(
-        self, key: jax.Array, update: Update[Carry], carry: Carry, rollout: Any
+        self,
+        key: jax.Array,
+        update: Callable[[Carry, Any], tuple[Carry, Any]],
+        carry: Carry,
+        rollout: Any,
     ) -> tuple[Carry, Any]:
         """Scans `update(carry, minibatch)` over `rollout`, any pytree of `[time, rows, ...]`."""
         keys, size = jax.random.split(key, self.epochs), self.size // devices.count()
@@ -104,7 +110,10 @@ class Minibatches:
         time = self.length if self.length > 1 else time
         check_leading((time, size // time), rollout=rollout)
         flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
-        width, count = size // self.length, self.batch_size // devices.count() // self.length
+        width, count = (
+            size // self.length,
+            devices.share(self.batch_size // self.length, *self.split_sizes),
+        )
         orders = jax.vmap(lambda key: hash_permutation(key, width))(keys).reshape(-1, count)
         if self.length > 1:
             times = width * jnp.arange(self.length)
@@ -139,41 +148,41 @@ class Minibatches:
         if not may_truncate(agent.env):
             return following
 
-        def mend(batch: Any) -> jax.Array:
-            """After a truncation, the next row belongs to another episode."""
+        from_states = Storage.choose(envs).keeps_states  # which take less room in a rollout
+
+        def corrected(batch: Any) -> jax.Array:
+            """After a truncation, the next step belongs to another episode."""
             steps, following = batch
 
-            def at_cuts(values: jax.Array) -> tuple[jax.Array, None]:
+            def at_truncations(values: jax.Array) -> tuple[jax.Array, None]:
                 seen, masks = steps.next_observation, steps.next_action_mask
-                if seen is None:
+                if from_states:
                     seen, masks = jax.vmap(envs.look, axis_size=len(values))(steps.next_snapshot)
                 own = over_rows(seen, agent.mask(masks), steps.next_carry)
                 return jnp.where(steps.truncated, own, values), None
 
-            mended: jax.Array = only_if(steps.truncated.any(), at_cuts, following)[0]
-            return mended
+            values: jax.Array = only_if(steps.truncated.any(), at_truncations, following)[0]
+            return values
 
         batches = jax.tree.map(
             lambda leaf: leaf.reshape(-1, self.batch_size // devices.count(), *leaf.shape[2:]),
             (rollout, following),
         )
-        found: jax.Array = jax.lax.map(mend, batches)
+        found: jax.Array = jax.lax.map(corrected, batches)
         return found.reshape(following.shape)
 
 
 def on_policy(agent: Agent, step: Step) -> Step:
     """What an on-policy agent keeps of a step, with the masks that it acts under.
 
-    Successors stay only if the environment can truncate, as snapshots if those are smaller.
+    It has the same fields on every environment. Successors take room only if something reads them.
     """
-    outcome = step.reward, step.terminated, step.truncated
-    kept = Step(step.observation, step.action, *outcome, None, valid=step.valid, carry=step.carry)
-    kept = replace(kept, action_mask=agent.mask(step.action_mask), extras=step.extras)
-    if not may_truncate(agent.env):
-        return kept
-    kept = replace(kept, next_carry=step.next_carry)
-    if Storage.choose(agent.envs, "auto").keeps_states:
-        return replace(kept, next_snapshot=step.next_snapshot)
     return replace(
-        kept, next_observation=step.next_observation, next_action_mask=step.next_action_mask
+        step,
+        action_mask=agent.mask(step.action_mask),
+        next_action_mask=agent.mask(step.next_action_mask),
+        env_id=None,
+        elapsed_step=None,
+        info=None,
+        snapshot=None,
     )

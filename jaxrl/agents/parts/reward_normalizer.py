@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl._compute.platforms import running_sums
-from jaxrl.agents.collect import Step
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
+from jaxrl.simulation.rollouts import Step
 from jaxrl.simulation.statistics import is_valid
 from jaxrl.statistics.moments import Moments, merge_devices
 

@@ -1,0 +1,42 @@
+"""A pytree whose small leaves lie in one vector, as the carry of a loop.
+
+An update of a network's biases and scales is then one kernel on a GPU, and not one for each.
+Matrices stay apart, because a matrix multiplication needs each as an array of its own.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Joined:
+    vector: jax.Array  # float32[size]
+    others: dict[int, jax.Array]  # by their place among the leaves
+    structure: Any = dataclasses.field(metadata={"static": True})
+    unravel: Callable[[jax.Array], dict[int, jax.Array]] = dataclasses.field(
+        metadata={"static": True}
+    )
+
+    @staticmethod
+    def of(tree: Any) -> "Joined":
+        leaves, structure = jax.tree.flatten(tree)
+        small = {i: x for i, x in enumerate(leaves) if x.ndim < 2 and x.dtype == jnp.float32}
+        vector, unravel = ravel_pytree(small)
+        others = {i: x for i, x in enumerate(leaves) if i not in small}
+        return Joined(vector, others, structure, unravel)
+
+    @property
+    def tree(self) -> Any:
+        leaves = self.unravel(self.vector) | self.others
+        return jax.tree.unflatten(self.structure, [leaves[i] for i in range(len(leaves))])
+
+    def holding(self, tree: Any) -> "Joined":
+        """With the values of a like `tree`, and the very structure that a loop began with."""
+        new = Joined.of(tree)
+        return dataclasses.replace(self, vector=new.vector, others=new.others)

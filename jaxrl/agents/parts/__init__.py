@@ -1,0 +1,1 @@
+"""The parts that agents are written from. Each is right on one device and on several."""

@@ -1,0 +1,148 @@
+"""The gradient step that every agent takes, and the update of a target network."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from jaxrl._checks.shapes import SCALAR, check_alike, check_shapes, shape_of
+from jaxrl._compute import devices
+from jaxrl._compute.joined import Joined
+from jaxrl._trees import select
+from jaxrl.agents.parts.averages import masked_mean
+from jaxrl.core.description import record
+
+Report = dict[str, jax.Array]
+"""What a loss says besides its value. Scalars are averaged over devices and updates, and logged."""
+
+Loss = Callable[[Any], tuple[jax.Array, Report]]
+"""`loss(params) -> (value, report)`. The value is a mean over a batch, or one for each sample."""
+
+BatchLoss = Callable[[Any, Any, Any], tuple[jax.Array, Report]]
+"""`loss(params, state, batch) -> (value, report)`, likewise."""
+
+
+def trainable(params: Any) -> Any:
+    """What an optimiser sees of a pytree: wherever it holds Flax's variables, only `params`."""
+
+    def select_params(node: Any) -> Any:
+        return {"params": node["params"]} if _is_variables(node) else node
+
+    return jax.tree.map(select_params, params, is_leaf=_is_variables)
+
+
+def _with_trained(params: Any, trained: Any) -> Any:
+    def merge(node: Any, new: Any) -> Any:
+        return type(node)({**node, **new}) if _is_variables(node) else new
+
+    return jax.tree.map(merge, params, trained, is_leaf=_is_variables)
+
+
+def _is_variables(node: Any) -> bool:
+    return isinstance(node, Mapping) and "params" in node
+
+
+def gradient_step(
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    params: Any,
+    optimizer_state: Any,
+    *,
+    report_norm: bool = False,
+) -> tuple[Any, Any, Report]:
+    """One step down `loss`, with gradients averaged over the devices in one message.
+
+    Args:
+        optimizer_state: From `optimizer.init(trainable(params))`.
+        report_norm: Whether the report gets `grad_norm`, the gradient's norm before any clip.
+
+    Returns:
+        The new parameters, the new optimiser state, and the report with the mean as `loss`.
+    """
+    trained, optimizer_state, report = descend(
+        lambda trained: loss(_with_trained(params, trained)),
+        optimizer,
+        trainable(params),
+        optimizer_state,
+        report_norm=report_norm,
+    )
+    return _with_trained(params, trained), optimizer_state, report
+
+
+def descend(
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    params: Any,
+    optimizer_state: Any,
+    *,
+    report_norm: bool = False,
+) -> tuple[Any, Any, Report]:
+    """`gradient_step` on every leaf of `params`."""
+
+    def mean_loss(params: Any) -> tuple[jax.Array, Report]:
+        value, report = loss(params)
+        if len(shape := shape_of("loss", value)) > 1:
+            raise ValueError(
+                f"loss must have shape () or [rows], got {shape}; if no two arrays were broadcast "
+                "by mistake, return its mean"
+            )
+        return masked_mean(value, None), report
+
+    (value, report), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
+    scalars = {name: x for name, x in report.items() if jnp.ndim(x) == 0} | {"loss": value}
+    gradients, scalars = devices.mean((gradients, scalars))
+    if report_norm:  # of one vector, as the clip takes it, so that XLA works it out once
+        scalars["grad_norm"] = optax.tree.norm(ravel_pytree(gradients)[0])
+    updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
+    return optax.apply_updates(params, updates), optimizer_state, report | scalars
+
+
+@record
+class Learner:
+    """Parameters and their optimiser's state, as the carry of a loop of gradient steps."""
+
+    joined: Joined
+    optimizer_state: Any
+
+    @staticmethod
+    def of(params: Any, optimizer_state: Any) -> "Learner":
+        return Learner(Joined.of(params), optimizer_state)
+
+    @property
+    def params(self) -> Any:
+        return self.joined.tree
+
+    def step(
+        self,
+        loss: BatchLoss,
+        optimizer: optax.GradientTransformation,
+        state: Any,
+        batch: Any,
+        *,
+        report_norm: bool = False,
+    ) -> tuple["Learner", Report]:
+        """A `gradient_step` on one batch."""
+
+        def checked(params: Any) -> tuple[jax.Array, Report]:
+            value, report = loss(params, state, batch)
+            check_shapes(jax.tree.leaves(batch)[0].shape[:1], SCALAR, loss=value)
+            return value, report
+
+        params, optimizer_state, report = gradient_step(
+            checked, optimizer, self.params, self.optimizer_state, report_norm=report_norm
+        )
+        return Learner(self.joined.holding(params), optimizer_state), report
+
+
+def update_target(params: Any, target_params: Any, tau: ArrayLike, when: Any = True) -> Any:
+    """Moves a target network by `tau` towards `params`, if `when`, bool[], holds. 1 copies."""
+    check_shapes(SCALAR, tau=tau, when=when)
+    check_alike("target_params", trainable(target_params), trainable(params))
+    moved = optax.incremental_update(trainable(params), trainable(target_params), jnp.float32(tau))
+    moved = optax.tree.cast_like(moved, trainable(target_params))
+    # A select, because on a GPU a branch waits for the host.
+    return _with_trained(params, select(jnp.asarray(when), moved, trainable(target_params)))

@@ -1,0 +1,237 @@
+"""Replay of an environment's transitions, stored compactly. The agents' replay is this one."""
+
+import dataclasses
+import functools
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl._checks.fields import Count, Fraction, check
+from jaxrl._trees import raw_data
+from jaxrl.core.description import Description, record, static
+from jaxrl.core.env import MultiPlayerEnv
+from jaxrl.core.per_env import per_env
+from jaxrl.core.transition import StateTransition, Transition
+from jaxrl.replay.ring import Sample
+from jaxrl.replay.storage import Storage, StorageMode
+from jaxrl.replay.uniform import Uniform
+from jaxrl.replay.windows import extend_transitions
+from jaxrl.simulation.players import PlayerBatch
+from jaxrl.simulation.vector import VectorEnv
+
+
+@record
+class Batch(Transition):
+    """Transitions from replay, over up to `n_step` steps each.
+
+    After a termination, `next_observation` may be the start of the next episode. Its `discount` is
+    0, so no target reads it.
+    """
+
+    discount: Any = None  # float32[batch]: for the successor's value; `None` without a `gamma`
+    weight: Any = None  # float32[batch]: the importance weight; 1 unless prioritised
+    key: Any = None  # key[batch]: in an agent, fresh for each sample and each function that gets it
+
+
+@record
+class EnvReplayState:
+    buffer: Any  # the buffer's own state
+    newest: Any = per_env()  # the environments' states that the newest transitions led to
+    env_ids: jax.Array = per_env()  # int32[num_envs]
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvReplay(Description):
+    """Stores what `envs.advance` returns, and samples transitions with their observations.
+
+    It keeps the environment's states where those are smaller than its observations, and observes
+    them when it samples. Where the environment never truncates, it also reads each successor from
+    the step after. A Snake transition then takes 103 bytes.
+
+    Attributes:
+        envs: A `VectorEnv`, or for a game of several players a `PlayerBatch`.
+        capacity: Transitions kept, rounded down to whole vector steps.
+        buffer: In place of `capacity`, any buffer whose `num_envs` is the rows of `envs`. One that
+            samples windows gives batches of `[batch, length]`.
+        gamma: The discount. With it, a batch has a `discount`, which is 0 after a termination.
+        n_step: Rewards summed before a transition's successor, never across the end of an episode.
+        storage: `"states"`, `"observations"`, or `"auto"` for the smaller. All sample the same.
+    """
+
+    envs: VectorEnv | PlayerBatch
+    capacity: Count | None = static(None)
+    _: dataclasses.KW_ONLY
+    buffer: Uniform | None = None
+    gamma: Fraction | None = None
+    n_step: Count = static(1)
+    storage: StorageMode = static("auto")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.envs, VectorEnv | PlayerBatch):
+            raise ValueError(f"envs must be a jaxrl.VectorEnv, got {self.envs!r}")
+        if isinstance(self.envs, VectorEnv) and isinstance(self.envs.env, MultiPlayerEnv):
+            raise ValueError(
+                "envs must have a row for each player; pass jaxrl.simulation.PlayerBatch(envs), "
+                "and step that"
+            )
+        if (self.capacity is None) == (self.buffer is None):
+            raise ValueError("capacity or buffer must be given, and not both")
+        buffer, rows = self._buffer, self._batch.num_rows
+        if not isinstance(buffer, Uniform) or buffer.num_envs != rows:
+            raise ValueError(f"buffer must be a buffer with num_envs={rows}, got {buffer!r}")
+        if self.n_step > 1 and self.gamma is None:
+            raise ValueError("gamma must be given, to sum n_step rewards")
+        if self.n_step > buffer.rows:
+            raise ValueError(
+                f"n_step must be at most the {buffer.rows} steps that replay keeps of each "
+                f"environment (capacity // num_envs), got {self.n_step}"
+            )
+
+    @property
+    def has_invalid_steps(self) -> bool:
+        """Whether `envs` gives steps that are no data: of absent players, or spent on a reset."""
+        envs = self._batch.envs
+        return isinstance(envs.env, MultiPlayerEnv) or envs.auto_reset != "same_step"
+
+    def init(self, extras: Any = None) -> EnvReplayState:
+        """Empty replay. Given one transition's `extras` as an example, it stores those too."""
+        rows, storage = self._batch.num_rows, self._storage
+        return EnvReplayState(
+            self._buffer.init(replace(storage.example(), extras=extras)),
+            jax.tree.map(
+                lambda x: jnp.zeros((rows, *x.shape), x.dtype), storage.snapshot_example()
+            ),
+            jnp.arange(self._batch.envs.num_envs, dtype=jnp.int32),
+        )
+
+    def add(self, state: EnvReplayState, step: StateTransition) -> EnvReplayState:
+        """Stores one vector step from `envs.advance`, over the oldest.
+
+        Add every step, in order. Where an instance does not go on from its last one, as after a
+        reset of yours, no sample crosses the gap, and one whose successor is lost is invalid.
+        """
+        step = self._checked(step)
+        before, after = map(self._batch.untagged, (step.observation, step.next_observation))
+        has_gap = _rows_differ(before, state.newest, len(step.reward))
+        ring = state.buffer.ring.break_off(has_gap, keep=self._storage.keeps_successors)
+        stored = self.append(replace(state.buffer, ring=ring), step)
+        return EnvReplayState(stored, after, state.env_ids)
+
+    def append(self, buffer_state: Any, step: StateTransition) -> Any:
+        """`add` on the buffer's state alone, for a loop that leaves no gaps."""
+        packed = replace(self._storage.pack(step), extras=step.extras)
+        return self._buffer.add(buffer_state, packed, valid=step.valid)
+
+    def can_sample(self, state: EnvReplayState) -> jax.Array:
+        """bool[]: whether the buffer is ready."""
+        return self._buffer.can_sample(state.buffer)
+
+    def sample(
+        self, key: jax.Array, state: EnvReplayState, batch_size: int, **options: Any
+    ) -> Sample:
+        """Draws `batch_size` transitions, as a `Sample` whose `items` are a `Batch`.
+
+        `options`, such as `beta`, go to the buffer. Until it is ready, all are marked invalid.
+        """
+        sample = self.draw(key, state, batch_size, **options)
+        if sample.valid.ndim == 1:  # a window has read the marks that a gap leaves
+            valid = sample.valid & state.buffer.ring.is_valid(sample.row, sample.env)
+            sample = replace(sample, valid=valid, weight=jnp.where(valid, sample.weight, 0))
+        return replace(sample, items=self.read(state, sample))
+
+    def draw(
+        self, key: jax.Array, state: EnvReplayState, batch_size: int, **options: Any
+    ) -> Sample:
+        """The first half of `sample`: the places of the transitions, without `items`."""
+        buffer, batch_size = self._buffer, check("batch_size", Count, batch_size)
+        is_plain = type(buffer).sample is Uniform.sample and buffer.ready_at == 1 and not options
+        if is_plain and not self.has_invalid_steps:  # the search for valid items has a branch
+            drawn: Sample = state.buffer.ring.draw(key, batch_size)
+            return drawn
+        return replace(buffer.sample(key, state.buffer, batch_size, **options), items=None)
+
+    def read(self, state: EnvReplayState, sample: Sample) -> Batch:
+        """The second half of `sample`: the transitions at those places."""
+        if sample.valid.ndim == 1:
+            return self._read_steps(state, sample)
+        if self.n_step > 1:
+            raise ValueError(f"n_step must be 1 for a buffer of windows, got {self.n_step}")
+        size, length = sample.valid.shape
+        rows = (sample.row[:, None] + jnp.arange(length, dtype=jnp.int32)) % self._buffer.rows
+        weights, columns = jnp.repeat(sample.weight, length), jnp.repeat(sample.env, length)
+        steps = Sample(None, sample.valid.ravel(), weights, rows.ravel(), columns)
+        windows: Batch = jax.tree.map(
+            lambda leaf: leaf.reshape(size, length, *leaf.shape[1:]), self._read_steps(state, steps)
+        )
+        return replace(windows, weight=sample.weight)
+
+    def set_priorities(
+        self, state: EnvReplayState, sample: Sample, priorities: jax.Array
+    ) -> EnvReplayState:
+        """As `Prioritized.set_priorities`."""
+        buffer: Any = self._buffer
+        if not buffer.has_priorities:
+            raise ValueError("buffer must have priorities to set, as jaxrl.replay.Prioritized has")
+        return replace(state, buffer=buffer.set_priorities(state.buffer, sample, priorities))
+
+    def _read_steps(self, state: EnvReplayState, sample: Sample) -> Batch:
+        ring, storage, last_row = state.buffer.ring, self._storage, sample.row
+        stored = ring.read(sample.row, sample.env)
+        discount = None if self.gamma is None else jnp.float32(self.gamma)
+        if self.n_step > 1:
+            stored, discount, last_row = extend_transitions(
+                ring, replace(sample, items=stored), self.n_step, jnp.float32(self.gamma)
+            )
+        cells = last_row, sample.env
+        stored = storage.with_successors(stored, ring, cells, state.newest, state.env_ids)
+        steps = storage.unpack(storage.with_instances(stored, sample.env, state.env_ids))
+        if discount is not None:
+            discount = jnp.where(steps.terminated, 0, discount)
+        return replace(
+            Batch(**vars(steps)), valid=sample.valid, discount=discount, weight=sample.weight
+        )
+
+    def _checked(self, step: StateTransition) -> StateTransition:
+        """With each state's instance, as a `PlayerBatch` gives it."""
+        if not isinstance(step, StateTransition):
+            raise ValueError(
+                f"step must come from envs.advance, which keeps the states, got a "
+                f"{type(step).__name__}; envs.step gives only their observations"
+            )
+        if isinstance(self.envs, PlayerBatch):
+            return step
+        return replace(
+            step,
+            observation=self._batch.tagged(step.observation, step.env_id),
+            next_observation=self._batch.tagged(step.next_observation, step.env_id),
+        )
+
+    @property
+    def _batch(self) -> PlayerBatch:
+        return self.envs if isinstance(self.envs, PlayerBatch) else PlayerBatch(self.envs)
+
+    @property
+    def _buffer(self) -> Uniform:
+        if self.buffer is not None:
+            return self.buffer
+        assert self.capacity is not None
+        return Uniform(self.capacity, self._batch.num_rows)
+
+    @property
+    def _storage(self) -> Storage:
+        return Storage.choose(self._batch, self.storage, needs_successors=False)
+
+
+def _rows_differ(first: Any, second: Any, rows: int) -> jax.Array:
+    """bool[rows]: where two like pytrees differ. A NaN equals a NaN."""
+
+    def differs(ours: jax.Array, theirs: jax.Array) -> jax.Array:
+        ours, theirs = raw_data(ours), raw_data(theirs)
+        unequal: jax.Array = (ours != theirs) & ~(jnp.isnan(ours) & jnp.isnan(theirs))
+        return unequal.any(axis=range(1, unequal.ndim))
+
+    flags = jax.tree.leaves(jax.tree.map(differs, first, second))
+    return functools.reduce(jnp.logical_or, flags, jnp.zeros(rows, bool))
