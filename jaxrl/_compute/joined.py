@@ -36,7 +36,9 @@ class Joined:
         leaves = self.unravel(self.vector) | self.others
         return jax.tree.unflatten(self.structure, [leaves[i] for i in range(len(leaves))])
 
-    def holding(self, tree: Any) -> "Joined":
-        """With the values of a like `tree`, and the very structure that a loop began with."""
-        new = Joined.of(tree)
-        return dataclasses.replace(self, vector=new.vector, others=new.others)
+    def plus(self, updates: Any) -> "Joined":
+        """With `updates`, which have the structure of `tree`, added."""
+        leaves = dict(enumerate(self.structure.flatten_up_to(updates)))
+        others = {i: (x + leaves.pop(i)).astype(x.dtype) for i, x in self.others.items()}
+        vector = self.vector + ravel_pytree(leaves)[0].astype(self.vector.dtype)
+        return dataclasses.replace(self, vector=vector, others=others)

@@ -93,8 +93,8 @@ class Agent(Description, abc.ABC):
         normalize_observations: Whether the network sees observations standardised by their running
             mean and variance, and clipped to ±10. Those statistics are part of the policy.
         precision: The type that the network computes in. With `"float32"`, an accelerator rounds
-            the inputs of matrix multiplications, as JAX does by default; `"highest"` keeps all their
-            bits. Parameters, the optimiser and losses stay float32.
+            the inputs of matrix multiplications, as JAX does by default; `"highest"` keeps all
+            their bits. Parameters, the optimiser and losses stay float32.
         critic_only: Entries of a dict observation, at any depth, that the policy does not see. A
             critic with a network of its own does. By default `"privileged_state"`, where the
             observation has it; with `()` the policy sees everything.

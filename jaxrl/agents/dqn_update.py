@@ -14,7 +14,7 @@ from jaxrl._compute import devices
 from jaxrl._compute.platforms import map_network
 from jaxrl._trees import select
 from jaxrl.agents.parts.averages import masked_mean, zero_invalid
-from jaxrl.agents.parts.gradients import Report, descend
+from jaxrl.agents.parts.gradients import Report, compute_updates
 from jaxrl.core.transition import Transition
 from jaxrl.losses import action_value, td_loss, td_target
 from jaxrl.replay import Batch
@@ -67,11 +67,12 @@ def dqn_update(
         losses, report = q_loss(q_function, params, batch, target, huber_delta)
         return masked_mean(losses, batch.valid), report
 
-    *stepped, report = descend(loss, optimizer, params, optimizer_state)
+    updates, next_state, report = compute_updates(loss, optimizer, params, optimizer_state)
+    stepped = optax.apply_updates(params, updates), next_state
     if batch.valid is not None:  # momentum and weight decay would move them without a gradient
         has_data = devices.total(batch.valid.sum(dtype=jnp.int32)) > 0
-        stepped = select(has_data, stepped, [params, optimizer_state])
-    return stepped[0], stepped[1], report
+        stepped = select(has_data, stepped, (params, optimizer_state))
+    return *stepped, report
 
 
 def q_target(

@@ -18,7 +18,7 @@ from jaxrl._compute.platforms import only_if
 from jaxrl._trees import is_known, select
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.networked import Networked
-from jaxrl.agents.parts.gradients import BatchLoss, Learner, trainable, update_target
+from jaxrl.agents.parts.gradients import BatchLoss, Learner, on_batch, trainable, update_target
 from jaxrl.agents.parts.replay import Replay, rekeyed
 from jaxrl.core.description import record, static
 from jaxrl.core.per_env import per_env
@@ -193,7 +193,7 @@ class OffPolicy(Networked):
     def learn(self, key: jax.Array, state: Any, rollout: None) -> tuple[Any, Metrics]:
         updates = self.updates()
 
-        def on_batch(carry: tuple[Learners, jax.Array], batch: Batch) -> tuple[Any, Any]:
+        def take_all(carry: tuple[Learners, jax.Array], batch: Batch) -> tuple[Any, Any]:
             learners, count = carry
             reports: dict[str, Any] = {}
             for index, update in enumerate(updates):
@@ -213,7 +213,7 @@ class OffPolicy(Networked):
         count = state.clock.steps.low // self.steps_per_iteration * self.gradient_steps
         prepare = functools.partial(self.prepare, state)
         after, (learners, _), metrics = self.replay.scan(
-            key, state, on_batch, (first, count), prepare
+            key, state, take_all, (first, count), prepare
         )
         optimizer_state = state.optimizer_state
         for update, learner in zip(updates, learners, strict=True):
@@ -232,7 +232,7 @@ class OffPolicy(Networked):
             return update.loss(update.with_part(params, own), state, batch)
 
         def step(learner: Learner) -> tuple[Learner, dict[str, Any]]:
-            learner, report = learner.step(loss, optimizer, state, batch)
+            learner, report = learner.step(on_batch(loss, state, batch), optimizer)
             if update.network is not None:
                 report[f"{update.network}_loss"] = report.pop("loss")
             return learner, report

@@ -15,7 +15,17 @@ from jaxrl.wrappers import WRAPPERS
 from tests.compilers.support import NUM_ENVS, compile_env, compile_steps, faults
 
 # The most that one `agent.step` may take. Lower a figure when a change earns it.
-GPU_LAUNCHES = {"dqn": 140, "dqn-prioritized": 170, "pqn": 1020, "ppo": 2700}
+GPU_LAUNCHES = {
+    "alphazero": 11_000,
+    "dqn": 140,
+    "dqn-prioritized": 170,
+    "pqn": 1020,
+    "ppo": 2700,
+    "pqn-lstm": 11_900,
+    "ppo-gru": 85_000,
+    "sac": 430,
+    "unreal": 3570,
+}
 GPU_BRANCHES = {"dqn": 0}
 TEMPORARIES = {"dqn": 1 / 5}  # as a share of the state, on either target
 
@@ -64,6 +74,10 @@ def tables(name):
         "agent": AGENTS[name] | {"num_envs": NUM_ENVS},
         "network": {"name": "mlp", "hidden": [256, 256]},
     }
+
+
+def test_every_agent_has_a_budget_of_launches():
+    assert GPU_LAUNCHES.keys() == AGENTS.keys() >= jaxrl.agents.AGENTS.keys()
 
 
 @pytest.mark.parametrize("name", AGENTS)

@@ -1,4 +1,4 @@
-"""The scripts that the docs name can at least start, which no other test shows for the long ones."""
+"""The scripts that the docs name can start, which no other test shows for the long ones."""
 
 import importlib
 from pathlib import Path

@@ -35,11 +35,22 @@ def trainable(params: Any) -> Any:
     return jax.tree.map(select_params, params, is_leaf=_is_variables)
 
 
-def _with_trained(params: Any, trained: Any) -> Any:
-    def merge(node: Any, new: Any) -> Any:
-        return type(node)({**node, **new}) if _is_variables(node) else new
+def _fixed(params: Any) -> Any:
+    """What `trainable` leaves out."""
 
-    return jax.tree.map(merge, params, trained, is_leaf=_is_variables)
+    def others(node: Any) -> Any:
+        if not _is_variables(node):
+            return None
+        return type(node)({name: x for name, x in node.items() if name != "params"})
+
+    return jax.tree.map(others, params, is_leaf=_is_variables)
+
+
+def _merged(trained: Any, fixed: Any) -> Any:
+    def merge(node: Any, others: Any) -> Any:
+        return type(others)({**others, **node}) if _is_variables(node) else node
+
+    return jax.tree.map(merge, trained, fixed, is_leaf=_is_variables)
 
 
 def _is_variables(node: Any) -> bool:
@@ -47,33 +58,21 @@ def _is_variables(node: Any) -> bool:
 
 
 def gradient_step(
-    loss: Loss,
-    optimizer: optax.GradientTransformation,
-    params: Any,
-    optimizer_state: Any,
-    *,
-    report_norm: bool = False,
+    loss: Loss, optimizer: optax.GradientTransformation, params: Any, optimizer_state: Any
 ) -> tuple[Any, Any, Report]:
     """One step down `loss`, with gradients averaged over the devices in one message.
 
     Args:
         optimizer_state: From `optimizer.init(trainable(params))`.
-        report_norm: Whether the report gets `grad_norm`, the gradient's norm before any clip.
 
     Returns:
         The new parameters, the new optimiser state, and the report with the mean as `loss`.
     """
-    trained, optimizer_state, report = descend(
-        lambda trained: loss(_with_trained(params, trained)),
-        optimizer,
-        trainable(params),
-        optimizer_state,
-        report_norm=report_norm,
-    )
-    return _with_trained(params, trained), optimizer_state, report
+    learner, report = Learner.of(params, optimizer_state).step(loss, optimizer)
+    return learner.params, learner.optimizer_state, report
 
 
-def descend(
+def compute_updates(
     loss: Loss,
     optimizer: optax.GradientTransformation,
     params: Any,
@@ -81,7 +80,10 @@ def descend(
     *,
     report_norm: bool = False,
 ) -> tuple[Any, Any, Report]:
-    """`gradient_step` on every leaf of `params`."""
+    """What a gradient step adds to every leaf of `params`, the new optimiser state and the report.
+
+    With `report_norm`, the report has `grad_norm`, the gradient's norm before any clip.
+    """
 
     def mean_loss(params: Any) -> tuple[jax.Array, Report]:
         value, report = loss(params)
@@ -98,44 +100,47 @@ def descend(
     if report_norm:  # of one vector, as the clip takes it, so that XLA works it out once
         scalars["grad_norm"] = optax.tree.norm(ravel_pytree(gradients)[0])
     updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
-    return optax.apply_updates(params, updates), optimizer_state, report | scalars
+    return updates, optimizer_state, report | scalars
 
 
 @record
 class Learner:
     """Parameters and their optimiser's state, as the carry of a loop of gradient steps."""
 
-    joined: Joined
+    trained: Joined
+    fixed: Any
     optimizer_state: Any
 
     @staticmethod
     def of(params: Any, optimizer_state: Any) -> "Learner":
-        return Learner(Joined.of(params), optimizer_state)
+        return Learner(Joined.of(trainable(params)), _fixed(params), optimizer_state)
 
     @property
     def params(self) -> Any:
-        return self.joined.tree
+        return _merged(self.trained.tree, self.fixed)
 
     def step(
-        self,
-        loss: BatchLoss,
-        optimizer: optax.GradientTransformation,
-        state: Any,
-        batch: Any,
-        *,
-        report_norm: bool = False,
+        self, loss: Loss, optimizer: optax.GradientTransformation, *, report_norm: bool = False
     ) -> tuple["Learner", Report]:
-        """A `gradient_step` on one batch."""
-
-        def checked(params: Any) -> tuple[jax.Array, Report]:
-            value, report = loss(params, state, batch)
-            check_shapes(jax.tree.leaves(batch)[0].shape[:1], SCALAR, loss=value)
-            return value, report
-
-        params, optimizer_state, report = gradient_step(
-            checked, optimizer, self.params, self.optimizer_state, report_norm=report_norm
+        updates, optimizer_state, report = compute_updates(
+            lambda trained: loss(_merged(trained, self.fixed)),
+            optimizer,
+            self.trained.tree,
+            self.optimizer_state,
+            report_norm=report_norm,
         )
-        return Learner(self.joined.holding(params), optimizer_state), report
+        return Learner(self.trained.plus(updates), self.fixed, optimizer_state), report
+
+
+def on_batch(loss: BatchLoss, state: Any, batch: Any) -> Loss:
+    """`loss` as a function of the parameters alone. Its value must fit `batch`."""
+
+    def checked(params: Any) -> tuple[jax.Array, Report]:
+        value, report = loss(params, state, batch)
+        check_shapes(jax.tree.leaves(batch)[0].shape[:1], SCALAR, loss=value)
+        return value, report
+
+    return checked
 
 
 def update_target(params: Any, target_params: Any, tau: ArrayLike, when: Any = True) -> Any:
@@ -145,4 +150,4 @@ def update_target(params: Any, target_params: Any, tau: ArrayLike, when: Any = T
     moved = optax.incremental_update(trainable(params), trainable(target_params), jnp.float32(tau))
     moved = optax.tree.cast_like(moved, trainable(target_params))
     # A select, because on a GPU a branch waits for the host.
-    return _with_trained(params, select(jnp.asarray(when), moved, trainable(target_params)))
+    return _merged(select(jnp.asarray(when), moved, trainable(target_params)), _fixed(params))

@@ -18,7 +18,7 @@ from jaxrl._compute.platforms import only_if
 from jaxrl._compute.scans import scan_packed
 from jaxrl._trees import select
 from jaxrl.agents.base import Agent
-from jaxrl.agents.parts.gradients import BatchLoss, Learner, Report
+from jaxrl.agents.parts.gradients import BatchLoss, Learner, Report, on_batch
 from jaxrl.core.env import may_truncate
 from jaxrl.replay.storage import Storage
 from jaxrl.simulation.rollouts import Step
@@ -81,7 +81,9 @@ class Minibatches:
 
         def update(carry: tuple[Learner, Any], batch: Any) -> tuple[Any, Any]:
             learner, was_going = carry
-            learned, report = learner.step(loss, optimizer, state, batch, report_norm=True)
+            learned, report = learner.step(
+                on_batch(loss, state, batch), optimizer, report_norm=True
+            )
             scalars = {name: x for name, x in report.items() if x.ndim == 0}
             if stop is None:
                 return (learned, None), (scalars, None)

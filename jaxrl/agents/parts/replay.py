@@ -16,7 +16,7 @@ from jaxrl._compute import devices
 from jaxrl._compute.hashing import fold
 from jaxrl._compute.platforms import only_if, short_scan
 from jaxrl.agents.base import Agent
-from jaxrl.agents.parts.gradients import BatchLoss, Learner
+from jaxrl.agents.parts.gradients import BatchLoss, Learner, on_batch
 from jaxrl.exploration import linear_schedule
 from jaxrl.replay import Batch, EnvReplay, Sample, Uniform
 from jaxrl.replay.env_replay import EnvReplayState
@@ -95,7 +95,7 @@ class Replay:
         """`scan`, with gradient steps on `state.params`. Returns the state and the metrics."""
 
         def update(learner: Learner, batch: Batch) -> tuple[Learner, Any]:
-            return learner.step(loss, optimizer, state, batch)
+            return learner.step(on_batch(loss, state, batch), optimizer)
 
         first = Learner.of(state.params, state.optimizer_state)
         after, last, metrics = self.scan(key, state, update, first, prepare)
