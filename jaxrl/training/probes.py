@@ -1,6 +1,7 @@
 """Two tiny problems whose best policy is known, for `check_agent`."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,14 +20,16 @@ from jaxrl.training.whole_run import train
 
 _EPISODES = 200
 _GOOD_ENOUGH = 0.8
+_MAJORITY = 3  # of five seeds
 
 
 @dataclasses.dataclass(frozen=True)
 class Doors(Env):
     """One step through one of three doors. Door 0 is masked, and would pay 1.
 
-    Door 1 pays 0.5 and terminates. Door 2 pays 0.25 and is truncated where it began, so with a
-    discount over one half it is worth more. With `is_continuous`, an action above 0 is door 2.
+    Door 1 pays 0.5 and terminates. Door 2 pays less, and is truncated where it began, so that it
+    is worth more. With `is_continuous`, the chance of door 2 rises from 0 to 1 over the action's
+    range, which gives a deterministic policy a slope to follow.
     """
 
     is_continuous: bool = static(False)
@@ -40,13 +43,20 @@ class Doors(Env):
     def action_space(self) -> spaces.Space:
         return spaces.Box(-1.0, 1.0, (1,)) if self.is_continuous else spaces.Discrete(3)
 
+    @property
+    def rewards(self) -> jax.Array:
+        """A deterministic actor that door 1 had won for long could not find its way back."""
+        return jnp.array([1.0, 0.5, jnp.where(self.truncates, 0.4, 0.25)], jnp.float32)
+
     def reset(self, key: jax.Array) -> jax.Array:
         return jnp.ones(1, jnp.float32)
 
     def step(self, key: jax.Array, state: jax.Array, action: Any) -> tuple[jax.Array, Outcome]:
-        door = 1 + (action[0] > 0) if self.is_continuous else action
+        door = action
+        if self.is_continuous:
+            door = 1 + (jax.random.uniform(key, minval=-1.0) < action[0])
         truncated = (door == 2) & self.truncates
-        return state, Outcome(jnp.float32(0.5) ** door, ~truncated, truncated)
+        return state, Outcome(self.rewards[door], ~truncated, truncated)
 
     def observe(self, state: jax.Array) -> jax.Array:
         return state
@@ -64,14 +74,26 @@ def check_learning(agent: Agent, key: jax.Array, steps: int) -> Iterator[str]:
     changes |= {"critic_only": ()}
     changes |= {"gamma": 0.9} if isinstance(agent, Algorithm) else {}
 
-    def shares(truncates: bool) -> list[float]:
-        """Of the episodes, those through each door."""
-        with already_accepted():
-            probed = dataclasses.replace(agent, env=Doors(is_continuous, truncates), **changes)
-        returns = _returns(key, probed, train(key, probed, steps, 1)[0])
-        return [float((returns == 0.5**door).mean()) for door in range(3)]
+    def shares(door: int, truncates: bool) -> list[float]:
+        """Of the episodes, those through each door, where `door` is the best.
 
-    masked, better, _ = shares(truncates=False)
+        A sound agent can be unlucky, as when an actor saturates early. So after a failure, the
+        result is that of the majority of several seeds.
+        """
+        with already_accepted():
+            probed: Any = dataclasses.replace(agent, env=Doors(is_continuous, truncates), **changes)
+        passed = failed = 0
+        for number in itertools.count():
+            seed = jax.random.fold_in(key, number) if number else key
+            returns = _returns(seed, probed, train(seed, probed, steps, 1)[0])
+            found = [float((returns == reward).mean()) for reward in probed.env.rewards]
+            passed += found[door] >= _GOOD_ENOUGH
+            failed += found[door] < _GOOD_ENOUGH
+            if found[0] or not failed or _MAJORITY in (passed, failed):
+                break
+        return found
+
+    masked, better, _ = shares(door=1, truncates=False)
     if masked:
         yield "act: it takes a masked action; pass the mask to greedy or to the distribution"
     elif better < _GOOD_ENOUGH:
@@ -80,7 +102,7 @@ def check_learning(agent: Agent, key: jax.Array, steps: int) -> Iterator[str]:
             "time; check the loss's sign and that a termination has no future, or raise "
             "learning_steps"
         )
-    elif shares(truncates=True)[2] < _GOOD_ENOUGH:
+    elif shares(door=2, truncates=True)[2] < _GOOD_ENOUGH:
         yield (
             "step: it takes a truncation for a termination; bootstrap from next_observation "
             "unless the step terminated, and never from done"
