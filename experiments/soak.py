@@ -173,7 +173,7 @@ class Job:
         return True
 
     def _contents(self) -> dict[Path, bytes]:
-        """Without the trackers' own files, which an earlier launch's sender may still write."""
+        """Without the trackers' own files, which a killed launch's client may still write."""
         files = (path for path in self.folder.rglob("*") if path.is_file())
         return {x: x.read_bytes() for x in files if not {"trackers", "wandb"} & {*x.parts}}
 

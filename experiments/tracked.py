@@ -3,9 +3,12 @@
 import collections
 import dataclasses
 import json
+import struct
 
 from jaxrl.runs.config.schema import flatten_keys
-from jaxrl.runs.tracking.wandb_series import read_records
+
+_BLOCK, _HEADER = 32_768, 7
+_LAST_PIECES = (1, 4)  # the kinds of a whole record, and of the end of one that spans blocks
 
 
 @dataclasses.dataclass
@@ -23,6 +26,23 @@ class Tracked:
             {name: x for name, x in part.items() if "second" not in name and name[0] != "_"}
             for part in (self.series, self.scores)
         ]
+
+
+def read_records(log):
+    """Of a `.wandb` file, for which W&B has no reader: LevelDB's log format, behind a header."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    content, position, pieces = log.read_bytes(), _HEADER, b""
+    while position + _HEADER <= len(content):
+        if 0 < (rest := -position % _BLOCK) < _HEADER:
+            position += rest
+            continue
+        _, size, kind = struct.unpack_from("<IHB", content, position)
+        position += _HEADER + size
+        pieces += content[position - size : position]
+        if kind in _LAST_PIECES:
+            yield Record.FromString(pieces)
+            pieces = b""
 
 
 def from_wandb(folder):

@@ -1,1 +1,1 @@
-"""Weights & Biases and MLflow. Their clients run in a process apart, which follows the logs."""
+"""Weights & Biases and MLflow, as loggers."""

@@ -7,67 +7,68 @@ import platform
 import re
 import secrets
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from jaxrl.runs.errors import InputError
+import pydantic
+
 from jaxrl.runs.store.files import read_if_present
-
-Plan = dict[str, Any]
 
 _DESTINATIONS = {
     "mlflow": ("TRACKING_URI", "WORKSPACE", "EXPERIMENT_ID", "EXPERIMENT_NAME"),
     "wandb": ("BASE_URL", "ENTITY", "PROJECT", "MODE", "DIR"),
 }
 
-
-def identify(plan_file: Path) -> Plan:
-    """The entries of a plan that say whose it is: the same as before, unless this is a copy.
-
-    A copy gets a new `id`, and names the earlier one as `copy_of`.
-    """
-    earlier, home = _read(plan_file), _home(plan_file.parents[1])
-    if earlier and not _is_a_copy(plan_file, earlier, home):
-        return {"id": earlier["id"], "home": home, "given": _given(earlier)}
-    return {"id": secrets.token_hex(6), "home": home, "copy_of": earlier.get("id")}
+# An id goes into paths and queries, and a folder may come from anybody.
+_Id = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
 
 
-def _read(plan_file: Path) -> Plan:
-    """Empty unless it has an id of our form, which is fit for a path and a query."""
-    try:
-        plan: Plan = json.loads(read_if_present(plan_file) or b"")
-        return plan if re.fullmatch("[0-9a-f]{12}", plan["id"]) else {}
-    except (ValueError, KeyError, TypeError):
-        return {}
+class Identity(pydantic.BaseModel):
+    """The content of `trackers/NAME.json`. Member `k` is the tracker run `ID-k`."""
+
+    id: _Id
+    name: str  # of the folder
+    home: dict[str, str | int] = {}  # the folder's path, host, device and inode
+    copy_of: _Id | None = None
+    sweep_run: _Id | None = None  # the run that a W&B sweep has given to member 0
 
 
-def _given(plan: Plan) -> dict[str, str]:
-    """The run that a W&B sweep gave to an earlier launch. It stays in that sweep by itself."""
-    run_id = plan.get("given", {}).get("id")
-    return {"id": run_id} if re.fullmatch(r"[\w-]+", run_id or "") else {}
-
-
-def _home(folder: Path) -> dict[str, Any]:
+def identify(file: Path) -> Identity:
+    """The identity in `file`, or a new one if there is none or its run folder is a copy."""
+    folder, earlier = file.parents[1].resolve(), _read(file)
     status = folder.stat()
-    place = {"path": str(folder.resolve()), "host": platform.node()}
-    return place | {"device": status.st_dev, "inode": status.st_ino}
+    home: dict[str, str | int] = {"path": str(folder), "host": platform.node()}
+    home |= {"device": status.st_dev, "inode": status.st_ino}
+    now = Identity(id=secrets.token_hex(6), name=folder.name, home=home)
+    if earlier is None:
+        return now
+    if _is_a_copy(file, earlier, now):
+        return now.model_copy(update={"copy_of": earlier.id})
+    return earlier.model_copy(update={"name": now.name, "home": home})
 
 
-def _is_a_copy(plan_file: Path, earlier: Plan, home: dict[str, Any]) -> bool:
+def _read(file: Path) -> Identity | None:
+    try:
+        return Identity.model_validate_json(read_if_present(file) or b"")
+    except pydantic.ValidationError:
+        return None
+
+
+def _is_a_copy(file: Path, earlier: Identity, now: Identity) -> bool:
     """In doubt it is one: a new tracker run gets the whole history, and a shared one mixes two.
 
     The path comes first, because a mounted bucket numbers its files anew at each mount.
     """
-    before = earlier.get("home", {})
-    # A plan without a home has only the name that its folder had.
-    path = Path(before.get("path") or Path(home["path"]).parent / str(earlier.get("name")))
-    if str(path) == home["path"]:
+    before, here = earlier.home, Path(str(now.home["path"]))
+    path = Path(str(before.get("path", here.parent / earlier.name)))
+    if path == here:
         return False
-    if _read(path / "trackers" / plan_file.name).get("id") == earlier["id"]:
+    original = _read(path / "trackers" / file.name)
+    if original is not None and original.id == earlier.id:
         return True
-    if not before or before.get("inode") == home["inode"]:
+    if not before or before.get("inode") == now.home["inode"]:
         return False
     # A move to another disk gives another inode too.
-    return bool(before.get("host") != home["host"] or before.get("device") == home["device"])
+    return before.get("host") != now.home["host"] or before.get("device") == now.home["device"]
 
 
 def destination(tracker: str) -> str:
@@ -79,12 +80,6 @@ def destination(tracker: str) -> str:
     if tracker == "wandb":  # `wandb login --host`, `wandb init` and `wandb offline` write these
         root = Path(os.environ.get("WANDB_DIR", "."))
         users = Path(os.environ.get("WANDB_CONFIG_DIR", "~/.config/wandb")).expanduser()
-        values += [_text_of(x / "settings") for x in (users, root / "wandb", root / ".wandb")]
+        for file in (x / "settings" for x in (users, root / "wandb", root / ".wandb")):
+            values.append(file.read_text(errors="replace") if os.access(file, os.R_OK) else "")
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
-
-
-def _text_of(path: Path) -> str:
-    try:
-        return (read_if_present(path) or b"").decode(errors="replace")
-    except InputError:  # the client cannot read it either
-        return ""

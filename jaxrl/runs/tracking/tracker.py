@@ -1,46 +1,42 @@
-"""The run's side of a tracker. Nothing that its client does can stop or stall training."""
+"""A logger that feeds a tracker's client from a thread, so that no client can stall training."""
 
+import collections
 import contextlib
+import importlib
 import os
-import subprocess
+import queue
 import sys
+import threading
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl._checks.names import match_name
-from jaxrl.runs.errors import InputError, RunError, require_extra
-from jaxrl.runs.reports.loggers import Logger
-from jaxrl.runs.reports.settings import member_settings
-from jaxrl.runs.store.files import (
-    names_in,
-    read_if_present,
-    set_link_aside,
-    write_atomically,
-    write_json,
-)
-from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.tracking.identity import Plan, destination, identify
-from jaxrl.runs.tracking.sender import FAILED, FINISHED, STOPPED, TRACKERS
+import filelock
 
-__all__ = ["TRACKERS", "Tracker", "catch_up"]
+from jaxrl._checks.names import match_name
+from jaxrl.runs.errors import InputError, require_extra
+from jaxrl.runs.reports.loggers import Logger
+from jaxrl.runs.reports.marks import marked_figures
+from jaxrl.runs.reports.settings import member_settings
+from jaxrl.runs.store.files import read_if_present, set_link_aside, write_atomically, write_json
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.tracking.clients import MLflowRun, Status, WandbRun
+from jaxrl.runs.tracking.identity import Identity, destination, identify
+
+TRACKERS: dict[str, type[MLflowRun | WandbRun]] = {"mlflow": MLflowRun, "wandb": WandbRun}
 
 PATIENCE_SECONDS = 30.0
 """Once the run has ended, for any one call of a client."""
 
 _HALT_SECONDS = 5.0  # a run that was stopped must end before its scheduler kills it
+_STEPS_IN_A_CALL = 20
 
-# With these, W&B would put every member into one run. The plan says which member gets that one.
-_SWEEP = ("WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_LAUNCH")
-# The script's own W&B service ends with the script, and the sender may outlive it.
-_NOT_INHERITED = (*_SWEEP, "WANDB_SERVICE")
-_taken_runs: dict[str, str] = {}  # by the id that a sweep gave: the id of the plan that has it
+_sweep_runs: dict[str, str] = {}  # each run that a W&B sweep has made, and the identity that has it
 
 
 class Tracker(Logger):
-    """Starts a `sender`, and tells it when the run has ended.
+    """Gives each member a run in the tracker `name`. A failure is passed to `warn`, never raised.
 
     Attributes:
         has_failed: The run sets it if every member has diverged, which leaves no result.
@@ -49,88 +45,158 @@ class Tracker(Logger):
     def __init__(self, name: str, warn: Callable[[str], None]) -> None:
         require_extra(name, "loggers: ")
         self._name, self._warn, self.has_failed = name, warn, False
-        self._sender: subprocess.Popen[bytes] | None = None
+        self._sender: _Sender | None = None
 
     def start(
         self, folder: Path, config: dict[str, Any], history: Sequence[dict[str, Any]]
     ) -> None:
-        self._folder = RunFolder(folder)
-        plan, turn = _file(self._folder, self._name, "json").absolute(), uuid.uuid4().hex
+        self._folder = RunFolder(folder.absolute())
         try:
-            set_link_aside(plan.parent)
-            for name in names_in(plan.parent):
-                if name.startswith(self._name) and ".link" not in name:
-                    set_link_aside(plan.parent / name)
-            content = _plan(self._folder, self._name)
-            self._receipt = _receipt(self._folder, self._name, content)
-            write_json(plan, content | {"turn": turn})
-            inherited = {key: x for key, x in os.environ.items() if key not in _NOT_INHERITED}
-            with plan.with_suffix(".log").open("wb") as output:
-                self._sender = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "jaxrl.runs.tracking.sender", plan, turn],
-                    stdin=subprocess.PIPE,
-                    stdout=output,
-                    stderr=output,
-                    env=inherited | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                    start_new_session=True,  # so that a Ctrl-C leaves it to send what is left
-                )
-        except (OSError, InputError, RunError) as error:
-            self._warn(f"{self._name} gets nothing of this run: {error}")
+            # Not in the thread, where it could meet a module that the run is importing too.
+            importlib.import_module(self._name)
+            self._sender = _Sender(self._folder, self._name)
+        except Exception as error:
+            self._warn_of(error)
+        else:
+            self._sender.start()
 
     def log(self, row: dict[str, Any]) -> None:
-        if self._sender is not None and self._sender.poll() is not None:
+        if self._sender is None:
+            return
+        if self._sender.is_alive():
+            self._sender.rows.put(row)
+        else:
             self.close()
+
+    def log_evaluation(self, row: dict[str, Any]) -> None:
+        self.log(row)
 
     def close(self) -> None:
         sender, self._sender = self._sender, None
         if sender is None:
             return
-        has_finished = False
         with contextlib.suppress(InputError):
-            has_finished = self._folder.final_result() is not None
-        assert sender.stdin is not None
-        with contextlib.suppress(BrokenPipeError), sender.stdin:
-            sender.stdin.write(FINISHED if has_finished else FAILED if self.has_failed else STOPPED)
-        if not (has_finished or self.has_failed):  # it may go on alone, and ends itself if it hangs
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                sender.wait(_HALT_SECONDS)
-        elif not self._ends_in_time(sender):
-            sender.kill()
-            sender.wait()
-            self._warn(self._describe_failure(f"no answer in {PATIENCE_SECONDS:.0f} s"))
-            return
-        if sender.returncode:
-            self._warn(self._describe_failure())
-        elif has_finished:
-            with contextlib.suppress(RunError):  # it would only be sent again
-                write_atomically(_file(self._folder, self._name, "sent"), self._receipt)
+            sender.result = self._folder.final_result()
+        sender.status = "FINISHED" if sender.result else "FAILED" if self.has_failed else "KILLED"
+        sender.rows.put(None)
+        if sender.status == "KILLED":  # what is left over is sent by the resume
+            sender.join(_HALT_SECONDS)
+        elif not sender.ends_in_time():
+            self._warn_of(TimeoutError(f"no answer in {PATIENCE_SECONDS:.0f} s"))
+        if sender.error is not None:
+            self._warn_of(sender.error)
 
-    def _ends_in_time(self, sender: "subprocess.Popen[bytes]") -> bool:
-        """It is waited for as long as it shows that it is getting on."""
-        pulse, last, since = _file(self._folder, self._name, "pulse"), None, time.monotonic()
-        while sender.poll() is None and time.monotonic() - since < PATIENCE_SECONDS:
-            with contextlib.suppress(InputError):
-                if (now := read_if_present(pulse)) != last:
-                    last, since = now, time.monotonic()
-            time.sleep(0.05)
-        return sender.poll() is not None
-
-    def _describe_failure(self, cause: str = "") -> str:
-        output = _file(self._folder, self._name, "log")
-        lines = (read_if_present(output) or b"").decode(errors="replace").strip().splitlines()
-        cause = cause or "".join(lines[-1:])[:200]
-        return (
-            f"{self._name} failed ({cause}; see {output}). The run is unharmed, and jaxrl resume "
-            "sends what is missing, also after its end"
+    def _warn_of(self, error: Exception) -> None:
+        cause = str(error).strip().partition("\n")[0][:200]
+        self._warn(
+            f"{self._name} failed ({type(error).__name__}: {cause}). The run is unharmed, and "
+            "jaxrl resume sends what is missing, also after its end"
         )
+
+
+class _Sender(threading.Thread):
+    """Sends the folder's logs and then `rows`, up to a `None`. Set `status` and `result` first."""
+
+    def __init__(self, folder: RunFolder, tracker: str) -> None:
+        super().__init__(name=f"jaxrl-{tracker}", daemon=True)
+        self.rows = queue.SimpleQueue[dict[str, Any] | None]()
+        self.status: Status = "KILLED"
+        self.result: dict[str, Any] | None = None
+        self.error: Exception | None = None
+        self._path, self._file = folder.path, _file(folder, tracker)
+        set_link_aside(self._file.parent)
+        set_link_aside(self._file.with_suffix(".lock"))
+        self._identity = identify(self._file)
+        if tracker == "wandb":
+            _take_the_run_of_a_sweep(self._identity)
+        write_json(self._file, self._identity.model_dump())
+        self._receipt = _receipt(folder, tracker, self._identity)
+        self._client, self._settings = TRACKERS[tracker], member_settings(folder)
+        self._runs: dict[int, MLflowRun | WandbRun] = {}
+        self._waiting: dict[int, dict[int, dict[str, float]]] = collections.defaultdict(dict)
+        self._newest_steps: dict[int, int] = {}
+        for row in [*folder.read_rows(), *folder.read_evaluations()]:
+            self._take(row)
+        self._saved_steps, self._answered_at = dict(self._newest_steps), time.monotonic()
+
+    def ends_in_time(self) -> bool:
+        """Waits for as long as the client keeps answering."""
+        self._answered_at = time.monotonic()
+        while self.is_alive() and time.monotonic() - self._answered_at < PATIENCE_SECONDS:
+            self.join(0.1)
+        return not self.is_alive()
+
+    def run(self) -> None:
+        try:
+            # The thread of an earlier launch in this process may still be at work.
+            with (
+                filelock.FileLock(self._file.with_suffix(".lock")),
+                contextlib.ExitStack() as stack,
+            ):
+                self._closing = stack
+                for row in iter(self.rows.get, None):
+                    self._take(row)
+                    if self.rows.empty():
+                        self._send(with_newest=False)
+                self._send(with_newest=self.status != "KILLED")
+                if self.result:
+                    self._conclude(self.result["members"])
+            if self.result:
+                write_atomically(self._file.with_suffix(".sent"), self._receipt)
+        except Exception as error:
+            self.error = error
+
+    def _take(self, row: dict[str, Any]) -> None:
+        member, step = row["member"], row["step"]
+        self._waiting[member].setdefault(step, {}).update(marked_figures(row))
+        self._newest_steps[member] = max(step, self._newest_steps.get(member, 0))
+
+    def _send(self, with_newest: bool) -> None:
+        """W&B takes each step once, and a member's newest may still lack its evaluation."""
+        for member, waiting in self._waiting.items():
+            ready = [x for x in sorted(waiting) if with_newest or x < self._newest_steps[member]]
+            for first in range(0, len(ready), _STEPS_IN_A_CALL):
+                steps = ready[first : first + _STEPS_IN_A_CALL]
+                self._run_of(member).log({step: waiting.pop(step) for step in steps})
+
+    def _conclude(self, entries: Sequence[dict[str, Any]]) -> None:
+        shown = next((entry for entry in entries if entry["state_digest"]), None)
+        game = self._path / "game.gif"
+        # A link could point at any file of the user's, which would then be uploaded.
+        has_game = game.exists() and not game.is_symlink()
+        for entry in entries:
+            scores = {f"final/{name}": x for name, x in marked_figures(entry).items()}
+            if best := entry.get("best"):
+                scores |= {f"best/{name}": x for name, x in marked_figures(best).items()}
+                scores["best/step"] = best["step"]
+            step = self._newest_steps.get(entry["member"], 0)
+            picture = game if has_game and entry is shown else None
+            self._run_of(entry["member"]).conclude(step, scores, picture)
+
+    def _run_of(self, member: int) -> MLflowRun | WandbRun:
+        if member not in self._runs:
+            name, settings = self._identity.name, self._settings[member] | {"member": member}
+            if len(self._settings) > 1:
+                name += f"/member-{member}"
+            saved_step = self._saved_steps.get(member, 0)
+            self._runs[member] = self._client(
+                self._path, self._identity, name, settings, saved_step
+            )
+            self._closing.callback(self._close, member)
+        self._answered_at = time.monotonic()
+        return self._runs[member]
+
+    def _close(self, member: int) -> None:
+        has_diverged = self.result and "error" in self.result["members"][member]
+        self._run_of(member).close("FAILED" if has_diverged else self.status)
 
 
 def catch_up(folder: RunFolder, loggers: Any, warn: Callable[[str], None]) -> None:
     """Sends a finished run to those trackers among its config's `loggers` that lack any of it."""
     names = loggers if isinstance(loggers, list | tuple) else [loggers]
     for name in filter(None, dict.fromkeys(match_name(str(x), TRACKERS) for x in names)):
-        receipt = _receipt(folder, name, identify(_file(folder, name, "json").absolute()))
-        if read_if_present(_file(folder, name, "sent")) != receipt:
+        file = _file(folder, name)
+        if read_if_present(file.with_suffix(".sent")) != _receipt(folder, name, identify(file)):
             try:
                 tracker = Tracker(name, warn)
             except InputError as error:
@@ -140,32 +206,24 @@ def catch_up(folder: RunFolder, loggers: Any, warn: Callable[[str], None]) -> No
             tracker.close()
 
 
-def _file(folder: RunFolder, name: str, suffix: str) -> Path:
-    return folder.path / "trackers" / f"{name}.{suffix}"
+def _file(folder: RunFolder, tracker: str) -> Path:
+    return folder.path / "trackers" / f"{tracker}.json"
 
 
-def _receipt(folder: RunFolder, name: str, plan: Plan) -> bytes:
+def _receipt(folder: RunFolder, tracker: str, identity: Identity) -> bytes:
     """It holds for one length of the run, one set of tracker runs, and one server and project."""
-    return f"{folder.totals()[-1]} steps as {plan['id']} to {destination(name)}\n".encode()
+    return f"{folder.totals()[-1]} steps as {identity.id} to {destination(tracker)}\n".encode()
 
 
-def _plan(folder: RunFolder, name: str) -> Plan:
-    plan = identify(_file(folder, name, "json").absolute())
-    if name == "wandb" and (given := _run_of_a_sweep(plan["id"])):
-        plan["given"] = given
-    return plan | {
-        "name": folder.path.resolve().name,
-        "patience": 2 * PATIENCE_SECONDS,
-        "members": member_settings(folder),
-    }
-
-
-def _run_of_a_sweep(plan_id: str) -> dict[str, str | None] | None:
-    """The run that a W&B sweep or launch has made for this process, if nothing else here has it."""
-    run_id, sweep, parameters, launch = map(os.environ.get, _SWEEP)
-    if not run_id or not (sweep or launch):
-        return None
-    scripts_run = getattr(sys.modules.get("wandb"), "run", None)
-    if scripts_run is not None or _taken_runs.setdefault(run_id, plan_id) != plan_id:
-        return None
-    return {"id": run_id, "sweep": sweep, "parameters": parameters}
+def _take_the_run_of_a_sweep(identity: Identity) -> None:
+    """A W&B sweep or launch makes one run for a process, and reads its scores there."""
+    run_id = os.environ.get("WANDB_RUN_ID")
+    is_given = os.environ.get("WANDB_SWEEP_ID") or os.environ.get("WANDB_LAUNCH")
+    is_free = sys.modules["wandb"].run is None  # or the user's script has opened it
+    if (
+        run_id
+        and is_given
+        and is_free
+        and _sweep_runs.setdefault(run_id, identity.id) == identity.id
+    ):
+        identity.sweep_run = run_id
