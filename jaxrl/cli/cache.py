@@ -1,12 +1,8 @@
 """Keeps compiled programs between commands, in JAX's persistent cache."""
 
-import glob
 import os
-import re
 import tempfile
-import warnings
 from pathlib import Path
-from typing import Any
 
 import filelock
 import jax
@@ -15,7 +11,6 @@ from jaxrl.cli.text import tell
 
 _MAX_BYTES = 2**30
 _LOCK_SECONDS = 10
-_UNREADABLE = r"Error reading persistent compilation cache entry for '([^'/]+)'"
 
 
 def use_cache(wanted: bool, alone: bool = True) -> None:
@@ -28,9 +23,7 @@ def use_cache(wanted: bool, alone: bool = True) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
     options = jax.config.values
     is_on = options["jax_enable_compilation_cache"]
-    if chosen := options["jax_compilation_cache_dir"]:
-        _replace_unreadable_entries(Path(chosen))
-    if chosen or not (is_on and alone):
+    if options["jax_compilation_cache_dir"] or not (is_on and alone):
         return
     try:
         folder = _writable_folder()
@@ -46,22 +39,6 @@ def use_cache(wanted: bool, alone: bool = True) -> None:
     for name, value in settings.items():
         if not os.environ.get(name.upper()):
             jax.config.update(name, value)
-    _replace_unreadable_entries(folder)
-
-
-def _replace_unreadable_entries(folder: Path) -> None:
-    """JAX warns of one, compiles anew, and then leaves it in place. It names only the program."""
-    show = warnings.showwarning
-
-    def drop_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
-        if program := re.match(_UNREADABLE, str(message)):
-            for path in folder.glob(f"{glob.escape(program[1])}-*"):
-                path.unlink(missing_ok=True)
-        else:
-            show(message, *details, **more)
-
-    warnings.filterwarnings("always", _UNREADABLE)
-    warnings.showwarning = drop_or_show
 
 
 def _writable_folder() -> Path:

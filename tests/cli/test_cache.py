@@ -79,9 +79,8 @@ def test_a_folder_that_cannot_be_made_costs_one_warning(home):
     assert str(home) in line
 
 
-def test_a_truncated_entry_is_replaced_without_a_word(home):
+def test_a_truncated_entry_costs_a_warning_and_changes_no_result(home):
     compile_with(True)
     [entry] = home.rglob("jit__lambda*-cache")
     os.truncate(entry, 20)
-    assert compile_with(True) == ""
-    assert entry.stat().st_size > 20
+    assert "Error reading persistent compilation cache entry" in compile_with(True)
