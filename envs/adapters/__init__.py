@@ -40,7 +40,6 @@ def resolve(name: str) -> tuple[str, type[NamedAdapter]]:
                 "registers it"
             )
         raise ValueError(message)
-    module = module or adapter.registrar(suite_id) or ""
     full = f"{suite}/{module}:{suite_id}" if module else f"{suite}/{suite_id}"
     return full, _specialize(adapter, full, suite_id)
 

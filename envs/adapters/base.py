@@ -90,11 +90,6 @@ class NamedAdapter(Adapter):
         """The suite's names for its environments."""
 
     @classmethod
-    def registrar(cls, suite_id: str) -> str | None:
-        """The module that registers `suite_id`, if the suite itself does not."""
-        return None
-
-    @classmethod
     @abc.abstractmethod
     def _options(cls, suite_id: str) -> Options: ...
 

@@ -1,10 +1,7 @@
 """gymnax's environments."""
 
-import contextlib
 import copy
 import dataclasses
-import sys
-from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnax
@@ -15,7 +12,6 @@ from gymnax.environments import spaces as their_spaces
 from gymnax.environments.environment import Environment, EnvState
 
 from jaxrl._checks.names import import_object
-from jaxrl._checks.origins import is_users
 from jaxrl._trees import select, strengthen
 from jaxrl.core import spaces
 from jaxrl.core.env import Outcome
@@ -63,21 +59,6 @@ class GymnaxEnv(NamedAdapter):
         return list(gymnax.registered_envs)
 
     @classmethod
-    def registrar(cls, suite_id: str) -> str | None:
-        """gymnax does not keep who registered an id, so this looks for a module that spells it."""
-        if suite_id in _BUILT_IN_IDS:
-            return None
-        home = type(_make(suite_id)[0]).__module__
-        modules = {name: getattr(x, "__file__", None) for name, x in sys.modules.copy().items()}
-        candidates = sorted(modules, key=lambda name: (name != home, name == "__main__"))
-        for name in (name for name in candidates if name == home or is_users(modules[name])):
-            with contextlib.suppress(OSError, TypeError):
-                source = Path(modules[name]).read_bytes()  # type: ignore[arg-type]
-                if suite_id.encode() in source and b"register(" in source:
-                    return name
-        return None if home.startswith("gymnax.") else home
-
-    @classmethod
     def _options(cls, suite_id: str) -> Options:
         env, params = _make(suite_id)
         return _parameter_options(params) | _arguments(suite_id, env)
@@ -105,7 +86,7 @@ class GymnaxEnv(NamedAdapter):
     ) -> tuple[AdapterState, Outcome]:
         env, params = self.suite_env
         observation, inner, outcome = _step(env, key, state.inner, action, params)
-        # gymnax's own environments keep the two endings apart.
+        # gymnax's own environments keep termination and truncation apart.
         if self.suite_id not in _BUILT_IN_IDS and hasattr(params, "max_steps_in_episode"):
             timed_out = _only_timed_out(env, key, state.inner, action, params)
             outcome = Outcome(
@@ -128,7 +109,7 @@ class GymnaxEnv(NamedAdapter):
 def _is_plain(env: Any) -> bool:
     """Whether `step_env` is all that `step` does. A wrapper works only through `step`.
 
-    That resets, so after an ending its state is the next episode's, with the final observation.
+    That resets, so at an episode's end it gives the next one's state, with the final observation.
     """
     return isinstance(env, Environment) and type(env).step is Environment.step
 
@@ -149,7 +130,7 @@ def _step(
 def _only_timed_out(env: Any, key: jax.Array, state: Any, action: Any, params: Any) -> jax.Array:
     """bool[]: whether the step is at the time limit, and would not terminate with a step to spare.
 
-    Only the endings of these trial steps are used, and the compiler shares the rest with the real
+    Only the two flags of these trial steps are used, and the compiler shares the rest with the real
     one. The limit moves by one step alone, because the dynamics may read it too.
     """
 

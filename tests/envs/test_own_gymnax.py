@@ -69,11 +69,16 @@ def test_a_limit_that_comes_a_step_early_truncates_and_a_rule_at_the_limit_termi
 
 @pytest.mark.slow
 def test_its_run_opens_in_a_process_that_has_not_registered_it(tmp_path):
-    jaxrl.run(TINY | {"env": {"name": "gymnax/Dear-v0"}}, tmp_path)
+    jaxrl.run(TINY | {"env": {"name": "gymnax/tests.envs.shop:Dear-v0"}}, tmp_path)
     ending = wait(spawn("eval", tmp_path))
     assert (ending.status, "14.00" in ending.out) == (0, True)
     assert "importing tests.envs.shop for gymnax/tests.envs.shop:Dear-v0" in ending.out
     assert cli("check-env", "tests.envs.shop:Queue").status == 0
+
+
+def test_an_id_that_is_not_registered_is_told_to_name_its_module():
+    with pytest.raises(ValueError, match="write gymnax/MODULE:ID with the module that registers"):
+        make("gymnax/Unregistered-v0")
 
 
 @pytest.mark.parametrize("name", ["jumanji/Game2048-v1", "pgx/2048", "gymnax/CartPole-v1"])
