@@ -40,7 +40,7 @@ class Catch(Env):
 
     Reward: when the ball reaches the bottom row, 1 if the paddle is there and −1 if not; else 0.
 
-    Endings: `terminated` on that step, which is step `rows - 1`.
+    Episode end: `terminated` on that step, which is step `rows - 1`.
     """
 
     rows: Count = static(10)

@@ -82,7 +82,7 @@ class Board:
         """Moves by less than one lap along each axis."""
         place, columns = cell.astype(jnp.uint32), np.uint32(self.columns)
         laps = jax.lax.rem(place, columns) + right >= columns
-        # XLA computes a remainder once, and would repeat a cheaper ending in each loop over cells.
+        # XLA computes a remainder once, and would repeat a cheaper formula in each loop over cells.
         return jax.lax.rem(
             place + right + (down + self.rows - laps) * columns, np.uint32(self.cells)
         )

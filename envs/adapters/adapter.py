@@ -36,7 +36,7 @@ class Adapter(Env):
 
     @abc.abstractmethod
     def suite_step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
-        """As `Env.step`. An ending that is marked as both kinds counts as a termination."""
+        """As `Env.step`. A step that is both terminated and truncated counts as terminated."""
 
     @abc.abstractmethod
     def suite_observe(self, state: Any) -> Any:

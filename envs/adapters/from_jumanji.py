@@ -33,7 +33,7 @@ class JumanjiEnv(NamedAdapter):
     Its options are the constructor's arguments. The observation is a dict of Jumanji's fields,
     less the mask. An action with several parts, such as a row and a column, becomes one number in
     row-major order, unless each part has a mask of its own. Reaching `time_limit` is a truncation,
-    as is any ending at which Jumanji keeps its discount.
+    as is any episode end at which Jumanji keeps its discount.
     """
 
     fully_observed_ids: ClassVar[tuple[str, ...]] = (

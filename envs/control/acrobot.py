@@ -42,7 +42,7 @@ class Acrobot(Env):
 
     Reward: −1 a step, and 0 for the step that reaches the goal.
 
-    Endings: `terminated` when the tip is more than one link's length above the shoulder;
+    Episode end: `terminated` when the tip is more than one link's length above the shoulder;
     `truncated` after `max_steps`.
 
     Attributes:

@@ -41,8 +41,8 @@ class CartPole(Env):
 
     Reward: 1 for every step, the last included.
 
-    Endings: `terminated` when the pole leans more than 12° or the cart is more than 2.4 from the
-    centre; `truncated` after `max_steps`.
+    Episode end: `terminated` when the pole leans more than 12° or the cart is more than 2.4 from
+    the centre; `truncated` after `max_steps`.
 
     Attributes:
         pole_half_length: From the hinge to the pole's centre of mass.

@@ -37,7 +37,7 @@ class MountainCar(Env):
 
     Reward: −1 for every step, the last included.
 
-    Endings: `terminated` at position 0.5 or beyond, unless rolling back; `truncated` after
+    Episode end: `terminated` at position 0.5 or beyond, unless rolling back; `truncated` after
     `max_steps`.
 
     Attributes:

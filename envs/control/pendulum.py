@@ -36,7 +36,7 @@ class Pendulum(Env):
 
     Reward: `-(angle² + 0.1 velocity² + 0.001 torque²)`, from the state before the step.
 
-    Endings: `truncated` after `max_steps`. It never terminates.
+    Episode end: `truncated` after `max_steps`. It never terminates.
 
     Attributes:
         mass, length: Of the uniform rod.

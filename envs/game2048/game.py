@@ -41,7 +41,7 @@ class Game2048(Env):
     Reward: the sum of the tiles that the move made by merging, so the return is the game's score.
     `info["totals"]["largest_tile"]` is the largest number on the board.
 
-    Endings: `terminated` when no move is left, and not on reaching 2048; `truncated` after
+    Episode end: `terminated` when no move is left, and not on reaching 2048; `truncated` after
     `max_steps`, which stops a player that keeps to a masked move.
 
     Attributes:

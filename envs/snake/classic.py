@@ -49,8 +49,8 @@ class ClassicSnake(Env):
 
     Reward: 1 for each food.
 
-    Endings: `terminated` on hitting a wall or the body, and on filling the board; `truncated` after
-    `max_steps`, where Jumanji terminates.
+    Episode end: `terminated` on hitting a wall or the body, and on filling the board; `truncated`
+    after `max_steps`, where Jumanji terminates.
 
     Attributes:
         observation: `"egocentric"` is a vector that turns with the snake, which starts facing up.
@@ -125,7 +125,7 @@ class ClassicSnake(Env):
         step, eaten = state.step + 1, length.astype(jnp.int32) - 1
         filled = length == board.cells
         info: dict[str, Any] = {"score": eaten, "totals": {"foods": eaten}}
-        if self.observation == "egocentric":  # with planes, the structure of `info` is released
+        if self.observation == "egocentric":  # checkpoints with planes fix their totals
             info["totals"] |= {"filled": filled, "crashed": ~safe, "moves_to_fill": step}
             info["totals_valid"] = {"moves_to_fill": filled}
         outcome = timed_outcome(ate, ~safe | filled, step >= self.max_steps, **info)

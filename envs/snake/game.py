@@ -21,7 +21,7 @@ class Snake(SnakeRules):
     Actions: 0 up, 1 down, 2 left, 3 right. The reverse of the heading, which the mask excludes,
     and any number outside 0..3 both keep the heading.
 
-    Endings, all `terminated`: entering a cell that the body held before the move, the tail's
+    Episode end, always `terminated`: entering a cell that the body held before the move, the tail's
     included; starving to length 0; filling the board; and the move limit, which is a rule of the
     game and pays a bonus.
 

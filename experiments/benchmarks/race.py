@@ -65,7 +65,7 @@ def race(
                 print(f"Skipping a peer: {error}", file=sys.stderr, flush=True)
                 return None
 
-        # Beside an accelerator there are cores to spare, and its time is dear.
+        # Beside an accelerator there are cores to spare, and its time is costly.
         at_once = 1 if platform == "cpu" else max((os.cpu_count() or 1) * 3 // 4, 1)
         with ThreadPoolExecutor(at_once) as pool:
             started = dict(zip(present, pool.map(prepare, present), strict=True))

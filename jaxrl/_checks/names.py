@@ -54,7 +54,7 @@ def import_named(name: str, module_name: str) -> ModuleType:
     except Exception as error:  # the user's module may raise anything
         cause = f"{type(error).__name__}: {error}"
         is_missing = getattr(error, "name", None) == module_name.partition(".")[0]
-        advice = "; install it, or start in the folder that holds it" * is_missing
+        advice = "; install it, or start in the folder that holds it" if is_missing else ""
         raise ValueError(
             f"name {name!r}: importing {module_name} failed ({cause}){advice}"
         ) from error

@@ -90,7 +90,7 @@ class Env(Description, abc.ABC):
 
     @abc.abstractmethod
     def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
-        """Takes one step. It never resets: after an ending, the state is the final one."""
+        """Takes one step. It never resets: after an episode's end, the state is the final one."""
 
     @abc.abstractmethod
     def observe(self, state: Any) -> Any:
@@ -139,9 +139,9 @@ class Env(Description, abc.ABC):
 class MultiPlayerEnv(Env):
     """A game whose players act at once.
 
-    The two spaces describe one player. Observations, masks, actions, rewards and endings carry a
-    leading axis of `num_players`, which is padded: `active` says whose rows count. A player's last
-    step sets its `terminated` or `truncated`, also when it is the game that ends.
+    The two spaces describe one player. Observations, masks, actions, rewards and both flags carry a
+    leading axis of `num_players`, which is padded: `active` says whose entries count. A player's
+    last step sets its `terminated` or `truncated`, also when it is the game that ends.
     """
 
     @property
@@ -182,7 +182,7 @@ class MultiPlayerEnv(Env):
         return draw_observation(self.observation_space, self.observe_player(state, jnp.int32(0)))
 
     def observe_player(self, state: Any, player: jax.Array) -> Any:
-        """One player's row of `observe`. Override it where one row is cheaper than all."""
+        """One player's part of `observe`. Override it where one part is cheaper than all."""
         return jax.tree.map(lambda leaf: leaf[player], self.observe(state))
 
 
@@ -228,16 +228,16 @@ def total_names(env: Env) -> list[str]:
     return sorted(_traced_outcome(env).info.get("totals", {}))
 
 
-def with_overall_totals(env: Env, row: Mapping[str, Any], pattern: str) -> dict[str, Any]:
-    """`row` with `env.overall_totals`, where `pattern`, such as `"episode_{}"`, names a mean."""
+def with_overall_totals(env: Env, entry: Mapping[str, Any], pattern: str) -> dict[str, Any]:
+    """A log entry with `env.overall_totals`. `pattern`, such as `"episode_{}"`, names a mean."""
     prefix, suffix = pattern.split("{}")
     means = {
         name.removeprefix(prefix).removesuffix(suffix): value
-        for name, value in row.items()
+        for name, value in entry.items()
         if name.startswith(prefix) and name.endswith(suffix)
     }
     overall = env.overall_totals(means)
-    return {**row, **{pattern.format(name): value for name, value in overall.items()}}
+    return {**entry, **{pattern.format(name): value for name, value in overall.items()}}
 
 
 def _traced_outcome(env: Env) -> Outcome:

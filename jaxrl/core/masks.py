@@ -11,7 +11,7 @@ from jaxrl._compute.choices import any_of, argmax
 def legal(mask: jax.Array | None, shape: tuple[int, ...]) -> jax.Array:
     """bool[*shape]: the actions to choose among. No mask, or an all-false one, allows them all.
 
-    The mask has that shape, or is one bool[actions] for every row.
+    The mask has that shape, or is one bool[actions] for the whole batch.
     """
     if mask is None:
         return jnp.ones(shape, bool)

@@ -1,4 +1,4 @@
-"""Which parts of a state have a row for each environment, and so are shared out over devices."""
+"""Which parts of a state have an entry for each environment, and so are split over devices."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -19,7 +19,7 @@ class Transition:
     next_observation: Any  # the true successor, never the start of the next episode
     action_mask: Any = None  # bool[actions]
     next_action_mask: Any = None  # bool[actions]
-    valid: Any = None  # bool[]: false for padding, reset rows and absent players
+    valid: Any = None  # bool[]: false for padding, reset steps and absent players
     env_id: Any = None  # int32[]
     elapsed_step: Any = None  # int32[]: steps of the episode so far, this one included
     info: Any = None  # the environment's

@@ -30,7 +30,7 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
 
     Args:
         env: A `jaxrl.Env`, or a name for `jaxrl.envs.make`.
-        autoreset_mode: As in Gymnasium, whose default this is. Under `SAME_STEP`, an ending puts
+        autoreset_mode: As in Gymnasium, whose default this is. Under `SAME_STEP`, a last step puts
             `final_obs` and `final_info` in `info`. Under `DISABLED`, an ended instance stands still
             until `reset(options={"reset_mask": ...})`.
         render_mode: `"rgb_array"` or `None`.
@@ -137,7 +137,7 @@ class GymnasiumVectorEnv(gymnasium.vector.VectorEnv[Any, Any, np.ndarray]):
 
 
 def _mark(info: dict[str, Any], present: np.ndarray) -> dict[str, Any]:
-    """Adds beside each entry `name` the entry `_name`, which says whose rows count."""
+    """Adds beside each entry `name` the entry `_name`, which says which instances have it."""
     marked = {}
     for name, value in info.items():
         marked[name] = _mark(value, present) if isinstance(value, dict) else value

@@ -22,7 +22,7 @@ class Conv(nn.Module):
 
     Its parameters and results are those of `flax.linen.Conv`. XLA's CPU backend is very slow at the
     gradient of a convolution inside a loop, so there it runs as shifted slices and one matrix
-    product. Other platforms use their native convolution.
+    multiplication. Other platforms use their native convolution.
 
     Attributes:
         kernel_size: One number for a square kernel, or its height and width.

@@ -39,7 +39,7 @@ class Categorical:
         return argmax(self.log_probabilities)
 
     def log_probability(self, action: jax.Array) -> jax.Array:
-        """Of one action for each row. A distribution without a batch takes any number."""
+        """Of one action for each sample. A distribution without a batch takes any number."""
         if batch := self.log_probabilities.shape[:-1]:
             check_shapes(batch, action=action)
         chosen = jnp.arange(self.log_probabilities.shape[-1]) == jnp.asarray(action)[..., None]
@@ -75,7 +75,7 @@ class Gaussian:
     """Independent along the last axis."""
 
     mean: jax.Array  # float32[..., size]
-    log_std: jax.Array  # float32[..., size], or [size] or [] for all rows
+    log_std: jax.Array  # float32[..., size], or [size] or [] for all samples
 
     def sample(self, key: jax.Array) -> jax.Array:
         deviation = jnp.exp(_log_std(self))
@@ -85,7 +85,7 @@ class Gaussian:
         return self.mean
 
     def log_probability(self, action: jax.Array) -> jax.Array:
-        """Of one action for each row. A distribution without a batch takes any number."""
+        """Of one action for each sample. A distribution without a batch takes any number."""
         log_std = _log_std(self)
         batch = self.mean.shape[:-1] or shape_of("action", action)[:-1]
         check_shapes((*batch, self.mean.shape[-1]), action=action)

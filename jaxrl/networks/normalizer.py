@@ -23,7 +23,7 @@ class Normalizer:
         return Normalizer(tuple(Moments.empty(leaf.shape) for leaf in jax.tree.leaves(example)))
 
     def update(self, observations: Any, valid: jax.Array) -> "Normalizer":
-        """Takes in the rows of a batch at which `valid` is true."""
+        """Takes in the samples of a batch at which `valid` is true."""
         new = merge_devices([Moments.of(leaf, valid) for leaf in jax.tree.leaves(observations)])
         return Normalizer(tuple(map(Moments.merge, self.moments, new)))
 

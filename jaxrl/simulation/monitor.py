@@ -47,8 +47,8 @@ class Monitor:
 
         The metrics are the fields of `Summary`; `action_frequencies`, for discrete actions;
         `episode_<name>` for each of `info["totals"]`; and `score`. That is RLOP's measure:
-        `info["score"]`, with 0 at endings, averaged over all rows and the window. It is NaN until
-        the window has filled.
+        `info["score"]`, with 0 at an episode's end, averaged over all environments and the window.
+        It is NaN until the window has filled.
         """
         episodes, columns = episode_columns(steps, self.episodes)
         valid, info = is_valid(steps), steps.info or {}

@@ -36,10 +36,10 @@ class Successor(enum.IntEnum):
 
 
 def successor(transition: Transition) -> jax.Array:
-    """int32[...]: the `Successor` of each step. One that has both endings terminates."""
-    endings = [jnp.asarray(transition.terminated), jnp.asarray(transition.truncated)]
+    """int32[...]: the `Successor` of each step. One that has both flags terminates."""
+    flags = [jnp.asarray(transition.terminated), jnp.asarray(transition.truncated)]
     codes = [Successor.TERMINATE.value, Successor.INTERRUPT.value]
-    return jnp.select(endings, codes, Successor.CONTINUE.value).astype(jnp.int32)
+    return jnp.select(flags, codes, Successor.CONTINUE.value).astype(jnp.int32)
 
 
 @record
@@ -51,7 +51,7 @@ class PartialStep:
     reward: jax.Array  # float32[]
     successor: jax.Array  # int32[]: a `Successor`
     valid: Any = None  # bool[]; `None` means true
-    # Read only at endings. It may be `None` in a stream without interrupts.
+    # Read only at an episode's end. It may be `None` in a stream without interrupts.
     final_observation: Any = None
 
     @property
@@ -129,7 +129,7 @@ def fold_transitions(
 
 
 def take_episodes(steps: Steps, count: Any) -> Steps:
-    """Keeps the steps up to and including the ending of episode number `count`."""
+    """Keeps the steps up to and including the last of episode number `count`."""
     valid = is_valid(steps)
     return replace(
         steps, valid=valid & (_count_before(valid & steps.done) < _natural("count", count))
@@ -154,7 +154,7 @@ def collect_episodes(
     """Plays one instance until `num_episodes` have ended, and no further, also under `jit`.
 
     Returns:
-        `max_steps` rows, the unused ones invalid. If they run out first there are fewer episodes:
+        `max_steps` steps, the unused ones invalid. If they run out first there are fewer episodes:
         `(steps.done & steps.valid).sum()` says how many.
     """
     if isinstance(env, MultiPlayerEnv):

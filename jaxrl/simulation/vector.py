@@ -27,7 +27,7 @@ from jaxrl.simulation.ids import as_ids, usable_ids
 
 @record
 class VectorState:
-    """Every leaf has one row an instance."""
+    """Every leaf has an entry for each instance."""
 
     env_state: Any = per_env()
     key: jax.Array = per_env()  # key[N]: each instance's own stream, which runs on across resets
@@ -41,15 +41,15 @@ class VectorEnv(Description):
     """`num_envs` instances of `env`. What one sees depends on no other, nor on their number.
 
     Under `"same_step"`, every instance draws a new start at every step, in case it ends. An
-    environment whose `reset` is dear avoids that with a static attribute `reset_share`, above 0 and
-    up to 1. Starts are then drawn only for instances that have ended, for that share of all at a
-    time. They are the same starts, so instances stay as independent as before. Choose about the
-    share that ends in a busy step, or 1 if all end together.
+    environment whose `reset` is expensive avoids that with a static attribute `reset_share`, above
+    0 and up to 1. Starts are then drawn only for instances that have ended, for that share of all
+    at a time. They are the same starts, so instances stay as independent as before. Choose about
+    the share that ends in a busy step, or 1 if all end together.
 
     Attributes:
-        auto_reset: What follows an ending. `"same_step"` resets within the step that ends.
-            `"next_step"` spends the next step on it, ignores that action and marks the row
-            invalid. `"off"` holds the instance still, with invalid rows, until it is restarted.
+        auto_reset: What follows an episode's end. `"same_step"` resets within the step that ends.
+            `"next_step"` spends the next step on it, ignores that action and marks the step
+            invalid. `"off"` holds the instance still, with invalid steps, until it is restarted.
         parameters: Values of the environment's leaves for each instance, as
             `{"gravity": array[num_envs]}`. Under a wrapper the name is `env.gravity`. The
             environment's constructor must accept each instance's values.
@@ -138,10 +138,10 @@ class VectorEnv(Description):
     def step(
         self, state: VectorState, actions: Any, env_id: Any = None
     ) -> tuple[VectorState, Transition]:
-        """Steps every instance, or those in `env_id`, with one row of `actions` for each.
+        """Steps every instance, or those in `env_id`, with one of `actions` for each.
 
         Results come in the order of `env_id`. An id that is out of range or repeats an earlier one
-        raises `ValueError`. Under `jit` its row comes back invalid and changes nothing.
+        raises `ValueError`. Under `jit` its transition comes back invalid and changes nothing.
         """
         state, transition = self.advance(state, actions, env_id)
         ids = jnp.clip(transition.env_id, 0, self.num_envs - 1)
@@ -189,7 +189,7 @@ class VectorEnv(Description):
         return playing & ~state.done[:, None]
 
     def instance(self, state: VectorState, index: Any) -> VectorState:
-        """The row of `state` at `index`, or the rows at a list of them. Under `jit`, ids clamp.
+        """The instance at `index`, or those at a list of indices. Under `jit`, ids clamp.
 
         Its `env_state` is what the environment's own methods take.
         """
@@ -213,7 +213,7 @@ class VectorEnv(Description):
         self, state: VectorState, ids: jax.Array, usable: jax.Array, rows: VectorState
     ) -> VectorState:
         written = write_rows(state, ids, usable, rows)
-        # JAX's reuse checker cannot tell that the other rows' keys are still unspent.
+        # JAX's reuse checker cannot tell that the other instances' keys are still unspent.
         return replace(written, key=jax.random.clone(written.key))
 
     def _reset_the_done(self, state: VectorState, keys: jax.Array, at_once: int) -> VectorState:
@@ -293,7 +293,7 @@ def _start(env: Env, key: jax.Array, env_id: jax.Array) -> VectorState:
 
 
 def _void_unless(keep: jax.Array, transition: Transition) -> Transition:
-    """Clears the reward, the endings and `valid` of other rows, so that sums can ignore them."""
+    """Clears the reward, both flags and `valid` of the other steps, so that sums ignore them."""
     names = ("reward", "terminated", "truncated", "valid")
     values = {name: getattr(transition, name) for name in names}
     return replace(transition, **select(keep, values, jax.tree.map(jnp.zeros_like, values)))

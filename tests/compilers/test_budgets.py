@@ -98,12 +98,12 @@ def test_an_environment_has_no_serial_loop(target, name):
 
 
 @dataclasses.dataclass(frozen=True)
-class DearCartPole(CartPole):
+class ExpensiveCartPole(CartPole):
     reset_share: float = jaxrl.static(0.25)
 
 
 def test_resets_of_a_share_have_no_serial_loop(target):
-    assert faults(compile_env(target, DearCartPole())) == []
+    assert faults(compile_env(target, ExpensiveCartPole())) == []
 
 
 def test_routing_to_some_instances_and_stepping_them_has_no_serial_loop(target):

@@ -38,7 +38,7 @@ class Taxed(GymnaxWrapper):
         return observation, state, reward / 2, *rest
 
 
-gymnax.register("Dear-v0", functools.partial(Queue, price=7.0))
+gymnax.register("Pricey-v0", functools.partial(Queue, price=7.0))
 gymnax.register("Taxed-v0", lambda: Taxed(Queue()))
 
 

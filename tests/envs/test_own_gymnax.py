@@ -17,9 +17,9 @@ pytest.importorskip("tests.envs.shop")
     ("name", "options", "reward"),
     [
         ("tests.envs.shop:Queue", {"price": 3.0}, 3),
-        ("gymnax/Dear-v0", {}, 7),
-        ("gymnax/Dear-v0", {"tills": 3}, 7),
-        ("gymnax/Dear-v0", {"price": 1.0}, 1),
+        ("gymnax/Pricey-v0", {}, 7),
+        ("gymnax/Pricey-v0", {"tills": 3}, 7),
+        ("gymnax/Pricey-v0", {"price": 1.0}, 1),
         ("gymnax/Taxed-v0", {}, 0.5),
     ],
 )
@@ -69,10 +69,10 @@ def test_a_limit_that_comes_a_step_early_truncates_and_a_rule_at_the_limit_termi
 
 @pytest.mark.slow
 def test_its_run_opens_in_a_process_that_has_not_registered_it(tmp_path):
-    jaxrl.run(TINY | {"env": {"name": "gymnax/tests.envs.shop:Dear-v0"}}, tmp_path)
+    jaxrl.run(TINY | {"env": {"name": "gymnax/tests.envs.shop:Pricey-v0"}}, tmp_path)
     ending = wait(spawn("eval", tmp_path))
     assert (ending.status, "14.00" in ending.out) == (0, True)
-    assert "importing tests.envs.shop for gymnax/tests.envs.shop:Dear-v0" in ending.out
+    assert "importing tests.envs.shop for gymnax/tests.envs.shop:Pricey-v0" in ending.out
     assert cli("check-env", "tests.envs.shop:Queue").status == 0
 
 

@@ -244,11 +244,11 @@ BROKEN = {
     ),
     "a silent exit": (
         with_outcome(Table, terminated=lambda state: jnp.zeros(3, bool)),
-        "terminated: a player or the game stopped without an ending; set it",
+        "terminated: a player or the game stopped with neither flag; set it",
     ),
     "a player who stays": (
         with_outcome(Table, terminated=lambda state: jnp.ones(3, bool)),
-        "active: a player is still active after its ending; return false",
+        "active: a player is still active after its last step; return false",
     ),
 }
 

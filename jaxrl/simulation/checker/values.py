@@ -16,8 +16,8 @@ from jaxrl.simulation.vector import VectorEnv, VectorState
 
 _NOT_FINITE = "{}: it became NaN or infinite; guard divisions, roots and logarithms"
 _OUTSIDE = "{}: it left its bounds; clip it, or widen observation_space, for final observations too"
-_NO_ENDING = "terminated: a player or the game stopped without an ending; set it, or truncated"
-_STILL_ACTIVE = "active: a player is still active after its ending; return false for it"
+_NO_FLAG = "terminated: a player or the game stopped with neither flag; set it, or truncated"
+_STILL_ACTIVE = "active: a player is still active after its last step; return false for it"
 
 
 def check_values(env: Env, seed: int, num_envs: int, num_steps: int) -> Iterator[str]:
@@ -84,6 +84,6 @@ def _faults(env: Env, transition: Transition) -> dict[str, jax.Array]:
     if isinstance(env, MultiPlayerEnv):
         final = transition.next_observation
         playing = env.active(final) & ~env.game_over(final)
-        note(_NO_ENDING, valid & ~transition.done & ~playing)
+        note(_NO_FLAG, valid & ~transition.done & ~playing)
         note(_STILL_ACTIVE, valid & transition.done & playing)
     return faults

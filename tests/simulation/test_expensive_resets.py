@@ -17,7 +17,7 @@ DRAWN = []
 
 
 @dataclasses.dataclass(frozen=True)
-class Dear(Corridor):
+class Expensive(Corridor):
     reset_share: float | None = jaxrl.static(None)
 
     def reset(self, key):
@@ -38,7 +38,7 @@ def test_the_games_are_those_of_resetting_at_every_step(share):
     parameters = {"env.time_limit": jnp.arange(2, 14)}
     with jax.debug_key_reuse(True):
         lazy = play(
-            jax.random.clone(KEY), TimeLimit(Dear(reset_share=share), 5), parameters=parameters
+            jax.random.clone(KEY), TimeLimit(Expensive(reset_share=share), 5), parameters=parameters
         )
     chex.assert_trees_all_equal(lazy, play(KEY, TimeLimit(Corridor(), 5), parameters=parameters))
 
@@ -46,7 +46,7 @@ def test_the_games_are_those_of_resetting_at_every_step(share):
 def test_starts_are_drawn_about_as_often_as_episodes_end_also_for_mapped_seeds():
     def count(share):
         DRAWN.clear()
-        env = Dear(length=200, time_limit=25, reset_share=share)
+        env = Expensive(length=200, time_limit=25, reset_share=share)
         steps = jax.vmap(lambda key: play(key, env, 50))(jax.random.split(KEY))[-1]
         jax.effects_barrier()
         return len(DRAWN) - 24, int(steps.done.sum())
@@ -80,4 +80,4 @@ def test_steps_that_end_no_episode_pay_for_no_reset(share):
 
 def test_a_bad_share_is_refused():
     with pytest.raises(ValueError, match="reset_share must be"):
-        jaxrl.VectorEnv(Dear(reset_share=0.0), 4)
+        jaxrl.VectorEnv(Expensive(reset_share=0.0), 4)

@@ -1,6 +1,6 @@
-"""Times a vector step with dear resets, against the suite's bare step and a reset at every step.
+"""Times a step with expensive resets, against the suite's bare step and a reset at every step.
 
-    python -m experiments.dear_resets [ENV:INSTANCES ...]  # keep the machine otherwise idle
+    python -m experiments.expensive_resets [ENV:INSTANCES ...]  # keep the machine otherwise idle
 
 All three play the same random actions and observe at every step, for long enough that every
 instance ends an episode. The bare step plays on past its endings.
@@ -40,10 +40,10 @@ def measure(name: str, instances: int) -> None:
         program = jax.jit(lambda *x: jax.lax.scan(lambda *y: step(*y), *x)).lower(*inputs).compile()
         return lambda: jax.block_until_ready(program(*inputs)), steps
 
-    sides = {"bare": compiled(bare, first.env_state), "dear resets": compiled(stepped, first)}
+    sides = {"bare": compiled(bare, first.env_state), "expensive resets": compiled(stepped, first)}
     with mock.patch.object(vector, "reset_share", return_value=None):
         sides["a reset at every step"] = compiled(stepped, first, STEPS // 200)
-    endings = int(sides["dear resets"][0]()[1][1].sum())
+    endings = int(sides["expensive resets"][0]()[1][1].sum())
     times: dict[str, list[float]] = {side: [] for side in sides}
     for _ in range(ROUNDS):
         for side, (run, steps) in sides.items():
