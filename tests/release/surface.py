@@ -1,12 +1,10 @@
-"""Describes what programs can rely on: names, signatures, flags, config keys and games.
+"""Describes what programs can rely on: flags, config keys and games.
 
 The JSON files beside this one are these descriptions of release 0.1.0. Never regenerate them.
 """
 
 import dataclasses
 import hashlib
-import inspect
-import types
 
 import jax
 import numpy as np
@@ -19,40 +17,6 @@ from jaxrl.envs import make
 from jaxrl.runs.config.parts import NETWORKS
 from jaxrl.runs.config.schema import Config
 from jaxrl.runs.config.sources import presets
-
-
-def parameters(function):
-    """`[name, kind, default]` for each parameter. A default that is no plain value is `...`."""
-
-    def default(value):
-        if value is inspect.Parameter.empty:
-            return None
-        return repr(value) if isinstance(value, int | float | str | tuple | None) else "..."
-
-    found = inspect.signature(function).parameters.values()
-    return [[x.name, x.kind.name, default(x.default)] for x in found]
-
-
-def names():
-    """Each public name and each public member of a class, with its parameters if it has any."""
-    found = {}
-
-    def visit(path, value):
-        found[path] = parameters(value) if inspect.isfunction(value) else None
-        if isinstance(value, types.ModuleType):
-            for name in value.__all__:
-                visit(f"{path}.{name}", getattr(value, name))
-        elif inspect.isclass(value):
-            if inspect.isfunction(value.__init__):
-                found[path] = parameters(value.__init__)
-            ours = [x for x in value.__mro__ if x.__module__.startswith("jaxrl")]
-            members = {name for x in ours for name in [*vars(x), *inspect.get_annotations(x)]}
-            for name in sorted(x for x in members if x == "__call__" or not x.startswith("_")):
-                member = getattr(value, name, None)
-                found[f"{path}.{name}"] = parameters(member) if inspect.isfunction(member) else None
-
-    visit("jaxrl", jaxrl)
-    return found
 
 
 def commands():
