@@ -1,8 +1,10 @@
 """The real clients: W&B's offline, and MLflow's on a local store."""
 
+import contextlib
 import json
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -51,6 +53,13 @@ def segments(folder):
     return [[x.history.step.num for x in read_records(y) if x.HasField("history")] for y in logs]
 
 
+def has_steps(folder):
+    """Whether MLflow has some of both members' history."""
+    with contextlib.suppress(KeyError):  # a run has no settings yet
+        return [bool(run.series) for run in from_mlflow(folder).values()] == [True, True]
+    return False
+
+
 def assert_whole(folder, steps):
     for read in (from_wandb, from_mlflow):
         tracked = read(folder)
@@ -72,8 +81,16 @@ def test_each_member_has_one_whole_run_across_a_kill_and_a_longer_end(tmp_path):
     keys = TRACKED | {"loggers": [*TRACKED["loggers"], "tests.runs.mishaps:Mishap"]}
     config, folder = tmp_path / "config.toml", tmp_path / "run"
     config.write_text(tomli_w.dumps(apply_overrides(SCRIPTED, keys | {"checkpoint_seconds": 99})))
-    killed = wait(spawn("train", config, "--out", folder, variables={"MISHAP": "kill 60"}))
-    assert killed.status == -signal.SIGKILL
+    pytest.importorskip("mlflow").MlflowClient().create_experiment("jaxrl")  # a new store is chatty
+    paused = {"variables": {"MISHAP": "pause 60"}, "stdin": subprocess.PIPE}
+    process, deadline = spawn("train", config, "--out", folder, **paused), time.monotonic() + 120
+    try:
+        while not (len(list(folder.glob("wandb/offline-run-*"))) == 2 and has_steps(folder)):
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+    finally:
+        process.kill()
+    assert wait(process).status == -signal.SIGKILL
 
     assert cli("resume", folder).err == ""
     assert_whole(folder, 60)
