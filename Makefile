@@ -22,7 +22,7 @@ ACCELERATOR ?= $(shell \
 # Takes the network away from a command, where the system allows that.
 OFFLINE = $(shell for flags in -n -rn; do unshare $$flags true 2>/dev/null && echo unshare $$flags && break; done)
 
-.PHONY: train test test-slow test-suites test-core test-compilers lint docs wheel-check bench checkup
+.PHONY: train test test-slow test-suites test-core test-compilers lint docs reference wheel-check bench checkup
 
 train: $(VENV)/.has-$(or $(ACCELERATOR),core)
 	$(BIN)/jaxrl train $(PRESET) $(ARGS)
@@ -55,7 +55,10 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test  # mypy reads the optional libraries
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.has-docs
-	NO_MKDOCS_2_WARNING=1 PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+reference: $(VENV)/.has-gymnasium
+	$(BIN)/python .ci/reference_pages.py
 
 wheel-check: $(VENV)/.has-lint
 	$(BIN)/python .ci/check_wheel.py

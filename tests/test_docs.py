@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -37,9 +38,17 @@ def test_the_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_the_reference_is_current():
+    pytest.importorskip("gymnasium")
+    wanted = runpy.run_path(str(ROOT / ".ci" / "reference_pages.py"))["pages"]()
+    assert set(wanted) == set((ROOT / "docs" / "reference").iterdir())
+    stale = [path.name for path, text in wanted.items() if path.read_text("utf-8") != text]
+    assert stale == [], "run make reference"
+
+
 def test_the_reference_has_every_public_function_and_class():
-    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs" / "reference").iterdir())
-    listed = {id(pkgutil.resolve_name(name)) for name in re.findall(r"^::: (.*)", pages, re.M)}
+    text = "".join(page.read_text("utf-8") for page in (ROOT / "docs" / "reference").iterdir())
+    listed = {id(pkgutil.resolve_name(name)) for name in re.findall(r"^## `(.*)`", text, re.M)}
     public = {name: getattr(jaxrl, name) for name in jaxrl.__all__}
     for module in [x for x in public.values() if inspect.ismodule(x)]:
         public |= {name: getattr(module, name) for name in module.__all__}

@@ -3,8 +3,10 @@
 One set of checks serves the library and config files. Every message starts with the field's name.
 """
 
+import contextlib
 import dataclasses
 import functools
+import inspect
 import reprlib
 import types
 import typing
@@ -33,7 +35,23 @@ Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
 # Flax adds these two to every module; they are not options.
 _FLAX_FIELDS = ("parent", "name")
+_WRITTEN = "_written_annotations"
 _UNTRACE = "under jax.jit, list it in static_argnames, or fix it in a closure"
+
+
+class PlainlyAnnotated:
+    """A base for dataclasses whose signature is to say `int` where the source says `Count`.
+
+    Otherwise `help()` would spell out pydantic's objects. `option_types` keeps the limits.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        with contextlib.suppress(NameError):  # from Python 3.14 on, for a name that comes later
+            written = inspect.get_annotations(cls)
+            # With `slots=True` the class is made twice, the second time from the bare types.
+            setattr(cls, _WRITTEN, vars(cls).get(_WRITTEN, written))
+            cls.__annotations__ = {n: _bare(x) if _is_plain(x) else x for n, x in written.items()}
+        super().__init_subclass__(**options)  # last, since Flax's makes the dataclass
 
 
 def check(name: str, annotation: Any, value: Any) -> Any:
@@ -122,8 +140,11 @@ def _without_lists(value: Any) -> Any:
 
 
 def _resolve(cls: type, field: "dataclasses.Field[Any]") -> Any:
-    """Evaluates one postponed annotation, so that an unresolvable one spoils no other."""
+    """The annotation as written. A postponed one is evaluated alone, so that it spoils no other."""
     if not isinstance(field.type, str):
+        for base in cls.__mro__:
+            if field.name in (written := vars(base).get(_WRITTEN, {})):
+                return written[field.name]
         return field.type
     owner = next(c for c in cls.__mro__ if field.name in getattr(c, "__annotations__", {}))
     namespace = {"__annotations__": {"value": field.type}, "__module__": owner.__module__}
@@ -131,6 +152,11 @@ def _resolve(cls: type, field: "dataclasses.Field[Any]") -> Any:
         return typing.get_type_hints(type("Holder", (), namespace), include_extras=True)["value"]
     except NameError:
         return Any
+
+
+def _bare(annotation: Any) -> Any:
+    """Without the metadata of any `Annotated` inside it."""
+    return typing.get_type_hints(type("Holder", (), {"__annotations__": {"x": annotation}}))["x"]
 
 
 def _is_plain(annotation: Any) -> bool:

@@ -1,14 +1,16 @@
 """Frozen dataclasses as pytrees: descriptions (what to do) and records (what changes)."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
-from jaxrl._checks.fields import check_fields
+from jaxrl._checks.fields import PlainlyAnnotated, check_fields
 from jaxrl._checks.versions import require_sound_compiler
 from jaxrl.core.per_env import per_env
+from jaxrl.core.settings import doc_with_settings, documented_attributes
 
 T = TypeVar("T")
 
@@ -30,7 +32,7 @@ def record(cls: type[T]) -> type[T]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Description:
+class Description(PlainlyAnnotated):
     """Base of environments, buffers and agents. Subclassing registers a pytree.
 
     Construction checks the fields against their annotations. Unflattening does not, because JAX
@@ -39,6 +41,9 @@ class Description:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if any(map(documented_attributes, cls.__mro__[1:])):  # `help()` would leave those out
+            with contextlib.suppress(NameError):  # as in `PlainlyAnnotated`
+                cls.__doc__ = doc_with_settings(cls)
 
         # The dataclass decorator runs after this hook, so the fields are read on use.
         def names(is_static: bool) -> list[str]:

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl._checks.fields import Count, check_fields
+from jaxrl._checks.fields import Count, PlainlyAnnotated, check_fields
 from jaxrl._checks.refusals import refuse
 from jaxrl.core import spaces
 from jaxrl.networks.conv import Conv
@@ -20,7 +20,7 @@ Activation = Literal["relu", "tanh", "gelu", "silu", "elu", "leaky_relu"]
 _LARGEST_UNSTRIDED_SIDE = 16
 
 
-class MLP(nn.Module):
+class MLP(PlainlyAnnotated, nn.Module):
     """Flattens any pytree into one vector and applies dense layers.
 
     Attributes:
@@ -56,7 +56,7 @@ class MLP(nn.Module):
         return features
 
 
-class CNN(nn.Module):
+class CNN(PlainlyAnnotated, nn.Module):
     """Convolutions, only the first padded, then dense layers.
 
     Each leaf of shape `[height, width, channels]` gets convolutions of its own. Other leaves join
