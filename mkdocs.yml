@@ -19,24 +19,10 @@ markdown_extensions:
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            docstring_options: { warn_missing_types: false }
-            docstring_section_style: list
-            filters: ["!^_", "^__call__$"]
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_root_full_path: true
-            show_root_heading: true
-            show_source: false
 
 nav:
   - index.md
-  - Training: [runs.md, study.md, configuration.md, agents.md, planning.md, accelerators.md, scaling.md]
+  - Training: [runs.md, study.md, configuration.md, agents.md, coming-from-sb3.md, planning.md, accelerators.md, scaling.md]
   - Environments: [snake.md, environments.md, adapters.md]
   - Your own code:
       - write-your-own-environment.md
