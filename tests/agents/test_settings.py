@@ -1,4 +1,4 @@
-"""No setting of a built-in agent is ignored: another value gives other weights."""
+"""No setting of a built-in agent is ignored: with another value, it learns something else."""
 
 import dataclasses
 import functools
@@ -76,7 +76,7 @@ OTHER_VALUES = {
     | {"capacity": 32, "learning_starts": 64, "batch_size": 8, "train_frequency": 2}
     | {"gradient_steps": 2, "tau": 0.5, "target_interval": 8, "exploration_hold": 3}
     | {"huber_delta": 0.1, "double": True, "n_step": 2, "prioritized": False}
-    | {"priority_exponent": 0.1, "importance_start": 0.9, "storage": "observations"},
+    | {"priority_exponent": 0.1, "importance_start": 0.9},
     "pqn": SHARED | Q_LEARNING | ROLLOUTS | MEMORY | {"td_lambda": 0.1},
     "ppo": SHARED
     | ROLLOUTS
@@ -100,7 +100,8 @@ OTHER_VALUES = {
     | {"change_signal": lambda before, after: after, "scale_tasks": False},
 }
 NEEDS = {
-    "scale_actions": {"env": Dartboard()},
+    "draws": {"env": jaxrl.wrappers.StickyActions(Noise(), 0.5)},  # whose step uses its key
+    "scale_actions": {"env": with_a_dial(Noise())},  # a box that is not ±1 already
     "state_dependent_std": {"env": Dartboard()},
     "critic_only": {"env": Treadmill()},
     "memory_size": {"memory": "lstm"},
@@ -122,20 +123,36 @@ def settings(is_static):
         for field in dataclasses.fields(jaxrl.agents.AGENTS[name])
         if field.metadata.get("static", False) == is_static
         and (name, field.name) != ("sac", "use_mask")  # a box has none
+        and field.name != "storage"  # it has a test of its own
     ]
 
 
-@functools.cache
-def learned(name, **changes):
-    params = jaxrl.train(KEY, agent_with(name, **changes), 256, 1)[0].params
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)])
+@jax.jit
+def train_and_act(agent, state):
+    """Without metrics, which would take most of the compiling."""
+    iterations, (reset_key, action_key) = 256 // agent.steps_per_iteration, jax.random.split(KEY)
+    state = jax.lax.fori_loop(0, iterations, lambda _, state: agent.step(state)[0], state)
+    weights, observation = agent.weights(state), agent.env.observe(agent.env.reset(reset_key))
+    return weights, agent.act(weights, action_key, agent.initial_carry, observation, None)[1:]
 
 
 @functools.cache
-def program(name, **changes):
-    """All that a step's new weights depend on, and nothing else: JAX drops what is unused."""
+def trained(name, **changes):
     agent = agent_with(name, **changes)
-    return jax.jit(lambda key: agent.step(agent.init(key))[0].params).lower(KEY).as_text()
+    results = train_and_act(agent, agent.init(KEY, 256))
+    return [np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(x)]) for x in results]
+
+
+def learned(name, **changes):
+    return trained(name, **changes)[0]
+
+
+def behaviour(name, **changes):
+    """All that the trained policy says of one observation: its action, values and logits.
+
+    Weights would not do, because a layer that is built and never used changes their number.
+    """
+    return trained(name, **changes)[1]
 
 
 @pytest.mark.slow
@@ -147,15 +164,26 @@ def test_another_number_changes_what_is_learned(name, setting):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "setting"), settings(is_static=True))
-def test_another_static_value_changes_how_the_weights_are_computed(name, setting):
+def test_another_static_value_changes_what_the_trained_policy_does(name, setting):
     base = NEEDS.get(setting, {}) if (name, setting) != ("unreal", "memory_size") else {}
-    assert program(name, **base, **{setting: OTHER_VALUES[name][setting]}) != program(name, **base)
+    changed = behaviour(name, **base, **{setting: OTHER_VALUES[name][setting]})
+    assert 1e-4 < np.abs(changed - behaviour(name, **base)).max() < np.inf
+
+
+@pytest.mark.slow
+def test_dqns_storage_changes_the_size_of_its_state_and_not_what_it_learns():
+    def state_bytes(storage):
+        state = jax.eval_shape(agent_with("dqn", storage=storage).init, KEY)
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+
+    assert state_bytes("auto") == state_bytes("states") < state_bytes("observations")
+    np.testing.assert_allclose(behaviour("dqn", storage="observations"), behaviour("dqn"), 1e-5)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_VALUES)
 def test_those_comparisons_find_no_change_where_there_is_none(name):
-    assert program(name, use_mask=True) == program(name)
+    assert behaviour(name, num_envs=8).tolist() == behaviour(name).tolist()
     assert learned(name, gamma=0.9).tolist() == learned(name).tolist()
 
 
