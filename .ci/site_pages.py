@@ -1,5 +1,6 @@
 """MkDocs hooks that bring the README, the changelog and the examples into the site."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,18 @@ LINKS = {
 }
 
 
+def as_markdown(example: Path) -> str:
+    """Of a notebook, only the code is shown."""
+    language, code = example.suffix[1:], example.read_text("utf-8")
+    if language == "ipynb":
+        cells = (cell for cell in json.loads(code)["cells"] if cell["cell_type"] == "code")
+        language, code = "py", "\n".join("".join(cell["source"]) + "\n" for cell in cells)
+    return f"```{language}\n{code}```\n"
+
+
 def on_files(files: Files, config: Any) -> None:
     examples = [
-        f"## `{path.name}`\n\n```{path.suffix[1:]}\n{path.read_text('utf-8')}```\n"
+        f"## `{path.name}`\n\n{as_markdown(path)}"
         for path in sorted((ROOT / "examples").glob("*.*"))
     ]
     pages = {
