@@ -61,7 +61,7 @@ def _fields(cls: type) -> "dict[str, dataclasses.Field[Any]]":
     if "__dataclass_fields__" not in vars(cls):
         for name, kind in inspect.get_annotations(cls).items():
             if not re.search("ClassVar|KW_ONLY", str(kind)):
-                value = getattr(cls, name, dataclasses.MISSING)
+                value: Any = getattr(cls, name, dataclasses.MISSING)
                 is_field = isinstance(value, dataclasses.Field)
                 fields[name] = value if is_field else dataclasses.field(default=value)
     return fields

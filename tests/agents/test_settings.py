@@ -100,7 +100,10 @@ OTHER_VALUES = {
     | {"change_signal": lambda before, after: after, "scale_tasks": False},
 }
 NEEDS = {
-    "draws": {"env": jaxrl.wrappers.StickyActions(Noise(), 0.5)},  # whose step uses its key
+    "draws": {
+        "env": jaxrl.wrappers.StickyActions(Noise(), 0.5),
+        "simulations": 8,
+    },  # chance matters
     "scale_actions": {"env": with_a_dial(Noise())},  # a box that is not ±1 already
     "state_dependent_std": {"env": Dartboard()},
     "critic_only": {"env": Treadmill()},
