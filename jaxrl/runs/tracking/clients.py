@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import re
 import time
@@ -162,6 +163,8 @@ def _withdraw(segment: Path) -> None:
 def _start_wandb(folder: Path, identity: Identity, name: str, settings: dict[str, Any]) -> Any:
     import wandb
 
+    # On a full disk, each line for its debug.log would put a traceback on the terminal.
+    logging.getLogger("wandb").setLevel(logging.WARNING)
     session = wandb.setup().settings
     is_online = session.mode not in ("offline", "disabled")
     if is_online and not (wandb.run or wandb.login(prompt=False, verify=False)):
