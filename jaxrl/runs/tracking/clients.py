@@ -29,6 +29,8 @@ class MLflowRun:
     ) -> None:
         import mlflow
 
+        # It logs the traceback of a database's error, and then raises that, which is warned of.
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         self._client = client = mlflow.MlflowClient()
         experiment = os.environ.get("MLFLOW_EXPERIMENT_ID")
         if experiment is None:
