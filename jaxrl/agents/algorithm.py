@@ -49,7 +49,7 @@ class Algorithm(Agent):
 
     Attributes:
         gamma: The discount.
-        learning_rate: Adam's.
+        learning_rate: The optimiser's, which by default is Adam.
         learning_rate_decay: The share of the learning rate that is gone, linearly, by the end of
             the run: 0 keeps it constant and 1 takes it to zero.
         max_grad_norm: Gradients are scaled down to this global norm.

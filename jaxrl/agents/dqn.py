@@ -41,7 +41,7 @@ class DQN(OffPolicy):
     Attributes:
         gradient_steps: Updates in an iteration.
         tau: How far the target network moves towards the online one; 1 copies it.
-        target_interval: Steps between those moves, rounded down to whole vector steps.
+        target_interval: Steps between moves of the target network, rounded down to whole vector steps.
         epsilon_start: The chance of a uniform action at the start. Each instance has its own coin.
         epsilon_end: That chance once it has fallen, linearly.
         epsilon_fraction: The fraction of the run over which it falls.
