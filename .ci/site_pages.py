@@ -13,7 +13,7 @@ LINKS = {
     r"\]\(\.\./README\.md": "](index.md",
     r"\]\(CHANGELOG\.md": "](changelog.md",
     r"\]\(examples\)": "](examples.md)",
-    r"\]\(\.\./examples/(\w+)\.(\w+)\)": r"](examples.md#\1\2)",
+    r"\]\((?:\.\./)?examples/(\w+)\.(\w+)\)": r"](examples.md#\1\2)",
 }
 
 

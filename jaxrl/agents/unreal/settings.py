@@ -113,7 +113,7 @@ class UNREALSettings(Algorithm):
         before, after = spaces.encode(space, observation), spaces.encode(space, successor)
         if signal is not None:
             return jnp.asarray(signal(before, after), jnp.float32)
-        if getattr(before, "ndim", None) == 3:
+        if isinstance(before, jax.Array) and before.ndim == 3:
             cell = -(-max(before.shape[:2]) // _MAX_CHANGE_CELLS)
             return losses.pixel_change(before, after, cell)
         return jnp.abs(ravel_pytree(after)[0] - ravel_pytree(before)[0])
