@@ -17,11 +17,11 @@ import numpy as np
 
 import jaxrl
 from experiments import arena, recording
+from jaxrl.runs import backend, intervals
 from jaxrl.runs.config.sources import presets
-from jaxrl.runs.hardware import describe_devices, request_virtual_devices
-from jaxrl.runs.reports import intervals
-from jaxrl.runs.reports.summary import sound_return
+from jaxrl.runs.hardware import describe_devices
 from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.summary import sound_return
 
 SEEDS = 5
 CURVE_POINTS = 20
@@ -106,7 +106,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - ROWS.keys():
         parser.error(f"unknown: {', '.join(unknown)}; allowed: {', '.join(ROWS)}")
-    request_virtual_devices("auto")  # before JAX starts, as the command line does
+    backend.start(devices="auto")  # as the command line does
     with tempfile.TemporaryDirectory() as cache:
         jax.config.update("jax_compilation_cache_dir", cache)
         setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}

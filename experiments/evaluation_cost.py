@@ -14,9 +14,9 @@ import time
 from typing import Any
 
 import jaxrl
-from jaxrl.runs import groups
 from jaxrl.runs.config.sources import presets
-from jaxrl.runs.reports.scoring import Evaluator
+from jaxrl.training.scorer import Scorer
+from jaxrl.training.trainer import Trainer
 
 _SECONDS: dict[str, list[float]] = collections.defaultdict(list)
 
@@ -41,15 +41,16 @@ def measure(preset: str) -> str:
         jaxrl.run(preset, folder)
         whole = time.perf_counter() - began
     parts = {
-        "playing": sum(_SECONDS["_evaluate"]),
-        "scoring the best": sum(_SECONDS["__call__"][1:]),
+        "playing": sum(_SECONDS["evaluate"] + _SECONDS["_keep_the_best"]),
+        "scoring the best": sum(_SECONDS["final"][1:]),
     }
     shares = ", ".join(f"{name} {seconds / whole:.1%}" for name, seconds in parts.items())
     return f"{preset}: {sum(parts.values()) / whole:.1%} of {whole:.0f} s ({shares})"
 
 
 if __name__ == "__main__":
-    _time(groups.Group, "_evaluate")
-    _time(Evaluator, "__call__")
+    _time(Trainer, "evaluate")
+    _time(Trainer, "_keep_the_best")
+    _time(Scorer, "final")
     for name in sys.argv[1:] or presets():
         print(measure(name), flush=True)

@@ -28,7 +28,7 @@ CASES = {
     "sweep-20": _sweep(20),
     "sweep-200": _sweep(200),
 }
-_IDLE = "import jax, jaxrl.runs.runner, orbax.checkpoint; jax.numpy.zeros(1)"
+_IDLE = "import jax, jaxrl.runs.runner; jax.numpy.zeros(1)"
 
 
 def peak_megabytes(*arguments: str) -> tuple[float, str]:

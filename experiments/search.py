@@ -14,7 +14,7 @@ import numpy as np
 import jaxrl
 from experiments import recording
 from jaxrl.runs.hardware import describe_devices
-from jaxrl.runs.store.policies import searching
+from jaxrl.runs.reports.rescoring import searching
 
 _AT_ONCE = 250  # games
 

@@ -145,10 +145,12 @@ class Job:
 
     def _truncate(self) -> bool:
         """A group's only checkpoint is spared: losing it rightly needs the user's word."""
-        kinds = [[*self.folder.glob(x)] for x in ("*.jsonl", "[pb]*/member*", "*result*/*.json")]
+        kinds = [
+            [*self.folder.glob(x)] for x in ("*.jsonl", "[pb]*/member*", "checkpoints/*/*.json")
+        ]
         kinds += [[*self.folder.glob("result.json")]]
         if len(checkpoints := self._checkpoints()) > 1 and not self.has_finished():
-            kinds += [[x for x in checkpoints[-1].rglob("*") if x.is_file()]] * 2
+            kinds += [[checkpoints[-1] / "state.npz"]] * 2
         if not (kinds := [sorted(files) for files in kinds if files]):
             return False
         path = self._random.choice(self._random.choice(kinds))
@@ -159,16 +161,14 @@ class Job:
         """A link to itself cannot be opened, even by root."""
         if self.has_finished() or not (checkpoints := self._checkpoints()):
             return False
-        path = self._random.choice(sorted(checkpoints[-1].glob("state.*/0*")))
+        path = checkpoints[-1] / "state.npz"
         hidden, before = self.folder.with_suffix(".hidden"), self._contents()
         path.rename(hidden)
         path.symlink_to(path.name)
         status, errors, _ = self.launch()
         path.unlink()
         hidden.rename(path)
-        if "cannot read" not in errors:  # its group had finished, so nothing read it
-            assert status == 0, errors
-            return False
+        assert "cannot read" in errors, errors
         assert (status, self._contents()) == (1, before), errors
         return True
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import jaxrl
 from jaxrl.runs.config.sources import read_source
-from jaxrl.runs.groups import Group
+from jaxrl.runs.listeners import Watcher
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row
-from jaxrl.runs.watcher import Watcher
+from jaxrl.training.trainer import Trainer
 
 CHECKPOINT_SECONDS = 15
 
@@ -24,8 +24,8 @@ class Stopwatch(Watcher):
     first_chunk: float | None = None
     seconds = 0.0
 
-    def advanced(self, group: Group, rows: Sequence[Row]) -> None:
-        self.first_chunk = self.first_chunk or time.perf_counter() - group.train_seconds
+    def advanced(self, trainer: Trainer, rows: Sequence[Row]) -> None:
+        self.first_chunk = self.first_chunk or time.perf_counter() - trainer.train_seconds
 
     def working(self, activity: str) -> None:
         if activity == "evaluating" and self.first_chunk is not None:

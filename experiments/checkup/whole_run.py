@@ -7,8 +7,8 @@ from typing import Any
 
 import jaxrl
 from experiments.checkup.job import Context
-from jaxrl.runs.groups import Group
-from jaxrl.runs.watcher import Watcher
+from jaxrl.runs.listeners import Watcher
+from jaxrl.training.trainer import Trainer
 
 
 class _Stopwatch(Watcher):
@@ -18,10 +18,10 @@ class _Stopwatch(Watcher):
         self._job = job
         self.marks: list[tuple[int, float]] = []  # the step and the time after each chunk
 
-    def advanced(self, group: Group, rows: Sequence[Any]) -> None:
+    def advanced(self, trainer: Trainer, rows: Sequence[Any]) -> None:
         if not self.marks:
             self._job.take_turn()
-        self.marks.append((group.step, time.perf_counter()))
+        self.marks.append((trainer.step, time.perf_counter()))
 
 
 def measure(job: Context, preset: str, overrides: dict[str, Any]) -> None:

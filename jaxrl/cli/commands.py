@@ -113,8 +113,8 @@ def train(
             trust=trust,
             allow_edits=allow_edits,
         ),
-        render,
         (coordinator, num_processes, process_id),
+        render=render,
     )
 
 
@@ -153,8 +153,8 @@ def resume(
             trust=trust,
             allow_edits=allow_edits,
         ),
-        render,
         (coordinator, num_processes, process_id),
+        render=render,
     )
 
 
@@ -212,8 +212,8 @@ def inspect(
 ) -> int:
     """Compiles a run for a GPU or a TPU, without one."""
     from jaxrl.cli.inspection import print_report
-    from jaxrl.runs.inspection.process import inspect_in_child
-    from jaxrl.runs.inspection.targets import TARGETS
+    from jaxrl.inspection.process import inspect_in_child
+    from jaxrl.inspection.targets import TARGETS
 
     overrides = parse_overrides(settings, sweep, {"seeds": seeds, "devices": devices})
     with waiting(f"compiling for {TARGETS[target].model}"):

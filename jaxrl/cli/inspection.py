@@ -6,10 +6,10 @@ from pathlib import Path
 
 from jaxrl._checks.origins import is_users
 from jaxrl.cli.text import say
-from jaxrl.runs.inspection.census import Copy, Loop
-from jaxrl.runs.inspection.hlo import Frame
-from jaxrl.runs.inspection.report import Report
-from jaxrl.runs.inspection.targets import Target
+from jaxrl.inspection.census import Copy, Loop
+from jaxrl.inspection.hlo import Frame
+from jaxrl.inspection.report import Report
+from jaxrl.inspection.targets import Target
 
 
 def print_report(report: Report, target: Target) -> bool:
@@ -17,9 +17,9 @@ def print_report(report: Report, target: Target) -> bool:
     census, copies = report.census, report.replay_copies
     serial = [loop for loop in census.loops if loop.is_serial]
     unbounded = [loop for loop in census.loops if loop.trips is None and not loop.is_serial]
-    several = report.devices > 1
+    count, each = (f"{report.devices} x ", " on each") if report.devices > 1 else ("", "")
 
-    say(f"{report.title}, for {f'{report.devices} x ' * several}{target.model}", "bold")
+    say(f"{report.title}, for {count}{target.model}", "bold")
     _row("launches", f"{census.launches:,} an iteration of {report.steps_per_iteration:,} steps")
     _row("branches", f"{census.branches:,} an iteration" if census.branches else "none")
     _row("serial loops", len(serial) or "none", "red" if serial else "")
@@ -31,7 +31,7 @@ def print_report(report: Report, target: Target) -> bool:
         _row("replay copies", _describe_copies(copies) or "none", "red" if copies else "")
 
     fits = report.needed_bytes <= target.memory
-    needed = f"{_bytes(report.needed_bytes)} of {_bytes(target.memory)}{' on each' * several}"
+    needed = f"{_bytes(report.needed_bytes)} of {_bytes(target.memory)}{each}"
     parts = f"state {_bytes(report.state_bytes)}, temporaries {_bytes(report.temporary_bytes)}"
     _row("memory", f"{needed} ({parts})", "" if fits else "red")
     if not fits:
@@ -57,7 +57,7 @@ def _print_loops(loops: Sequence[Loop]) -> None:
         for frame in frames[1:]:
             say(f"      through {_describe_frame(frame)}")
         for kind, count in collections.Counter(map(_describe_loop, group)).items():
-            say(f"      {kind}{f', in {count} places' * (count > 1)}")
+            say(f"      {kind}, in {count} places" if count > 1 else f"      {kind}")
 
 
 def _describe_loop(loop: Loop) -> str:

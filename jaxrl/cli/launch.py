@@ -15,8 +15,8 @@ from jaxrl.cli.streams import outlive_the_terminal
 from jaxrl.cli.text import print_table, say, tell
 from jaxrl.runs import cluster
 from jaxrl.runs.errors import InputError, Interrupted, RunError
-from jaxrl.runs.execution import Result
-from jaxrl.runs.watcher import Watcher
+from jaxrl.runs.listeners import Watcher
+from jaxrl.runs.store.results import Result
 
 
 class _Quiet(Watcher):
@@ -30,8 +30,9 @@ class _Quiet(Watcher):
 
 def follow(
     train: Callable[[Watcher], Result],
-    render: bool,
     peers: tuple[str | None, int | None, int | None],
+    *,
+    render: bool,
 ) -> int:
     """Calls `train`, prints its summary and returns the exit status. `peers` are `join`'s."""
     if render and peers[0] is not None:
@@ -41,7 +42,7 @@ def follow(
     try:
         if not cluster.is_leader():
             return int(any("error" in member for member in train(_Quiet())["members"]))
-        with Display(render) as display:
+        with Display(render=render) as display:
             result = train(display)
     except BaseException as error:
         agreed = isinstance(error, Interrupted) and error.__cause__ is None
@@ -57,6 +58,7 @@ def follow_study(
     trials: int,
     batch_size: int,
     name: str,
+    *,
     allow_edits: bool,
 ) -> int:
     """As `follow`, for a study."""
@@ -64,7 +66,7 @@ def follow_study(
 
     outlive_the_terminal()
     with Display() as display:
-        study = Study(raw, out, display, allow_edits)
+        study = Study(raw, out, display, allow_edits=allow_edits)
         try:
             finding = study.tune(trials, batch_size, name)
         except (KeyboardInterrupt, Interrupted) as stop:

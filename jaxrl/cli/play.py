@@ -70,7 +70,7 @@ class Game:
 
 
 def play_in_terminal(
-    env: Env, policy: Policy | None, seed: int | None, fps: float, turns: bool = False
+    env: Env, policy: Policy | None, seed: int | None, fps: float, *, turns: bool = False
 ) -> None:
     """Runs until `q`.
 

@@ -46,7 +46,7 @@ def evaluate(
 
     start_jax(cache)
     with trusting(trust):
-        entries = evaluate_saved(folder, episodes, seed, member, max_steps, search, best)
+        entries = evaluate_saved(folder, episodes, seed, member, max_steps, search, best=best)
     print_members(entries)
     return print_failures(entries)
 
@@ -71,11 +71,12 @@ def render(
     """Writes a GIF of a trained policy playing."""
     from jaxrl.runs.reports.animation import save_games
     from jaxrl.runs.reports.marks import HIDDEN_STATE
-    from jaxrl.runs.store.policies import load_policy, policy_source, searching
+    from jaxrl.runs.reports.rescoring import policy_source, searching
+    from jaxrl.runs.store.policies import load_policy
     from jaxrl.simulation.evaluation import sees_hidden_state
 
     start_jax(cache)
-    policy = searching(load_policy(policy_source(folder, best), member, trust=trust), search)
+    policy = searching(load_policy(policy_source(folder, best=best), member, trust=trust), search)
     out = out or folder / ("best.gif" if best else "game.gif")
     returns, is_cut = save_games(policy, out, seed=seed, games=games, fps=fps, max_steps=max_steps)
     notes = [f"return {', '.join(f'{value:.4g}' for value in returns)}"]
@@ -88,7 +89,6 @@ def render(
 
 def play(
     name: Annotated[str, Argument(metavar="ENV|DIR", help="A game to play, or a run to watch.")],
-    run: Annotated[Path | None, Option(metavar="DIR", help="Watches this run's policy.")] = None,
     settings: Settings = None,
     seed: Annotated[int | None, whole_number(0, MAX_SEED, "By default random.")] = None,
     member: Member = 0,
@@ -101,21 +101,20 @@ def play(
 ) -> None:
     """Plays a game with the arrow keys, or watches a trained run."""
     from jaxrl.cli.play import play_in_terminal
-    from jaxrl.runs.store.policies import load_policy, policy_source, searching
+    from jaxrl.runs.reports.rescoring import policy_source, searching
+    from jaxrl.runs.store.policies import load_policy
 
     start_jax(cache)
-    if run is None and not best and not any(Path(name).glob("*.toml")):
+    if not best and not any(Path(name).glob("*.toml")):
         if search:
             raise InputError("--search needs a trained run; watch one with: jaxrl play DIR")
-        play_in_terminal(make_env(name, settings), None, seed, fps, turns)
+        play_in_terminal(make_env(name, settings), None, seed, fps, turns=turns)
         return
     if settings:
         raise InputError("--set does not apply to a run, which is watched in its own environment")
     policy = searching(
-        load_policy(policy_source(run or Path(name), best), member, trust=trust), search
+        load_policy(policy_source(Path(name), best=best), member, trust=trust), search
     )
-    if run is not None and not isinstance(policy.env.unwrapped, type(make_env(name, None))):
-        raise InputError(f"{run} was not trained on {name}; watch it with: jaxrl play DIR")
     play_in_terminal(policy.env, policy, seed, fps)
 
 
@@ -128,12 +127,13 @@ def export(
 ) -> None:
     """Writes a policy as one file that JAX runs without jaxrl."""
     from jaxrl.cli.reports import print_signature
+    from jaxrl.runs.reports.rescoring import policy_source
     from jaxrl.runs.store.exports import export_policy
-    from jaxrl.runs.store.policies import load_policy, policy_source
+    from jaxrl.runs.store.policies import load_policy
 
     start_jax(cache=False)
-    name = ("best" if best else "policy") + f"-{member}" * bool(member)
-    out = out or folder / f"{name}.jaxexport"
-    shapes = export_policy(load_policy(policy_source(folder, best), member, trust=trust), out)
+    name = "best" if best else "policy"
+    out = out or folder / (f"{name}-{member}.jaxexport" if member else f"{name}.jaxexport")
+    shapes = export_policy(load_policy(policy_source(folder, best=best), member, trust=trust), out)
     say(f"wrote {out}")
     print_signature(shapes)

@@ -1,6 +1,7 @@
 """Shows a run as it goes: a bar on a terminal, and plain lines anywhere else."""
 
 import datetime
+import itertools
 import statistics
 import time
 from collections.abc import Sequence
@@ -17,12 +18,13 @@ from rich.table import Table
 from jaxrl.cli.screen import Screen
 from jaxrl.cli.text import plain, say, tell
 from jaxrl.runs import cores
-from jaxrl.runs.groups import Group
+from jaxrl.runs.config.plan import Plan
+from jaxrl.runs.listeners import Watcher
 from jaxrl.runs.reports.animation import play_games
 from jaxrl.runs.reports.marks import marked, marks_of
-from jaxrl.runs.reports.summary import task_returns
 from jaxrl.runs.store.log import Row, is_evaluation
-from jaxrl.runs.watcher import Watcher
+from jaxrl.runs.summary import task_returns
+from jaxrl.training.trainer import Trainer
 
 _PLAIN_LINES = 20
 _FRAMES_PER_SECOND = 12
@@ -32,12 +34,13 @@ _CLIP_STEPS = 100
 class Display(Watcher):
     owns_process = True
 
-    def __init__(self, render: bool = False) -> None:
+    def __init__(self, *, render: bool = False) -> None:
         self.folder: Path | None = None
         self._console = Console()
         self._is_live = self._console.is_terminal and not self._console.is_dumb_terminal
         self._render = render
-        self._groups: Sequence[Group] = ()
+        self._work = 0  # in steps, of all members
+        self._work_before: dict[int, int] = {}  # that of earlier groups, by a group's first member
         self._activity: Spinner | None = None
         self._fraction, self._figures = 0.0, ""
         self._return, self._greedy = "-", ""
@@ -57,16 +60,20 @@ class Display(Watcher):
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def began(self, folder: Path, groups: Sequence[Group], device: str) -> None:
-        self.folder, self._groups = folder, groups
-        members = [member for group in groups for member in group.members]
+    def began(self, folder: Path, plan: Plan) -> None:
+        self.folder, members, groups = folder, plan.members, plan.groups
+        work = [group.timetable.end * len(group.members) for group in groups]
+        firsts = (group.members[0].index for group in groups)
+        self._work_before = dict(zip(firsts, itertools.accumulate([0, *work]), strict=False))
+        self._work = sum(work)
         names = (members[0].tables[table]["name"] for table in ("agent", "env"))
         who = f"seed {members[0].seed}" if len(members) == 1 else f"{len(members)} members"
-        who += f" in {len(groups)} groups" * (len(groups) > 1)
-        say(f"{' on '.join(names)}, {who}, {groups[0].total_steps:,} steps", "bold")
-        say(f"device: {device}")
-        threads, usable = groups[0].config.threads, cores.usable()
-        if groups[0].allowance.platform == "cpu" and threads < usable:
+        if len(groups) > 1:
+            who += f" in {len(groups)} groups"
+        say(f"{' on '.join(names)}, {who}, {groups[0].timetable.end:,} steps", "bold")
+        say(f"device: {plan.setup['hardware']['device']}")
+        usable = cores.usable()
+        if (threads := plan.setup["hardware"].get("threads", usable)) < usable:
             say(f"cores: {threads} of {usable}; threads={usable} uses all, and rounds differently")
         say(f"folder: {folder}")
         if self._is_live:
@@ -79,26 +86,25 @@ class Display(Watcher):
         if not self._live.is_started:
             say(activity)
 
-    def advanced(self, group: Group, rows: Sequence[Row]) -> None:
+    def advanced(self, trainer: Trainer, rows: Sequence[Row]) -> None:
         self._activity = None
         self._note_returns(rows)
 
-        def work(steps: str) -> int:
-            return sum(getattr(each, steps) * len(each.members) for each in self._groups)
-
-        speed = group.step * len(group.members) / group.train_seconds
-        left = datetime.timedelta(seconds=round((work("total_steps") - work("step")) / speed))
-        self._fraction = work("step") / work("total_steps")
+        steps = trainer.step * len(trainer.members)
+        done = self._work_before[trainer.members[0].index] + steps
+        speed = steps / trainer.train_seconds
+        left = datetime.timedelta(seconds=round((self._work - done) / speed))
+        self._fraction = done / self._work
         figures = f"{speed:,.0f} steps/s  return {self._return}{self._greedy}"
-        if group.failures:  # the means are over the others
-            figures += f"  ({len(group.failures)} diverged)"
+        if trainer.num_diverged:  # the means are over the others
+            figures += f"  ({trainer.num_diverged} diverged)"
         self._figures = f"{self._fraction:4.0%}  {figures}  {left} left"
 
         if self._is_live and self._render:
-            self._renew_clip(group)
+            self._renew_clip(trainer)
         elif not self._is_live and int(self._fraction * _PLAIN_LINES) > self._lines_printed:
             self._lines_printed = int(self._fraction * _PLAIN_LINES)
-            say(f"step {group.step:>{len(f'{group.total_steps:,}')},}  {self._figures}")
+            say(f"step {trainer.step:>{len(f'{trainer.timetable.end:,}')},}  {self._figures}")
 
     def _note_returns(self, rows: Sequence[Row]) -> None:
         """The means over members stay on show until there are newer ones."""
@@ -129,15 +135,15 @@ class Display(Watcher):
         else:
             tell(f"warning: {message}", "yellow")
 
-    def _renew_clip(self, group: Group) -> None:
+    def _renew_clip(self, trainer: Trainer) -> None:
         """Plays a game with the newest weights once the last has been shown.
 
         It has keys of its own, so watching changes no result.
         """
         if self._clip is None or self._clip_position(self._clip[0]) >= len(self._clip[2]):
-            policy = group.policies()[0]
+            policy = trainer.policies()[0]
             try:
-                frames, returns = play_games(policy, group.step % 2**32, max_steps=_CLIP_STEPS)
+                frames, returns = play_games(policy, trainer.step % 2**32, max_steps=_CLIP_STEPS)
             except Exception as error:  # a user's `render` must not cost them the run
                 self._render, self._clip = False, None
                 self.warn(f"no game is shown: {error}")

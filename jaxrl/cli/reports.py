@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.cli.text import print_table, say, tell
+from jaxrl.runs.intervals import ROBUST_SEEDS, Estimate
 from jaxrl.runs.reports.comparison import Comparison
-from jaxrl.runs.reports.intervals import ROBUST_SEEDS, Estimate
 from jaxrl.runs.reports.marks import CUT, DIVERGED_LATER, HIDDEN_STATE, marked, marks_of
 from jaxrl.runs.reports.records import has_diverged
-from jaxrl.runs.reports.summary import summarize_seeds, task_return
 from jaxrl.runs.reports.tables import cells, setting, spell
 from jaxrl.runs.reproduction import Verdict
+from jaxrl.runs.summary import summarize_seeds, task_return
 
 _TOTALS_SHOWN = 4
 _SETTINGS_BESIDE = 3
@@ -80,9 +80,6 @@ def print_signature(shapes: dict[str, Any]) -> None:
 def print_failures(members: Sequence[dict[str, Any]]) -> int:
     """Returns the exit status."""
     errors = [member["error"] for member in members if "error" in member]
-    # Version 0.1.0 recorded no error beside a score that is not finite.
-    unscored = (x for x in members if "error" not in x and x["eval_return_mean"] is None)
-    errors += [f"member {member['member']} has no finite score" for member in unscored]
     for error in errors:
         tell(f"error: {error}", "red")
     return 1 if errors else 0
@@ -123,8 +120,6 @@ def _marks(member: dict[str, Any]) -> list[str]:
 
 
 def _print_points(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> None:
-    """Worked out from the members: the summary that an older run stored has other intervals."""
-
     def describe(point: dict[str, Any]) -> list[Any]:
         flags = (CUT, point["unfinished"]), (HIDDEN_STATE, point.get("hidden_state"))
         marks = [mark for mark, applies in flags if applies]

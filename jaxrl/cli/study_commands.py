@@ -51,7 +51,7 @@ def tune(
     with trusting(trust), Origin(source).opened(overrides):
         raw = apply_overrides(read_source(source), overrides, say)
         set_up_jax(cache, raw.get("platform"))
-        return follow_study(raw, out, trials, batch, Path(source).stem, allow_edits)
+        return follow_study(raw, out, trials, batch, Path(source).stem, allow_edits=allow_edits)
 
 
 def compare(

@@ -1,1 +1,1 @@
-"""Configs, run folders, checkpoints, logs and pictures: the only layer that does I/O."""
+"""Takes a config to a run folder. docs/development.md follows one run through the modules."""

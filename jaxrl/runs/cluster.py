@@ -1,7 +1,6 @@
-"""Several processes that train one run, joined by `jax.distributed`.
+"""Joins the processes that train one run, through `jax.distributed`.
 
-Every process computes the same things, and process 0, the leader, alone writes them. In a single
-process each function here does the plain thing.
+Every process computes the same things, and process 0, the leader, alone writes them.
 """
 
 import contextlib
@@ -10,18 +9,12 @@ import os
 import re
 import socket
 import warnings
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
 from jaxrl.runs.errors import InputError
 
-T = TypeVar("T")
-
-_GATHER_BYTES = 2**28
 _PATIENCE_SECONDS = 300  # as JAX has at start-up
 _BIND_ADDRESS = "JAX_COORDINATOR_BIND_ADDRESS"
 
@@ -117,43 +110,8 @@ def expected_processes() -> int:
     return _joined_as[1] if _joined_as else 1
 
 
-def is_shared() -> bool:
-    return jax.distributed.is_initialized() and jax.process_count() > 1
-
-
 def is_leader() -> bool:
     """Whether this process writes. It starts no backend after `join`."""
     if _joined_as is not None:
         return _joined_as[0] == 0
     return not jax.distributed.is_initialized() or jax.process_index() == 0
-
-
-def gather(numbers: Sequence[int]) -> np.ndarray:
-    """int64[processes, len(numbers)]. Every process must call it at the same point."""
-    own = np.array(numbers, np.int64)
-    if not is_shared():
-        return own[None]
-    # As pairs of words, since JAX would narrow 64-bit numbers.
-    return np.asarray(multihost_utils.process_allgather(own.view(np.uint32))).view(np.int64)
-
-
-def from_leader(number: int) -> int:
-    return int(gather([number])[0, 0])
-
-
-def fetch(tree: T) -> T:
-    """Whole NumPy arrays on this host. Every process must call it at the same point."""
-
-    def whole(leaf: Any) -> np.ndarray:
-        if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable or leaf.is_fully_replicated:
-            return np.asarray(leaf)
-        # In slices, because a gather puts its whole result on every device.
-        rows = max(1, len(leaf) * _GATHER_BYTES // max(leaf.nbytes, 1))
-        array = np.empty(leaf.shape, leaf.dtype)
-        for start in range(0, len(leaf), rows):
-            part = leaf if rows >= len(leaf) else leaf[start : start + rows]
-            array[start : start + rows] = multihost_utils.process_allgather(part, tiled=True)
-        return array
-
-    fetched: T = jax.tree.map(whole, tree)
-    return fetched

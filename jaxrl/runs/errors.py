@@ -30,6 +30,14 @@ class Interrupted(BaseException):
         self.signal_number, self.folder = signal_number, folder
 
 
+def unreadable(path: Path, cause: str) -> RunError:
+    """For a checkpoint that fails without proof of damage."""
+    return RunError(
+        f"cannot read {path} ({cause}); nothing was changed. Resume again once it can be read; or, "
+        f"if it is lost for good, rename it to {path.name}.damaged"
+    )
+
+
 def require_extra(module: str, prefix: str = "", extra: str = "") -> None:
     """Raises `InputError`, with the install command, unless `module` could be imported."""
     # A folder of that name, such as the one that W&B leaves, is found too, but has no origin.

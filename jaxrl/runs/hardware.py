@@ -12,10 +12,11 @@ import jax
 
 import jaxrl
 from jaxrl.agents.base import Agent
-from jaxrl.runs import backend, cluster, cores
+from jaxrl.runs import backend, cores
 from jaxrl.runs.errors import InputError
+from jaxrl.training import processes
 
-_PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy")
 _ENVS_TO_A_WAIT = 128
 
 
@@ -31,9 +32,9 @@ def select_devices(name: str, count: int | str) -> list[Any]:
             f"platform is {name}, but JAX finds no such device; allowed here: auto, "
             f"{jax.default_backend()} (on a machine that has one: {_how_to_install(name)})"
         ) from error
-    if not isinstance(count, int) or (cluster.is_shared() and count in (1, len(found))):
+    if not isinstance(count, int) or (processes.is_shared() and count in (1, len(found))):
         return found
-    if cluster.is_shared():
+    if processes.is_shared():
         raise InputError(f"devices must be all, the {len(found)} of these processes, got {count}")
     if count > len(found):
         kind = found[0].platform
@@ -67,14 +68,14 @@ def own_device(devices: Sequence[Any]) -> Any:
 
 
 def describe_devices(devices: Sequence[Any]) -> str:
-    kind, processes = devices[0].platform, len({device.process_index for device in devices})
+    kind, count = devices[0].platform, len({device.process_index for device in devices})
     model = _processor() if kind == "cpu" else devices[0].device_kind
     description = f"{kind} ({model})"
     if len(devices) > 1:
         description = (
             f"{len(devices)} {'virtual devices on' if kind == 'cpu' else 'x'} {description}"
         )
-    return f"{description} in {processes} processes" if processes > 1 else description
+    return f"{description} in {count} processes" if count > 1 else description
 
 
 def describe_setup(devices: Sequence[Any], deterministic: bool) -> dict[str, Any]:
@@ -102,28 +103,12 @@ def differences(launches: Sequence[dict[str, Any]], setup: dict[str, Any]) -> li
         f"the module {name} has been edited"
         if section == "sources"
         else f"{name} was {before!r} and is now {now!r}"
-        for launch in map(_with_threads, launches)
+        for launch in launches
         for section, values in setup.items()
         for name, now in values.items()
         if (before := launch.get(section, {}).get(name, now)) != now
     )
     return list(dict.fromkeys(changes))
-
-
-def first_threads(launches: Sequence[dict[str, Any]]) -> int:
-    """Those with which a run began."""
-    hardware = _with_threads(launches[0]).get("hardware", {}) if launches else {}
-    threads: int = hardware.get("threads", backend.DEFAULT_THREADS)
-    return threads
-
-
-def _with_threads(launch: dict[str, Any]) -> dict[str, Any]:
-    """Runs without the key `threads` had one for each core, and named those with the device."""
-    hardware = launch.get("hardware", {})
-    if found := re.fullmatch(r"(.*), (\d+) cores?(\).*)", hardware.get("device", "")):
-        threads = {"device": found[1] + found[3], "threads": int(found[2])}
-        return launch | {"hardware": hardware | threads}
-    return launch
 
 
 def _processor() -> str:

@@ -54,7 +54,7 @@ class Allowance:
         # On a CPU, the copy that a save takes is the same memory. A resume briefly holds another.
         needed = working.get(largest, 0) + (2 if is_cpu else 1) * stored
         if self.size is None or needed <= self.size:
-            return needed + (stored + _COMPILER_BYTES) * is_cpu
+            return needed + stored + _COMPILER_BYTES if is_cpu else needed
         replay, envs = parts["replay"], parts["envs"] + parts["monitor"]
         remedies = {"training": "agent.num_envs or the batch size", "pictures": "pictures to false"}
         sizes = [
@@ -64,11 +64,14 @@ class Allowance:
             (working.get(largest, 0), largest, remedies.get(largest, "the network's size")),
         ]
         listing = ", ".join(f"{name} {format_bytes(size)}" for size, name, _ in sizes if size)
-        listing += ", and a copy for saving" * is_cpu
-        fewer = f", or train fewer than {members} members at once (seeds, sweep)" * (members > 1)
+        if is_cpu:
+            listing += ", and a copy for saving"
+        remedy = f"lower {max(sizes)[2]}"
+        if members > 1:
+            remedy += f", or train fewer than {members} members at once (seeds, sweep)"
         raise InputError(
             f"this run needs {format_bytes(needed)} of memory ({listing}), but {self.holder} has "
-            f"{format_bytes(self.size)}; lower {max(sizes)[2]}{fewer}"
+            f"{format_bytes(self.size)}; {remedy}"
         )
 
     def doubt(self, estimate: int) -> str | None:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from jaxrl.runs import trust
-from jaxrl.runs.config.schema import Config, Member
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.fingerprints import class_names
 from jaxrl.simulation.checker import find_faults
+from jaxrl.training.members import Member
 
 
 def check_envs(members: Sequence[Member], warn: Callable[[str], None]) -> None:
@@ -25,14 +25,14 @@ def check_envs(members: Sequence[Member], warn: Callable[[str], None]) -> None:
             warn(f"{opening}: {finding}")
 
 
-def remember(config: Config, members: Sequence[Member]) -> None:
+def remember(members: Sequence[Member], loggers: Sequence[str]) -> None:
     """So that their author can open what these train without `--trust`."""
     names = {name for member in members for name in class_names(member.tables)}
-    trust.remember([*names, *config.loggers])
+    trust.remember([*names, *loggers])
 
 
 def edits(
-    before: Mapping[str, str], now: Mapping[str, str], folder: Path, are_allowed: bool
+    before: Mapping[str, str], now: Mapping[str, str], folder: Path, *, are_allowed: bool
 ) -> list[str]:
     """The modules that differ in two results of `fingerprint`, or `InputError` for them."""
     edited = [name for name, content in now.items() if before.get(name, content) != content]

@@ -1,219 +1,172 @@
-"""Finds where a stopped run stands, and only then mends its folder to go on from there."""
+"""Finds where a stopped run goes on from, and only then repairs its folder."""
 
 import collections
-import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from jaxrl.runs import cluster
-from jaxrl.runs.errors import Damaged, InputError
-from jaxrl.runs.groups import Group
-from jaxrl.runs.store.checkpoints import Checkpoints
-from jaxrl.runs.store.files import read_if_present, set_aside, unused_name, write_atomically
+from jaxrl.runs.config.plan import Group, Plan
+from jaxrl.runs.errors import Damaged, InputError, as_input_error
+from jaxrl.runs.store import migrations
+from jaxrl.runs.store.checkpoints import Checkpoint, Checkpoints
+from jaxrl.runs.store.files import set_aside, set_copy_aside
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.group_results import GroupResult, read_group_result
-from jaxrl.runs.store.log import LogFile, Row, is_evaluation, merged
+from jaxrl.runs.store.log import LogCopy, Row, is_evaluation
 from jaxrl.runs.store.policies import has_whole_policy, policy_files
+from jaxrl.runs.store.publishing import Position, publish, rows_by_group
+from jaxrl.runs.store.results import GroupResult, Result
+from jaxrl.runs.trainers import MISFIT, Trainers
+from jaxrl.training import processes
 
 
-@dataclasses.dataclass
-class Standing:
-    """Where one group goes on from."""
-
-    step: int = 0
-    rows: list[Row] = dataclasses.field(default_factory=list)  # its log up to that step
-    result: GroupResult | None = None  # if nothing is left to do
-    damaged: dict[int, str] = dataclasses.field(default_factory=dict)  # newer checkpoints, and why
-    starts_over: bool = False  # it had a checkpoint, and has none now
-
-
-def is_intact(folder: RunFolder, result: dict[str, Any]) -> bool:
-    """Whether a finished run still has its logs and its policies, whole."""
-    entries, log = result["members"], folder.log
-    metrics, evaluations = log.metrics.read(), log.evaluations.read()
-    return (
-        not (metrics.bad_lines or evaluations.bad_lines)
-        and _reach(metrics.rows + evaluations.rows, entries, folder.totals()[-1])
-        and _have_policies(folder, entries)
-    )
-
-
-def _scored(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those of the members that trained to their end."""
-    return [entry for entry in entries if entry.get("state_digest")]
-
-
-def _reach(rows: Iterable[Row], entries: Iterable[dict[str, Any]], end: int) -> bool:
-    """Whether each member's metrics, and its evaluations if it had any, go on to its end."""
-    last = {(row["member"], is_evaluation(row)): row["step"] for row in rows}
-    return all(
-        last.get((entry["member"], kind), 0) >= entry.get("stopped_at", end)
-        for entry in _scored(entries)
+def is_intact(folder: RunFolder, result: Result) -> bool:
+    """Whether a finished run still has its policies, and its logs up to each member's end."""
+    last = {(row["member"], is_evaluation(row)): row["step"] for row in folder.log.read()}
+    survivors = [entry for entry in result["members"] if entry["state_digest"]]
+    reach_their_ends = all(
+        last.get((entry["member"], kind), 0) >= entry.get("stopped_at", result["total_steps"])
+        for entry in survivors
         for kind in {False, "best" in entry}
     )
+    is_garbled = any(file.read().bad_lines for file in folder.log.files)
+    return reach_their_ends and not is_garbled and _have_policies(folder, survivors)
 
 
-def _have_policies(folder: RunFolder, entries: Iterable[dict[str, Any]]) -> bool:
+def _have_policies(folder: RunFolder, entries: list[dict[str, Any]]) -> bool:
     return all(
         has_whole_policy(directory, entry["member"])
-        for entry in _scored(entries)
-        for directory in (folder.policies, *[folder.best] * ("best" in entry))
+        for entry in entries
+        for directory in ([folder.policies, folder.best] if "best" in entry else [folder.policies])
     )
 
 
 class Recovery:
-    """Making one reads the folder and changes nothing. It raises where it would have to guess.
+    """Making one removes and replaces nothing. It raises where it would have to guess.
 
-    It also restores the first group that has work left, whose checkpoint is then read only once.
+    It restores the first group that has work left, whose state is then read only once.
+
+    Attributes:
+        positions: One for each group.
+        had_finished: Whether the run has its result, so that it is only to be repaired.
     """
 
     def __init__(
-        self,
-        folder: RunFolder,
-        groups: Sequence[Group],
-        stores: Sequence[Checkpoints],
-        start_over: bool,
+        self, folder: RunFolder, plan: Plan, trainers: Trainers, *, start_over: bool
     ) -> None:
-        self._folder, self._groups, self._stores = folder, groups, stores
-        self._saved = folder.saved_groups()
-        self._found = {file: file.read() for file in (folder.log.metrics, folder.log.evaluations)}
-        self.result, self._result_is_damaged = None, False
-        self._earlier: list[dict[str, Any]] = []  # the members' results before it was made longer
+        self._folder, self._plan, self._trainers = folder, plan, trainers
+        self._may_start_over, self._starting_over = start_over, list[Group]()
+        self._damaged: dict[Path, str] = {}
+        self._logged, self._result = rows_by_group(folder, plan), None
         try:
-            self.result = folder.final_result()
-            self._earlier = (folder.read_result() or {}).get("members", [])
+            self._result = folder.read_result()
         except Damaged:
-            self._result_is_damaged = True
+            self._damaged[folder.result_file] = "it is cut short or garbled"
+        self.had_finished = bool(self._result and self._result["total_steps"] == plan.total_steps)
+        self.positions: list[Position] = []
+        for group in plan.groups:
+            self.positions.append(self._find_position(group))
 
-        owners = {member.index: n for n, group in enumerate(groups) for member in group.members}
-        self._logged: list[list[Row]] = [[] for _ in range(len(groups) + 1)]  # the last is nobody's
-        for row in merged(*(content.rows for content in self._found.values())):
-            self._logged[owners.get(row["member"], -1)].append(row)
-        self._has_restored = False
-        self.standings = [
-            self._find_standing(index, start_over)
-            if self.result is None
-            else self._find_what_is_lost(index, self.result["members"])
-            for index in range(len(groups))
-        ]
-
-    @property
-    def history(self) -> list[Row]:
-        return [row for standing in self.standings for row in standing.rows]
-
-    def _owned(self, index: int) -> set[int]:
-        return {member.index for member in self._groups[index].members}
-
-    def _find_standing(self, index: int, start_over: bool) -> Standing:
-        folder, group, logged = self._folder, self._groups[index], self._logged[index]
-        # Several processes restore every group, since they must all take the same steps.
-        result = None if cluster.is_shared() else read_group_result(folder, index, logged)
-        if result is not None and _have_policies(folder, result.members):
-            return Standing(result.step, logged, result)
-
-        step, snapshot, damaged = self._stores[index].newest_whole()
-        if snapshot is None:
-            policies = any(policy_files(folder.policies, member.index) for member in group.members)
-            had_progress = bool(damaged) or policies or index in self._saved
-            had_progress |= any(x["member"] in self._owned(index) for x in _scored(self._earlier))
-            if had_progress and not start_over:
-                found = "; ".join(f"{self._stores[index].path(x)}: {damaged[x]}" for x in damaged)
-                raise InputError(
-                    f"{folder.path} had made progress, but has no whole checkpoint "
-                    f"({found or f'none is in {folder.checkpoints}'}); nothing was changed. "
-                    "Restore one from a copy, or add --start-over to train from step 0"
-                )
-            # Version 0.1.0 did not record its saves, so its rows may be all that is left of one.
-            may_have = bool(logged) and folder.defaults_version() == 1
-            return Standing(damaged=damaged, starts_over=had_progress or may_have)
-
-        rows = snapshot.rows
-        rows = [row for row in logged if row["step"] <= step] if rows is None else rows
-        if not self._has_restored:
-            group.restore(step, snapshot, rows)
-            self._has_restored = True
-        return Standing(step, rows, damaged=damaged)
-
-    def _find_what_is_lost(self, index: int, entries: list[dict[str, Any]]) -> Standing:
-        """In a finished run, where nothing is trained again, and so no row may be dropped."""
-        folder, group, logged = self._folder, self._groups[index], self._logged[index]
-        logged = [row for row in logged if row["step"] <= group.total_steps]  # a length taken back
-        entries = [entries[member.index] for member in group.members]
-        ends = (entry.get("stopped_at", group.total_steps) for entry in _scored(entries))
-        end = max(ends, default=group.total_steps)
-        kept = Standing(end, logged, GroupResult(end, 0, 0, entries))
-        has_policies = _have_policies(folder, entries)
-        is_garbled = any(content.bad_lines for content in self._found.values())
-        if has_policies and logged and _reach(logged, entries, end) and not is_garbled:
-            return kept
-        step, snapshot, kept.damaged = self._stores[index].newest_whole()
-        kept.rows = max((snapshot and snapshot.rows) or [], logged, key=len)
-        if not has_policies and step < end:
-            raise InputError(
-                f"{folder.path} has finished, but has lost a policy and the last checkpoint, from "
-                "which to rebuild that. Restore either from a copy, or train anew with: "
-                f"jaxrl train {folder.config_file}"
-            )
-        return kept if has_policies else dataclasses.replace(kept, step=step, result=None)
-
-    def mend(self, warn: Callable[[str], None]) -> None:
-        """Sets aside what is damaged, and takes the log back to the checkpoints."""
-        folder = self._folder
-        for index, standing in enumerate(self.standings):
-            group, store = self._groups[index], self._stores[index]
-            if standing.starts_over:
-                for member, place in itertools.product(
-                    group.members, (folder.policies, folder.best)
-                ):
-                    for path in policy_files(place, member.index):
-                        set_aside(path, "old")
-                self._saved.discard(index)
-                folder.record_saved(self._saved)
-            for step, cause in standing.damaged.items():
-                aside = set_aside(store.path(step), "damaged")
-                warn(f"checkpoint {store.path(step)} is damaged ({cause}), and is now {aside.name}")
-        if self._result_is_damaged:
-            aside = set_aside(folder.result_file, "damaged")
-            warn(f"{folder.result_file} is damaged, and is now {aside.name}")
-        self._mend_log(warn)
-
-    def _mend_log(self, warn: Callable[[str], None]) -> None:
-        log, has_gaps = self._folder.log, False
-        for file in self._found:
-            self._keep_a_copy_if_needed(file, warn)
-        for group, standing in zip(self._groups, self.standings, strict=True):
-            metrics = log.split(standing.rows)[log.metrics]
-            counts = collections.Counter(row["member"] for row in metrics)
-            lost = group.timetable.rows_until(standing.step) - max(counts.values(), default=0)
-            if lost > 0 and (standing.result is None or _scored(standing.result.members)):
-                has_gaps = True
+    def repair(self, warn: Callable[[str], None]) -> list[Row]:
+        """Sets aside what is damaged, and publishes the checkpoints. Returns the run's rows."""
+        if self._starting_over:
+            self._start_over(warn)
+        for path, cause in self._damaged.items():
+            warn(f"{path} is damaged ({cause}), and is now {set_aside(path, 'damaged').name}")
+        rows = publish(self._folder, self._plan, self.positions, warn)
+        for group, position, own in zip(self._plan.groups, self.positions, rows, strict=True):
+            counts = collections.Counter(x["member"] for x in own if not is_evaluation(x))
+            end = position.result.step if position.result else position.step
+            lost = group.timetable.rows_until(end) - max(counts.values(), default=0)
+            if lost > 0 and (position.result is None or position.result.survivors):
+                self._keep_the_events()
                 warn(
-                    f"{log.metrics.path} lacks {lost} rows a member, of which no checkpoint holds "
-                    "a copy; restore it from your own, or train config.toml anew"
+                    f"{self._folder.log.metrics.path} lacks {lost} rows a member, of which no "
+                    "checkpoint holds a copy; restore it from your own, or train config.toml anew"
                 )
-        events = self._folder.path / "tensorboard"  # which is written anew from the log
-        if events.exists() and (has_gaps or any(x.starts_over for x in self.standings)):
-            set_aside(events, "old")
-        for file, rows in log.split(self.history).items():
-            if rows or file.path.exists():
-                file.replace(rows)
+        return list(itertools.chain(*rows))
 
-    def _keep_a_copy_if_needed(self, file: LogFile, warn: Callable[[str], None]) -> None:
-        """Rows beyond a checkpoint need none, because they are logged again."""
+    def _find_position(self, group: Group) -> Position:
+        checkpoints = self._folder.checkpoints_of(group.index)
+        # Several processes restore every group, since they must all take the same steps.
+        is_alone, total = not processes.is_shared(), self._plan.total_steps
+        final = self._final_result(group) if is_alone else None
+        position = Position(0, final)
+        for step in reversed(checkpoints.steps()):
+            result = (checkpoints.read_scores(step, total) or final) if is_alone else None
+            if migrations.is_old_checkpoint(checkpoints.path(step)):
+                self._migrate(group, checkpoints, step)
+            try:
+                snapshot = checkpoints.read(step, with_state=result is None).snapshot
+            except Damaged as error:
+                self._damaged[checkpoints.path(step)] = str(error)
+                continue
+            if result is None and all(earlier.result for earlier in self.positions):
+                self._trainers.restore(group, snapshot)
+            position = Position(step, result)
+            break
+        if position == Position():
+            self._require_a_fresh_start(group, checkpoints)
+        lacks_its_end = final is not None and position.step < final.step
+        if final and lacks_its_end and not _have_policies(self._folder, final.survivors):
+            raise InputError(
+                f"{self._folder.path} has finished, but has lost a policy and the last checkpoint, "
+                "from which to rebuild that. Restore either from a copy, or train anew with: "
+                f"jaxrl train {self._folder.config_file}"
+            )
+        return position
 
-        def own(rows: Sequence[Row]) -> list[Row]:
-            return self._folder.log.split(rows)[file]
+    def _final_result(self, group: Group) -> GroupResult | None:
+        """The group's part of result.json, if the run has finished. It is never trained again."""
+        if self._result is None or not self.had_finished:
+            return None
+        entries = [self._result["members"][member.index] for member in group.members]
+        end = group.timetable.end
+        ends = (entry.get("stopped_at", end) for entry in entries if entry["state_digest"])
+        return GroupResult(self._plan.total_steps, max(ends, default=end), 0, 0, entries)
 
-        is_damaged = bool(self._found[file].bad_lines or own(self._logged[-1])) or any(
-            own(standing.rows) != [row for row in own(logged) if row["step"] <= standing.step]
-            for standing, logged in zip(self.standings, self._logged, strict=False)
+    def _migrate(self, group: Group, checkpoints: Checkpoints, step: int) -> None:
+        """Adds today's file to an old checkpoint, beside those that it has."""
+        trainer, logged = self._trainers.of(group), self._logged[group.index]
+        with as_input_error(MISFIT):
+            found, rows = migrations.read_checkpoint(checkpoints.path(step), step, trainer, logged)
+        checkpoints.save(Checkpoint(found, LogCopy.of(rows).as_bytes()))
+
+    def _require_a_fresh_start(self, group: Group, checkpoints: Checkpoints) -> None:
+        """For a group without a whole checkpoint. One that ever had one needs the user's word."""
+        folder, indices = self._folder, [member.index for member in group.members]
+        damaged = [checkpoints.path(step) for step in reversed(checkpoints.steps())]
+        had_progress = (
+            bool(damaged)
+            or group.index in folder.saved_groups()
+            or any(policy_files(folder.policies, index) for index in indices)
+            or any(self._result and self._result["members"][x]["state_digest"] for x in indices)
         )
-        content, kept = read_if_present(file.path), ""
-        if is_damaged or (content and any(standing.starts_over for standing in self.standings)):
-            if content:
-                copy = unused_name(file.path, "damaged" if is_damaged else "old")
-                write_atomically(copy, content)
-                kept = f"; what it held is in {copy.name}"
-            what = "was missing or damaged, and is rebuilt" if is_damaged else "starts over"
-            warn(f"{file.path} {what}{kept}")
+        if had_progress and not self._may_start_over:
+            found = "; ".join(f"{path}: {self._damaged[path]}" for path in damaged)
+            raise InputError(
+                f"{folder.path} had made progress, but has no whole checkpoint "
+                f"({found or f'none is in {folder.checkpoints}'}); nothing was changed. "
+                "Restore one from a copy, or add --start-over to train from step 0"
+            )
+        may_have = self._logged[group.index] and not migrations.records_saves(folder.read_run())
+        if had_progress or may_have:
+            self._starting_over.append(group)
+
+    def _start_over(self, warn: Callable[[str], None]) -> None:
+        folder = self._folder
+        for file in folder.log.files:
+            if copy := set_copy_aside(file.path, "old"):
+                warn(f"{file.path} starts over; what it held is in {copy.name}")
+        self._keep_the_events()
+        if self._result is None:  # or else the policies are that result's
+            members = [member for group in self._starting_over for member in group.members]
+            for member, place in itertools.product(members, (folder.policies, folder.best)):
+                for path in policy_files(place, member.index):
+                    set_aside(path, "old")
+        folder.record_saved(folder.saved_groups() - {x.index for x in self._starting_over})
+
+    def _keep_the_events(self) -> None:
+        """TensorBoard's are written anew from the log, and may hold more than that now does."""
+        if (events := self._folder.path / "tensorboard").exists():
+            set_aside(events, "old")

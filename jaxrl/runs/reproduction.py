@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.runs import hardware
+from jaxrl.runs.config.plan import Group, planned
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.groups import TIMING_KEYS, Group
-from jaxrl.runs.planning import describe_launch, planned_again, stored_config
-from jaxrl.runs.programs import in_turn
+from jaxrl.runs.listeners import Watcher
 from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.runs.store.log import Row, is_evaluation, merged
+from jaxrl.runs.trainers import Trainers
 from jaxrl.runs.trust import opening
-from jaxrl.runs.watcher import Watcher
+from jaxrl.training.trainer import TIMING_KEYS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,28 +37,30 @@ def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdi
     if not rows and result is None:
         raise InputError(f"{folder.path} has logged nothing yet, so there is nothing to compare")
 
-    raw = stored_config(folder) | ({"platform": platform} if platform else {})
-    with opening(folder.path), planned_again(folder, raw) as (config, groups, devices):
-        setup = describe_launch(config, groups, devices)
-        changes = hardware.differences(folder.read_run()["launches"], setup)
-        changes += ["config.toml was edited after the run began"] * folder.config_was_edited()
-        watcher.began(folder.path, groups, hardware.describe_devices(devices))
+    raw = folder.config_to_resume() | ({"platform": platform} if platform else {})
+    with opening(folder.path), planned(raw, folder.defaults_version(), folder.legs()) as plan:
+        trainers = Trainers(plan, lambda: InitialPolicies.copied_into(folder))
+        changes = hardware.differences(folder.read_run()["launches"], plan.setup)
+        if folder.config_was_edited():
+            changes.append("config.toml was edited after the run began")
+        watcher.began(folder.path, plan)
 
         recorded: dict[int, deque[Row]] = {}
         for row in rows:
             recorded.setdefault(row["member"], deque()).append(row)
         entries = None if result is None else {x.get("member"): x for x in result["members"]}
         mismatches = (
-            _compare_group(group, recorded, entries, watcher) for _, group in in_turn(groups)
+            _compare_group(group, trainers, recorded, entries, watcher) for group in plan.groups
         )
         mismatch = next(filter(None, mismatches), None)
-    for row in [left[0] for left in recorded.values() if left]:
-        mismatch = mismatch or f"{_place(row)}: the log has a row that the rerun does not"
+    if mismatch is None and (left := next(filter(None, recorded.values()), None)):
+        mismatch = f"{_place(left[0])}: the log has a row that the rerun does not"
     return Verdict(mismatch, len(rows), result is not None, changes)
 
 
 def _compare_group(
     group: Group,
+    trainers: Trainers,
     recorded: dict[int, deque[Row]],
     entries: dict[int, dict[str, Any]] | None,
     watcher: Watcher,
@@ -70,12 +73,11 @@ def _compare_group(
     if log_has_ended():
         return None
     watcher.working("compiling")
-    group.prepare()
-    for chunk in group.chunks():
-        watcher.advanced(group, chunk.rows)
+    trainers.prepare(trainer := trainers.of(group))
+    for chunk in trainer.chunks():
+        watcher.advanced(trainer, chunk.rows)
         for row in chunk.rows:
             if log_has_ended():
-                group.release()
                 return None
             left = recorded.get(row["member"])
             if not left or _order(left[0]) > _order(row):
@@ -84,10 +86,9 @@ def _compare_group(
                 return f"{_place(row)}: {difference}"
     if entries is not None:
         watcher.working("evaluating")
-        for entry in group.results():
-            if difference := _difference(entries.get(entry["member"], {}), entry):
-                return f"step {group.step}, the end, member {entry['member']}: {difference}"
-    group.release()
+        for result in trainer.results(trainer.snapshot()):
+            if difference := _difference(entries.get(result.member, {}), result.as_json()):
+                return f"step {trainer.step}, the end, member {result.member}: {difference}"
     return None
 
 
@@ -107,4 +108,5 @@ def _order(row: Row) -> tuple[int, bool]:
 
 
 def _place(row: Row) -> str:
-    return f"step {row['step']}, member {row['member']}" + ", its evaluation" * is_evaluation(row)
+    place = f"step {row['step']}, member {row['member']}"
+    return f"{place}, its evaluation" if is_evaluation(row) else place

@@ -1,6 +1,7 @@
 """Starts and resumes runs."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,33 +12,36 @@ from jaxrl._checks.fields import Steps, check
 from jaxrl.agents import Agent
 from jaxrl.runs import cluster, hardware, own_code
 from jaxrl.runs.config.comparison import differences
-from jaxrl.runs.config.loggers import make_loggers
 from jaxrl.runs.config.parts import describe_agent
-from jaxrl.runs.config.schema import (
-    OPERATIONAL_KEYS,
-    Config,
-    apply_overrides,
-)
+from jaxrl.runs.config.plan import Plan, limit_episodes, planned, start_backend
+from jaxrl.runs.config.schema import OPERATIONAL_KEYS, apply_overrides
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
-from jaxrl.runs.execution import Execution, Result, with_summary
+from jaxrl.runs.listeners import Watcher, checked_loggers, make_loggers
+from jaxrl.runs.loop import Loop, Start
 from jaxrl.runs.origin import Origin
-from jaxrl.runs.planning import (
-    describe_launch,
-    planned,
-    planned_again,
-    start_backend,
-    stored_config,
-)
-from jaxrl.runs.recovery import is_intact
-from jaxrl.runs.reports.loggers import Logger, checked_loggers
-from jaxrl.runs.signals import stop_requests
+from jaxrl.runs.recovery import Recovery, is_intact
+from jaxrl.runs.reports.loggers import Logger
 from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.initial import InitialPolicies
+from jaxrl.runs.store.lengths import legs_with_length
+from jaxrl.runs.store.migrations import with_current_summary
+from jaxrl.runs.store.results import Result
 from jaxrl.runs.tracking.tracker import catch_up
+from jaxrl.runs.trainers import Trainers
 from jaxrl.runs.trust import opening, trusting
-from jaxrl.runs.watcher import Watcher
+from jaxrl.training import processes
+from jaxrl.training.recipe import Leg
 
-MAX_EVAL_EPISODES = 10**8
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    """What a caller gives besides the config."""
+
+    loggers: Sequence[Logger]
+    watcher: Watcher
+    start_over: bool
+    allow_edits: bool
 
 
 def run(
@@ -70,7 +74,7 @@ def run(
         RuntimeError: Every member diverged, or a file could not be written.
     """
     watcher = watcher or Watcher()
-    loggers = checked_loggers(loggers)
+    options = _Options(checked_loggers(loggers), watcher, start_over, allow_edits)
     if (resume and out is None) or (start_over and not resume):
         raise InputError("--resume needs --out DIR, and --start-over needs --resume")
     config = describe_agent(config) if isinstance(config, Agent) else config
@@ -84,49 +88,8 @@ def run(
         if out is not None and resume and _agree_that_it_has_begun(RunFolder(out), raw):
             with opening(Path(out), raw):
                 folder = RunFolder.open(out)
-                return _resume(folder, {}, loggers, watcher, start_over, allow_edits, raw)
-        return _start(Origin(config), raw, out, loggers, watcher)
-
-
-def _start(
-    origin: Origin,
-    raw: Mapping[str, Any],
-    out: str | Path | None,
-    loggers: Sequence[Logger],
-    watcher: Watcher,
-) -> Result:
-    if out is not None and cluster.is_leader():
-        RunFolder(out).require_empty()
-    with contextlib.ExitStack() as stack:
-        defaults, initial = origin.defaults_version(), origin.initial_policies(raw)
-        config, groups, devices = stack.enter_context(planned(raw, defaults, (), lambda: initial))
-        members = [member for group in groups for member in group.members]
-        limit_episodes(config)
-        if initial is not None:
-            initial.require_one_each(len(members))
-            for group in groups:
-                initial.check(group.members, watcher.warn)
-        loggers = [*loggers, *make_loggers(config.loggers, watcher.warn)]
-        folder = RunFolder(out or "DIR")  # other processes only name it, if they are stopped
-        if cluster.is_leader():
-            own_code.check_envs(members, watcher.warn)
-            own_code.remember(config, members)
-            if out is None:
-                is_named = not isinstance(origin.source, Mapping)
-                folder = RunFolder.unused(Path(origin.source).stem if is_named else "run")
-            stack.enter_context(folder.locked())
-            copies = initial.files(len(members)) if initial else {}
-            folder.create(config, describe_launch(config, groups, devices), defaults, copies)
-        stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
-        watcher.began(folder.path, groups, hardware.describe_devices(devices))
-        return Execution(folder, config, groups, loggers, watcher, stops).finish()
-
-
-def limit_episodes(config: Config) -> None:
-    """For a new run only: one that a release wrote must open, whatever it asked for."""
-    for key in ("eval_episodes", "eval_every_episodes"):
-        if (episodes := getattr(config, key) or 0) > MAX_EVAL_EPISODES:
-            raise InputError(f"{key} must be at most {MAX_EVAL_EPISODES:,}, got {episodes:,}")
+                return _resume(folder, _same_config(folder, raw), folder.legs(), options)
+        return _start(Origin(config), raw, out, options)
 
 
 def resume(
@@ -153,90 +116,126 @@ def resume(
             you have not trained with them.
         allow_edits: Whether to go on after such a module was edited. The run records the step.
     """
-    loggers = checked_loggers(loggers)
+    options = _Options(checked_loggers(loggers), watcher or Watcher(), start_over, allow_edits)
     changes = {key: x for key, x in (("platform", platform), ("devices", devices)) if x is not None}
     folder = RunFolder.open(path)
+    legs = folder.legs()
     if total_steps is not None:
         with as_input_error():
-            folder.set_length(check("total_steps", Steps, total_steps))
+            legs = legs_with_length(folder, check("total_steps", Steps, total_steps))
     with trusting(trust), opening(folder.path):
-        return _resume(folder, changes, loggers, watcher or Watcher(), start_over, allow_edits)
+        return _resume(folder, folder.config_to_resume() | changes, legs, options)
 
 
-def _resume(
-    folder: RunFolder,
-    changes: Mapping[str, Any],
-    loggers: Sequence[Logger],
-    watcher: Watcher,
-    start_over: bool,
-    allow_edits: bool,
-    asked_for: Mapping[str, Any] | None = None,
+def _start(
+    origin: Origin, raw: Mapping[str, Any], out: str | Path | None, options: _Options
 ) -> Result:
-    """`asked_for` is a config that must be the run's. Its operational keys take effect."""
-    if asked_for is not None:
-        # "auto" has been settled, and another number of devices would give other bits.
-        given = {key: asked_for[key] for key in OPERATIONAL_KEYS if key in asked_for}
-        changes = {key: x for key, x in given.items() if (key, x) != ("devices", "auto")}
-    raw = {**stored_config(folder), **changes}
-    if asked_for is not None:
-        start_backend(raw)
-        if asked_for.get("total_steps") in folder.totals()[1:]:
-            asked_for = {**asked_for, "total_steps": raw["total_steps"]}
-        if differing := differences(raw, asked_for, folder.defaults_version()):
-            raise InputError(
-                f"{folder.path} holds a run of another config ({'; '.join(differing[:3])}); choose "
-                "another --out, or continue it as it is with jaxrl resume"
-            )
+    warn = options.watcher.warn
+    if out is not None and cluster.is_leader():
+        RunFolder(out).require_empty()
+    defaults, initial = origin.defaults_version(), origin.initial_policies(raw)
+    with planned(raw, defaults) as plan, contextlib.ExitStack() as stack:
+        trainers = Trainers(plan, lambda: initial)
+        limit_episodes(plan.config)
+        if initial is not None:
+            initial.require_one_each(len(plan.members))
+            for group in plan.groups:
+                initial.check(group.members, warn)
+        loggers = [*options.loggers, *make_loggers(plan.loggers, warn)]
+        folder = RunFolder(out or "DIR")  # other processes only name it, if they are stopped
+        if cluster.is_leader():
+            own_code.check_envs(plan.members, warn)
+            own_code.remember(plan.members, plan.loggers)
+            if out is None:
+                is_named = not isinstance(origin.source, Mapping)
+                folder = RunFolder.unused(Path(origin.source).stem if is_named else "run")
+            stack.enter_context(folder.locked())
+            folder.create(plan, defaults, initial.files(len(plan.members)) if initial else {})
+        return Loop(folder, plan, trainers, loggers, options.watcher).run()
+
+
+def _resume(folder: RunFolder, raw: dict[str, Any], legs: list[Leg], options: _Options) -> Result:
+    watcher, keeps_length = options.watcher, legs == folder.legs()
     with contextlib.ExitStack() as stack:
-        if (result := _final_result(folder)) is None and cluster.is_leader():
+        result = _intact_result(folder) if keeps_length else None
+        if result is None and cluster.is_leader():
             stack.enter_context(folder.locked())  # not before: a finished run may be read-only
-            result = _final_result(folder)
+            if keeps_length:  # the process that had the lock may have gone on since
+                result, legs = _intact_result(folder), folder.legs()
         if result is not None:
             watcher.note(f"{folder.path} has already finished; there is nothing to resume")
             if cluster.is_leader():
                 catch_up(folder, raw.get("loggers", ()), watcher.warn)
-            return with_summary(result)
-        if folder.config_was_edited():
-            raise InputError(
-                f"{folder.config_file} has changed since the run began; only "
-                f"{', '.join(OPERATIONAL_KEYS)} may. To use it as it is, pass it to jaxrl train"
-            )
-        folder.refuse_links()
-        _keep_the_earlier_result(folder)
-        config, groups, devices = stack.enter_context(planned_again(folder, raw))
-        loggers = [*loggers, *make_loggers(config.loggers, watcher.warn)]
-        stops = stack.enter_context(stop_requests(watcher.stopping, watcher.owns_process))
-        launch = describe_launch(config, groups, devices)
-        last = folder.read_run()["launches"][-1:]
-        before, has_trained = last[0].get("sources", {}) if last else {}, folder.step_reached() > 0
-        if edited := own_code.edits(
-            before, launch["sources"], folder.path, allow_edits or not has_trained
-        ):
-            own_code.check_envs([x for group in groups for x in group.members], watcher.warn)
-        for change in hardware.differences(last, launch) if has_trained else ():
-            watcher.warn(f"{change}; the result may differ from that of an uninterrupted run")
-        if edited:
-            launch["edited"] = {"modules": edited}
-        watcher.began(folder.path, groups, hardware.describe_devices(devices))
-        return Execution(folder, config, groups, loggers, watcher, stops).finish(launch, start_over)
+            return with_current_summary(result)
+        _require_resumable(folder, legs[-1].total)
+        plan = stack.enter_context(planned(raw, folder.defaults_version(), legs))
+        trainers = Trainers(plan, lambda: InitialPolicies.copied_into(folder))
+        loggers = [*options.loggers, *make_loggers(plan.loggers, watcher.warn)]
+        edited = _note_changes(folder, plan, options)
+
+        def recover() -> Start:
+            recovery = Recovery(folder, plan, trainers, start_over=options.start_over)
+            steps = [position.step for position in recovery.positions]
+            edits = {"modules": edited, "step": max(steps), "group_steps": steps}
+            folder.record_resume(plan.setup | ({"edited": edits} if edited else {}), legs)
+            return Start(recovery.positions, recovery.repair(watcher.warn), recovery.had_finished)
+
+        return with_current_summary(Loop(folder, plan, trainers, loggers, watcher).run(recover))
 
 
-def _keep_the_earlier_result(folder: RunFolder) -> None:
-    """If there is one, because the run is being made longer."""
+def _same_config(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's config with the operational keys of `given`, which must otherwise be the same."""
+    changes = {key: given[key] for key in OPERATIONAL_KEYS if key in given}
+    if changes.get("devices") == "auto":  # it has been settled, and others would give other bits
+        del changes["devices"]
+    raw = folder.config_to_resume() | changes
+    start_backend(raw)
+    if given.get("total_steps") in folder.totals()[1:]:
+        given = {**given, "total_steps": raw["total_steps"]}
+    if differing := differences(raw, given, folder.defaults_version()):
+        raise InputError(
+            f"{folder.path} holds a run of another config ({'; '.join(differing[:3])}); choose "
+            "another --out, or continue it as it is with jaxrl resume"
+        )
+    return raw
+
+
+def _require_resumable(folder: RunFolder, total_steps: int) -> None:
+    if folder.config_was_edited():
+        raise InputError(
+            f"{folder.config_file} has changed since the run began; only "
+            f"{', '.join(OPERATIONAL_KEYS)} may. To use it as it is, pass it to jaxrl train"
+        )
+    folder.refuse_links()
     with contextlib.suppress(Damaged):
-        if folder.final_result() is None and (earlier := folder.read_result()):
-            if all("stopped_at" in x or not x["state_digest"] for x in earlier["members"]):
-                raise InputError(
-                    f"{folder.path} cannot be made longer, because its members have reached "
-                    "stop_at_return or diverged; start a new run from it with init_from"
-                )
-            folder.stage_policies()
+        earlier = folder.read_result() if folder.has_earlier_result(total_steps) else None
+        if earlier and all("stopped_at" in x or not x["state_digest"] for x in earlier["members"]):
+            raise InputError(
+                f"{folder.path} cannot be made longer, because its members have reached "
+                "stop_at_return or diverged; start a new run from it with init_from"
+            )
 
 
-def _final_result(folder: RunFolder) -> Result | None:
+def _note_changes(folder: RunFolder, plan: Plan, options: _Options) -> list[str]:
+    """Warns of another set-up than the last. Returns the user's modules that were edited since."""
+    last, has_trained = folder.read_run()["launches"][-1:], folder.step_reached() > 0
+    before, are_allowed = last[0].get("sources", {}) if last else {}, options.allow_edits
+    edited = own_code.edits(
+        before, plan.setup["sources"], folder.path, are_allowed=are_allowed or not has_trained
+    )
+    if edited:
+        own_code.check_envs(plan.members, options.watcher.warn)
+    if has_trained:
+        for change in hardware.differences(last, plan.setup):
+            warning = f"{change}; the result may differ from that of an uninterrupted run"
+            options.watcher.warn(warning)
+    return edited
+
+
+def _intact_result(folder: RunFolder) -> Result | None:
     """That of a finished run with nothing to rebuild, which only a lone process does."""
     try:
-        result = None if folder.has_new_length else folder.final_result()
+        result = folder.final_result()
     except Damaged:
         return None
     if result is None or jax.distributed.is_initialized():
@@ -247,6 +246,6 @@ def _final_result(folder: RunFolder) -> Result | None:
 def _agree_that_it_has_begun(folder: RunFolder, raw: Mapping[str, Any]) -> bool:
     """The leader says, since the others could find the folder that it is just making."""
     if jax.distributed.is_initialized():  # to ask the leader starts JAX
-        has_config = folder.has_begun()
-        start_backend({"threads": stored_config(folder)["threads"], **raw} if has_config else raw)
-    return bool(cluster.from_leader(cluster.is_leader() and folder.has_begun()))
+        threads = {"threads": folder.config_to_resume()["threads"]} if folder.has_begun() else {}
+        start_backend({**threads, **raw})
+    return bool(processes.from_leader(cluster.is_leader() and folder.has_begun()))

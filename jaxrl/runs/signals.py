@@ -30,7 +30,7 @@ class Stops:
 
 
 @contextlib.contextmanager
-def stop_requests(on_first: Callable[[], None], owns_process: bool = False) -> Iterator[Stops]:
+def stop_requests(on_first: Callable[[], None], *, owns_process: bool = False) -> Iterator[Stops]:
     """A second Ctrl-C raises `KeyboardInterrupt`.
 
     Args:

@@ -1,7 +1,12 @@
-"""Plays a fixed number of whole episodes."""
+"""Plays a fixed number of whole episodes.
 
+Every score comes from `play_round`: that of `evaluate`, of a learning curve, of a run's end and of
+`jaxrl eval`. Those that are logged get their names from `name_scores`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +14,14 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Count, check
 from jaxrl._trees import select
 from jaxrl.core.description import record
-from jaxrl.core.env import Env, MultiPlayerEnv, episode_limits, has_task_reward, total_names
+from jaxrl.core.env import (
+    Env,
+    MultiPlayerEnv,
+    episode_limits,
+    has_task_reward,
+    total_names,
+    with_overall_totals,
+)
 from jaxrl.core.seeds import as_key, instance_keys, stream
 from jaxrl.core.transition import Transition
 from jaxrl.simulation.players import PlayerBatch
@@ -124,6 +136,27 @@ def evaluate(
     )
     own = episodes.returns if task_returns is None else task_returns
     return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary, own)
+
+
+class Spread(Protocol):
+    """The moments of a column, on the device or on the host."""
+
+    @property
+    def mean(self) -> Any: ...
+
+    @property
+    def std(self) -> Any: ...
+
+
+def name_scores(env: Env, columns: Mapping[str, Spread]) -> dict[str, Any]:
+    """The `eval_` figures of logs and results, from the moments of each of `Round.columns`."""
+    scores = {}
+    for name in ("return", "task_return"):
+        if name in columns:
+            scores[f"eval_{name}_mean"] = columns[name].mean
+            scores[f"eval_{name}_std"] = columns[name].std
+    scores |= {f"eval_{name}_mean": column.mean for name, column in columns.items()}
+    return with_overall_totals(env, scores, "eval_{}_mean")
 
 
 def sees_hidden_state(policy: object, env: Env) -> bool:

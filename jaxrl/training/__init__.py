@@ -1,1 +1,1 @@
-"""Scans an agent's step, for one seed or many."""
+"""Trains and scores agents, for one seed or many. It knows no files."""

@@ -33,7 +33,7 @@ def _differ(*leaves: Any) -> bool:
 
 
 def _largest_result(jaxpr: Jaxpr) -> int:
-    """The bytes of the largest result of a product. Any other array may be fused away."""
+    """The bytes of the largest result of a matrix multiplication. Others may be fused away."""
     sizes = [0]
     for equation in jaxpr.eqns:
         sizes += map(_largest_result, jaxprs_in_params(equation.params))
@@ -64,7 +64,8 @@ class Population:
         mapped = jax.tree.map(_differ, *agents)
 
         check_devices(agents, len(devices))
-        mesh = sharding.env_mesh(devices) if self.size == 1 and len(devices) > 1 else None
+        self.shares_envs = self.size == 1 and len(devices) > 1
+        mesh = sharding.env_mesh(devices) if self.shares_envs else None
 
         def start(agent: Agent, seeds: jax.Array) -> loop.Progress:
             roots = Seeds(jax.random.key(seeds[0]), jax.random.key(seeds[1]))

@@ -12,11 +12,11 @@ from jaxrl._checks.fields import INT32_MAX, Count, Interval, Steps, check
 from jaxrl._compute.platforms import DETERMINISTIC
 from jaxrl._trees import is_known, named_leaves, select
 from jaxrl.agents.base import Agent, AgentPolicy
-from jaxrl.core.env import with_overall_totals
 from jaxrl.core.seeds import Seeds
 from jaxrl.simulation.evaluation import (
     CURVE_EPISODES,
     curve_key,
+    name_scores,
     play_round,
     sees_hidden_state,
     step_limit,
@@ -120,7 +120,7 @@ def _train(
         first = loop.start(agent, seeds, total_steps, mesh)
     else:
         _require_own_state(agent, seeds, state)
-        done = state.clock.steps if isinstance(getattr(state, "clock", None), Clock) else done
+        done = _steps_taken(state)
         first = loop.go_on(agent, _stretched(state, total_steps, stride), mesh)
     advance = across_devices(loop.advance_and_log, mesh)
     bar = ProgressBar(steps[1:].tolist()) if shows_progress else None
@@ -146,6 +146,13 @@ def _train(
     return last.state, {"step": step, **rows}
 
 
+def _steps_taken(state: Any) -> Counter:
+    """By the outermost `Clock` in `state`, or 0 if it has none."""
+    nodes = jax.tree.leaves_with_path(state, is_leaf=lambda node: isinstance(node, Clock))
+    clocks = [(len(path), node.steps) for path, node in nodes if isinstance(node, Clock)]
+    return min(clocks, key=lambda found: found[0])[1] if clocks else Counter.of(0)
+
+
 def _stretched(state: Any, more_steps: int, stride: int) -> Any:
     """An end within the last iteration stays, so that rounding up to iterations moves none."""
 
@@ -160,12 +167,8 @@ def _evaluate_if(is_due: jax.Array, key: jax.Array, policy: AgentPolicy, episode
     @jax.jit
     def evaluate(key: jax.Array, policy: AgentPolicy) -> Rows:
         played = play_round(key, policy.env, policy, jnp.arange(episodes), step_limit(policy.env))
-        scores = {}
-        for name, column in played.columns.items():
-            moments = Moments.of(*column)
-            scores[f"eval_{name}_mean"] = moments.mean
-            scores |= {f"eval_{name}_std": moments.std} if name.endswith("return") else {}
-        scores = with_overall_totals(policy.env, scores, "eval_{}_mean")
+        moments = {name: Moments.of(*column) for name, column in played.columns.items()}
+        scores = name_scores(policy.env, moments)
         scores["eval_unfinished"] = played.unfinished.sum(dtype=jnp.float32)
         if sees_hidden_state(policy, policy.env):
             scores["eval_hidden_state"] = jnp.float32(1)

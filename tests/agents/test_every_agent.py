@@ -14,8 +14,8 @@ import jaxrl
 from jaxrl.agents import AGENTS
 from jaxrl.envs import make
 from jaxrl.networks import CNN
-from jaxrl.runs.store.arrays import digest, from_arrays, to_arrays
 from jaxrl.statistics.counter import Counter
+from jaxrl.training.arrays import digest, from_arrays, to_arrays
 from jaxrl.training.population import Population
 from tests.agents.problems import NAMES, RECURRENT, Dartboard, Treadmill, small
 

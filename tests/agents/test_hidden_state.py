@@ -12,8 +12,8 @@ from jaxrl import spaces, wrappers
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.envs import Adapter, CartPole, make
 from jaxrl.networks import MLP
-from jaxrl.runs.reports.scoring import Evaluator
 from jaxrl.simulation.kept_keys import with_new_keys
+from jaxrl.training.scorer import Scorer
 
 pytest.importorskip("mctx")
 
@@ -52,7 +52,7 @@ def test_a_search_is_marked_unless_the_environment_is_fully_observed(shows):
     assert found.returns.mean() == 1  # where the pea is hidden, no agent earns more than half
     assert planner.sees_hidden_state == found.saw_hidden_state == (not shows)
     assert ("(saw hidden state)" in str(found.summary)) == (not shows)
-    assert Evaluator(planner, 4)(planner, 0)[0].get("eval_hidden_state") == (not shows or None)
+    assert Scorer(planner, 4).final(planner, 0)[0].saw_hidden_state == (not shows)
     assert not jax.eval_shape(lambda: jaxrl.evaluate(KEY, agent.env, policy, 1)).saw_hidden_state
 
 

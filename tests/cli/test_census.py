@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxrl.runs.inspection.census import Copy, Loop, copies_of, take_census
-from jaxrl.runs.inspection.hlo import Array, Frame
+from jaxrl.inspection.census import Copy, Loop, copies_of, take_census
+from jaxrl.inspection.hlo import Array, Frame
 
 HEAD = r"""HloModule jit_advance, is_scheduled=true
 

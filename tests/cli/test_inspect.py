@@ -10,10 +10,10 @@ import pytest
 
 import jaxrl.envs.maze
 from jaxrl.cli.inspection import print_report
-from jaxrl.runs.inspection.census import Census, Copy, Loop
-from jaxrl.runs.inspection.hlo import Array, Frame
-from jaxrl.runs.inspection.report import Report
-from jaxrl.runs.inspection.targets import TARGETS
+from jaxrl.inspection.census import Census, Copy, Loop
+from jaxrl.inspection.hlo import Array, Frame
+from jaxrl.inspection.report import Report
+from jaxrl.inspection.targets import TARGETS
 from tests.runs.support import ROOT, cli
 
 CLEAN = Report(

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from jaxrl.runs.inspection.targets import TARGETS, compiler_variables, require_compiler
+from jaxrl.inspection.targets import TARGETS, compiler_variables, require_compiler
 
 # Without the rest of the suite's flags, so that these are the programs that a user gets.
 os.environ.update(compiler_variables({}))

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 
 import jaxrl
+from jaxrl.inspection.programs import measure
+from jaxrl.inspection.topology import described_devices
 from jaxrl.runs import backend
 from jaxrl.runs.config.schema import Config
-from jaxrl.runs.inspection.programs import measure
-from jaxrl.runs.inspection.topology import described_devices
 
 NUM_ENVS = 2048
 # A compiler may loop over a few members. The fewest samples on one device here are 128.

@@ -8,8 +8,8 @@ import pytest
 
 import jaxrl
 from jaxrl.envs import CartPole, make, names
+from jaxrl.inspection.programs import inspect_config
 from jaxrl.runs.config.parts import build_agent, build_env
-from jaxrl.runs.inspection.programs import inspect_config
 from jaxrl.simulation import route_actions
 from jaxrl.wrappers import WRAPPERS
 from tests.compilers.support import NUM_ENVS, compile_env, compile_steps, faults

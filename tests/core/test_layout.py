@@ -10,7 +10,7 @@ from jaxrl._compute.layout import Layout
 from jaxrl._compute.scans import scan_packed
 from jaxrl.replay import Uniform
 from jaxrl.replay.blocks import block_widths
-from jaxrl.runs.store.arrays import from_arrays, to_arrays
+from jaxrl.training.arrays import from_arrays, to_arrays
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "uint32", "bfloat16", "float32", "complex64"]
 

@@ -10,7 +10,7 @@ import pytest
 
 import jaxrl
 from jaxrl import agents
-from jaxrl.runs.store.arrays import from_arrays, to_arrays
+from jaxrl.training.arrays import from_arrays, to_arrays
 from jaxrl.training.checker import check_shapes
 from tests.agents.problems import small
 from tests.runs.support import TINY, cli

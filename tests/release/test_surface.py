@@ -70,7 +70,7 @@ def test_every_command_takes_the_same_arguments_and_flags():
     new = surface.commands()
     for name, old in released("commands").items():
         assert new[name]["arguments"][: len(old["arguments"])] == old["arguments"]
-        assert set(new[name]["flags"]) >= set(old["flags"])
+        assert set(new[name]["flags"]) >= set(old["flags"]) - {"--run"}  # now: jaxrl play DIR
 
 
 def test_every_config_key_and_preset_is_there():

@@ -15,7 +15,11 @@ import tomli_w
 
 import jaxrl
 from jaxrl.cli import main
+from jaxrl.runs.config.plan import planned
 from jaxrl.runs.config.schema import apply_overrides
+from jaxrl.runs.store.checkpoints import Checkpoints
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.trainers import Trainers
 
 ROOT = Path(__file__).parents[2]
 
@@ -110,6 +114,32 @@ def members(folder):
 
 def checkpoints(folder):
     return {path.name for path in folder.glob("checkpoints/*")}
+
+
+def saved_arrays(folder, step):
+    """The state in the first group's checkpoint."""
+    return RunFolder(folder).checkpoints_of(0).read(step, with_state=True).snapshot.arrays
+
+
+def states_read(monkeypatch):
+    """A list that grows by the name of each checkpoint whose whole state is read."""
+    names, read = [], Checkpoints.read
+
+    def spy(store, step, *, with_state=False):
+        if with_state:
+            names.append(store.path(step).name)
+        return read(store, step, with_state=with_state)
+
+    monkeypatch.setattr(Checkpoints, "read", spy)
+    return names
+
+
+def started(overrides):
+    """The trainer of the tiny config, at step 0."""
+    with planned(apply_overrides(TINY, overrides)) as plan:
+        trainers = Trainers(plan)
+        trainers.prepare(trainer := trainers.of(plan.groups[0]))
+    return trainer
 
 
 def contents(folder):

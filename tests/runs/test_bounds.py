@@ -10,20 +10,22 @@ from PIL import Image
 
 import jaxrl
 from jaxrl.runs import cores, memory
-from jaxrl.runs.reports import animation, scoring
+from jaxrl.runs.reports import animation
 from jaxrl.runs.reports.gif import write_gif
+from jaxrl.training import scorer
 from tests.runs.support import TINY, cli, write_config
 from tests.toys import Corridor
 
 
 def test_evaluation_in_smaller_batches_gives_the_same_scores(reference, monkeypatch):
     policy = jaxrl.load_policy(reference)
-    monkeypatch.setattr(scoring, "_CPU_BATCHES", 1)
-    whole = scoring.Evaluator(policy, 1000)
-    monkeypatch.setattr(scoring, "_MAX_BYTES", whole.working_bytes // 7)
-    batched, calls = scoring.Evaluator(policy, 1000), []
+    monkeypatch.setattr(scorer, "_CPU_BATCHES", 1)
+    whole = scorer.Scorer(policy, 1000)
+    monkeypatch.setattr(scorer, "_MAX_BYTES", whole.working_bytes // 7)
+    batched, calls = scorer.Scorer(policy, 1000), []
     assert batched.working_bytes < whole.working_bytes / 4
-    assert batched(policy, 3, lambda: calls.append(1))[0] == pytest.approx(whole(policy, 3)[0])
+    score, _ = batched.final(policy, 3, lambda: calls.append(1))
+    assert score.as_json() == pytest.approx(whole.final(policy, 3)[0].as_json())
     assert len(calls) >= 7
 
 

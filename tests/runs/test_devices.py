@@ -147,9 +147,10 @@ def in_two_processes(*arguments, mishap=""):
 
 
 @pytest.mark.slow
-def test_two_processes_survive_the_loss_of_one(tmp_path):
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_two_processes_survive_the_loss_of_one(tmp_path, seeds):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    options = SAVE_EVERY_ROW | {"loggers": ["tests.runs.mishaps:Mishap"]}
+    options = SAVE_EVERY_ROW | {"loggers": ["tests.runs.mishaps:Mishap"], "seeds": seeds}
     config = write_config(tmp_path / "c.toml", options)
 
     leader, follower = in_two_processes("train", config, "--out", whole)

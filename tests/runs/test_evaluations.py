@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import jaxrl
 from jaxrl.runs.reports.plots import read_curves
-from jaxrl.runs.reports.scoring import Evaluator
 from jaxrl.runs.store.policies import read_tables
+from jaxrl.training.scorer import Scorer
 from tests.runs.scripted import SCRIPT, SCRIPTED, Echo, Scripted
 from tests.runs.support import (
     TINY,
@@ -72,9 +72,9 @@ def test_a_row_has_the_keys_of_the_result_with_the_environments_totals(scripted)
 
 
 def test_a_logger_that_knows_only_metrics_gets_only_those(tmp_path):
-    class Old:
+    class Old(jaxrl.Logger):
         def __init__(self):
-            self.steps, self.start, self.close = [], lambda *_: None, lambda: None
+            self.steps = []
 
         def log(self, row):
             self.steps.append(row["step"])
@@ -181,7 +181,8 @@ def test_policies_that_play_at_once_score_as_each_alone():
         Scripted(Echo(noise)).policy({"action": np.float32(noise)}) for noise in (1.0, 2.0, 4.0)
     ]
     alone, wide = (
-        Evaluator(policies[0], 4, width=n).at_step(10, policies, [0, 1, 2], 6) for n in (1, 2)
+        [x.as_json() for x in Scorer(policies[0], 4, width=n).at_step(10, policies, [0, 1, 2], 6)]
+        for n in (1, 2)
     )
     assert wide == [pytest.approx(scores) for scores in alone]
     assert [scores["eval_twice_mean"] for scores in wide] == [2, 4, 8]

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import chex
 import jax
 import pytest
 
@@ -10,7 +11,7 @@ import jaxrl
 from jaxrl.envs import make
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.schema import resolve
-from tests.runs.support import cli, members, rows
+from tests.runs.support import cli, contents, members, rows
 
 FIXTURE = Path(__file__).parent / "format-1" / "snake-dqn"
 
@@ -26,6 +27,33 @@ def test_its_whole_state_loads(folder):
     assert cli("resume", folder).status == 0
     assert members(folder)[0]["state_digest"] == members(FIXTURE)[0]["state_digest"]
     assert rows(folder) == rows(FIXTURE)
+
+
+def test_its_checkpoint_gains_todays_file_and_keeps_its_own(folder):
+    before = contents(folder / "checkpoints")
+    shutil.rmtree(folder / "policy")
+    assert cli("resume", folder).status == 0
+    after = contents(folder / "checkpoints")
+    assert after.items() >= before.items()
+    assert [path.name for path in after.keys() - before.keys()] == ["state.npz"]
+    chex.assert_trees_all_equal(*(jaxrl.load_policy(x).weights for x in (folder, FIXTURE)))
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x[:3], lambda x: x[:-1] + bytes([x[-1] ^ 1])])
+def test_an_old_checkpoint_that_cannot_be_read_is_left_to_the_user(folder, spoil):
+    (folder / "result.json").unlink()
+    array = min(folder.glob("checkpoints/25600/state.params*/0*"))
+    array.write_bytes(spoil(array.read_bytes()))
+    before, ending = contents(folder / "checkpoints"), cli("resume", folder)
+    assert (ending.status, "rename it to 25600.damaged" in ending.err) == (1, True)
+    assert contents(folder / "checkpoints") == before
+
+
+def test_rows_that_its_checkpoint_cannot_bring_back_are_named(folder):
+    for name in ("result.json", "metrics.jsonl"):
+        (folder / name).unlink()
+    ending = cli("resume", folder)
+    assert (ending.status, f"lacks {len(rows(FIXTURE))} rows" in ending.err) == (0, True)
 
 
 def test_its_policy_still_plays_well():

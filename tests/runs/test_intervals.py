@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jaxrl.runs.reports import intervals
-from jaxrl.runs.reports.summary import summarize_seeds
+from jaxrl.runs import intervals
+from jaxrl.runs.summary import summarize_seeds
 from tests.runs.support import cli, members
 
 TRIALS = 2000

@@ -4,7 +4,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
-from jaxrl.runs.config.loggers import make_loggers
+from jaxrl.runs.listeners import make_loggers
 from jaxrl.runs.reports.loggers import TensorBoard
 from tests.runs.support import STEPS, At, edit, rows, spawn, wait, write_config
 

@@ -12,7 +12,7 @@ import pytest
 import jaxrl
 from jaxrl.runs.config.parts import build_agent
 from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.watcher import Watcher
+from jaxrl.runs.listeners import Watcher
 from tests.agents.problems import small
 from tests.runs.scripted import SCRIPTED
 from tests.runs.support import (
@@ -57,7 +57,6 @@ def test_schedules_go_on_as_those_of_the_longer_run(longer, short):
     assert (longer / "config.toml").read_text() == (short / "config.toml").read_text()
     assert [(x["eval_return_mean"], x["best"]["step"]) for x in members(longer)] == [(0, 70)] * 4
     assert float(jaxrl.load_policy(longer / "best", 3).weights["action"]) == 9
-    assert not (longer / "longer").exists()
     assert "matched: all 64 " in cli("reproduce", longer).out
 
 
@@ -129,8 +128,8 @@ def test_a_run_is_made_shorter_from_the_step_that_it_reached(tmp_path):
 
 def test_a_run_that_is_ended_where_it_stands_gets_its_last_rows_and_can_go_on(tmp_path):
     class StopsAtThirty(Watcher):
-        def advanced(self, group, rows):
-            if group.step == 30:
+        def advanced(self, trainer, rows):
+            if trainer.step == 30:
                 signal.raise_signal(signal.SIGINT)
 
     keys = {"total_steps": 1000, "eval_every": 20, "chunk_steps": 10}

@@ -12,11 +12,10 @@ import pytest
 import jaxrl
 from jaxrl.cli.progress import Display
 from jaxrl.cli.reports import print_result
-from jaxrl.runs.config.schema import Config
-from jaxrl.runs.memory import Allowance
+from jaxrl.runs.config.plan import planned
 from jaxrl.runs.reports.comparison import compare
 from jaxrl.runs.reports.curves import read_curves
-from jaxrl.runs.reports.summary import sound_return
+from jaxrl.runs.summary import sound_return
 from tests.runs.scripted import SCRIPTED
 from tests.runs.support import cli, edit
 
@@ -165,19 +164,16 @@ def test_flat_rows_have_their_marks(run):
 
 
 def test_the_progress_line_has_the_marks(capsys):
-    agent = {"agent": {"name": "a"}, "env": {"name": "e"}}
-    member = types.SimpleNamespace(tables=agent, seed=0)
-    group = types.SimpleNamespace(
-        members=[member] * 3, step=5, total_steps=10, train_seconds=1.0, failures={2: 1}
-    )
-    group.config, group.allowance = Config(), Allowance("cpu", None, "")
     rows = [
         {"seconds": 1.0, "episode_return": 2.0, "hidden_state": 1.0},
         {"eval_episodes": 4, "eval_return_mean": 7.0} | CUT,
         {"eval_episodes": 4, "eval_return_mean": None, "error": "NaN"},
     ]
     display = Display()
-    display.began("folder", [group], "cpu")
-    display.advanced(group, rows)
+    with planned(SCRIPTED | {"seeds": 3}) as plan:
+        display.began("folder", plan)
+    [group] = plan.groups
+    state = {"step": 30, "train_seconds": 1.0, "num_diverged": 1}
+    display.advanced(types.SimpleNamespace(**vars(group), **state), rows)
     line = "return 2.00 (saw hidden state)  greedy 7.00 (cut) (1 failed)  (1 diverged)"
     assert line in capsys.readouterr().out

@@ -3,15 +3,14 @@
 import json
 import signal
 
-import jax
 import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs import memory, planning
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs import memory
+from jaxrl.runs.config.plan import planned
+from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.store.checkpoints import Checkpoints
 from tests.runs.support import (
     SAVE_EVERY_ROW,
     STEPS,
@@ -22,6 +21,8 @@ from tests.runs.support import (
     compilations,
     members,
     rows,
+    saved_arrays,
+    started,
     write_config,
 )
 
@@ -30,14 +31,9 @@ RUINOUS, LATE_START = 1e39, {"agent.learning_starts": 80}
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
 
 
-def plan(overrides):
-    return planning.make_groups(*resolve(apply_overrides(TINY, overrides)), jax.devices()[:1])
-
-
 def first_state(overrides):
-    [group] = plan(overrides)
-    group.prepare()
-    return {name: x for name, x in group.snapshot().arrays.items() if name.startswith("state.")}
+    arrays = started(overrides).snapshot().arrays
+    return {name: x for name, x in arrays.items() if name.startswith("state.")}
 
 
 def part(state, name):
@@ -73,7 +69,8 @@ def test_a_member_starts_as_a_lone_run_with_its_seed():
 
 def test_only_a_change_of_shape_makes_another_group():
     sweep = {"sweep.agent.gamma": [0.5, 0.9], "sweep.env.length": [4, 5], "seeds": 2}
-    indices = [[member.index for member in group.members] for group in plan(sweep)]
+    with planned(apply_overrides(TINY, sweep)) as plan:
+        indices = [[member.index for member in group.members] for group in plan.groups]
     assert indices == [[0, 1, 4, 5], [2, 3, 6, 7]]
 
 
@@ -119,7 +116,7 @@ def test_the_others_finish_when_a_member_diverges(tmp_path):
     assert [row["member"] for row in rows(tmp_path)] == [0, 1, 2, 0, 1, 2, 1, 2, 1, 2]
 
     assert checkpoints(tmp_path) == {"80", "160"}
-    finite, last = (Checkpoints(tmp_path / "checkpoints", 0).load(x).arrays for x in (80, 160))
+    finite, last = (saved_arrays(tmp_path, x) for x in (80, 160))
     name = next(name for name in finite if name.startswith("state.params"))
     assert np.isfinite(finite[name]).all()
     assert np.array_equal(last[name][1], finite[name][1])

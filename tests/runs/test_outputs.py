@@ -16,8 +16,7 @@ import jaxrl
 from jaxrl.runs.reports.animation import play_games, tile
 from jaxrl.runs.reports.curves import read_curves
 from jaxrl.runs.reports.rescoring import evaluate_saved
-from jaxrl.runs.store.checkpoints import Checkpoints
-from tests.runs.support import STEPS, cli, edit, members, rows
+from tests.runs.support import STEPS, cli, edit, members, rows, saved_arrays
 
 
 def test_a_shared_policy_is_a_pure_function_of_the_final_weights(eight_seeds, tmp_path):
@@ -25,7 +24,7 @@ def test_a_shared_policy_is_a_pure_function_of_the_final_weights(eight_seeds, tm
     act = jax.jit(jax.vmap(policy, in_axes=(None, None, 0)))
     _, actions, extras = act(jax.random.key(0), policy.initial_carry, jnp.arange(5))
 
-    state = Checkpoints(eight_seeds / "checkpoints", 0).load(160).arrays
+    state = saved_arrays(eight_seeds, 160)
     bias, kernel = (x[3] for name, x in sorted(state.items()) if name.startswith("state.params"))
     np.testing.assert_allclose(extras["q_values"], kernel + bias, rtol=1e-6)
     np.testing.assert_array_equal(actions, np.argmax(kernel + bias, axis=1))

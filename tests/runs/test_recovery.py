@@ -2,20 +2,25 @@
 
 import errno
 import fcntl
+import gc
 import json
 import os
 import shutil
 import signal
+import weakref
+import zipfile
 
 import pytest
 
 import jaxrl
-from jaxrl.runs import groups, planning, programs
+from jaxrl.runs import trainers
+from jaxrl.runs.config import plan
 from jaxrl.runs.errors import Interrupted
+from jaxrl.runs.listeners import Watcher
 from jaxrl.runs.store import checkpoints as checkpoints_module
-from jaxrl.runs.store.checkpoints import Checkpoints
-from jaxrl.runs.store.snapshots import Snapshot
-from jaxrl.runs.watcher import Watcher
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.publishing import Position, publish
+from tests.runs.scripted import SCRIPTED
 from tests.runs.support import (
     SAVE_EVERY_ROW,
     TINY,
@@ -25,7 +30,9 @@ from tests.runs.support import (
     cli,
     contents,
     edit,
+    policies,
     rows,
+    states_read,
     write_config,
 )
 
@@ -38,7 +45,7 @@ def make_unreadable(path):
 
 @pytest.mark.parametrize(
     "name",
-    ["checkpoints", "checkpoints/80/_METADATA", "checkpoints/80/diverged/0", "metrics.jsonl"],
+    ["checkpoints", "checkpoints/80/state.npz", "metrics.jsonl"],
 )
 def test_what_cannot_be_read_just_now_leaves_the_folder_untouched(unfinished, name):
     make_unreadable(unfinished / name)
@@ -50,19 +57,56 @@ def test_what_cannot_be_read_just_now_leaves_the_folder_untouched(unfinished, na
     }
 
 
-def test_an_orbax_that_fails_on_whole_files_sets_nothing_aside(unfinished, monkeypatch):
-    monkeypatch.setattr(checkpoints_module, "_checkpointer", lambda: {}["a new layout"])
-    cli("resume", unfinished).assert_error(1, "nothing was changed", "rename it to 80.damaged")
-    assert checkpoints(unfinished) == {"40", "80"}
+def test_a_read_that_fails_once_sets_nothing_aside(unfinished, reference, monkeypatch):
+    decode, failures = checkpoints_module._decode, [zipfile.BadZipFile("Bad CRC-32")]
+
+    def flaky(*arguments, **options):
+        if failures:
+            raise failures.pop()
+        return decode(*arguments, **options)
+
+    monkeypatch.setattr(checkpoints_module, "_decode", flaky)
+    ending = cli("resume", unfinished)
+    assert (ending.err, "resuming from step 80" in ending.out) == ("", True)
+    assert_same_run(unfinished, reference)
 
 
-@pytest.mark.parametrize("name", ["_METADATA", "checksum/0", "diverged/.zarray"])
-@pytest.mark.parametrize("spoil", [os.unlink, lambda path: os.truncate(path, 3)])
-def test_a_torn_or_missing_file_is_proof_of_damage(unfinished, name, spoil):
-    spoil(unfinished / "checkpoints" / "80" / name)
-    step, _, damaged = Checkpoints(unfinished / "checkpoints", 0).newest_whole()
-    assert step == 40
-    assert name.partition("/")[0] in damaged[80]
+@pytest.mark.parametrize("spoil", [os.unlink, lambda path: os.truncate(path, 3000)])
+def test_a_torn_or_missing_file_is_proof_of_damage(unfinished, reference, spoil):
+    spoil(unfinished / "checkpoints" / "80" / "state.npz")
+    ending = cli("resume", unfinished)
+    assert "checkpoints/80 is damaged (state.npz is" in ending.err
+    assert "resuming from step 40" in ending.out
+    assert "80.damaged" in checkpoints(unfinished)
+    assert_same_run(unfinished, reference)
+
+
+def test_publishing_again_writes_nothing_and_all_of_it_comes_from_the_checkpoint(tmp_path):
+    keys = {"sweep.agent.gain": [1.0, 2.0], "sweep.agent.breaks_at": [40, 1000]}
+    with pytest.warns(UserWarning, match="diverged"):
+        jaxrl.run(SCRIPTED, tmp_path, overrides=keys)
+    folder, before, warnings = RunFolder(tmp_path), contents(tmp_path), []
+    positions = [Position(60, folder.checkpoints_of(0).read_scores(60, 60))]
+    with plan.planned(folder.read_config()) as planned:
+        publish(folder, planned, positions, warnings.append)
+        assert (contents(tmp_path), warnings) == (before, [])
+
+        published = [*tmp_path.glob("*.jsonl"), *policies(tmp_path), "result.json"]
+        assert len(published) == 2 + 2 * 2 * 4 + 1
+        for path in published:
+            (tmp_path / path).unlink()
+        publish(folder, planned, positions, warnings.append)
+    assert {x: y[0] for x, y in contents(tmp_path).items()} == {x: y[0] for x, y in before.items()}
+
+
+@pytest.mark.filterwarnings("ignore:.*diverged")
+def test_a_sweep_whose_groups_all_diverged_gets_no_result_from_a_resume(tmp_path):
+    with pytest.raises(RuntimeError, match="diverged"):
+        jaxrl.run(
+            SCRIPTED, tmp_path, overrides={"sweep.agent.num_envs": [1, 2], "agent.breaks_at": 40}
+        )
+    cli("resume", tmp_path).assert_error(1, "diverged", "the last good checkpoint is")
+    assert not (tmp_path / "result.json").exists()
 
 
 @pytest.mark.parametrize("lost", [["checkpoints"], ["checkpoints", "policy"]])
@@ -116,16 +160,6 @@ def test_a_finished_run_is_not_trained_again_for_a_lost_policy(finished):
     cli("resume", finished).assert_error(2, "has lost a policy", "jaxrl train")
 
 
-def test_rows_that_an_old_checkpoint_cannot_bring_back_are_named(unfinished):
-    store = Checkpoints(unfinished / "checkpoints", 0)
-    arrays = {name: x for name, x in store.load(80).arrays.items() if name != "log"}
-    shutil.rmtree(store.path(80))
-    store.save(80, Snapshot(arrays))
-    (unfinished / "metrics.jsonl").unlink()
-    assert "lacks 2 rows" in cli("resume", unfinished).err
-    assert [row["step"] for row in rows(unfinished)] == [120, 160]
-
-
 def test_one_command_starts_continues_and_reports_the_end(tmp_path, reference):
     config, run = write_config(tmp_path / "c.toml", SAVE_EVERY_ROW), tmp_path / "run"
     run.mkdir()
@@ -151,29 +185,35 @@ def test_a_sweep_does_not_load_its_finished_groups_again(tmp_path, monkeypatch):
     overrides = {"sweep.agent.num_envs": [8, 4], "pictures": True}
     with pytest.raises(Interrupted):
         jaxrl.run(TINY, tmp_path, overrides=overrides, loggers=[stop])
-    loaded, load = [], Checkpoints.load
-    monkeypatch.setattr(Checkpoints, "load", lambda *x: loaded.append(x[0].group) or load(*x))
+    loaded = states_read(monkeypatch)
     assert len(jaxrl.resume(tmp_path)["members"]) == 2
-    assert loaded == [1]
+    assert loaded == ["80-group1"]
     assert (tmp_path / "game.gif").exists()
-    assert not (tmp_path / "group-results").exists()
 
 
 def test_a_sweep_traces_one_step_before_it_starts_and_keeps_no_old_program(tmp_path, monkeypatch):
-    made, make, cleared = [], groups.make_population, []
-    monkeypatch.setattr(groups, "make_population", lambda *x: made.append(x) or make(*x))
-    monkeypatch.setattr(programs.jax, "clear_caches", lambda: cleared.append(len(made)))
-    monkeypatch.setattr(programs, "_GROUPS_TO_A_CACHE", 1)
+    made, make, alive = [], trainers.make_trainer, []
+
+    def spy(*arguments):
+        made.append(weakref.ref(trainer := make(*arguments)))
+        return trainer
+
+    def clear_caches():
+        gc.collect()
+        alive.append([reference() is not None for reference in made])
+
+    monkeypatch.setattr(trainers, "make_trainer", spy)
+    monkeypatch.setattr(trainers.jax, "clear_caches", clear_caches)
+    monkeypatch.setattr(trainers, "_GROUPS_TO_A_CACHE", 1)
 
     class Watching(Watcher):
-        def began(self, folder, groups, device):
-            self.groups, self.made = groups, len(made)
+        def began(self, folder, plan):
+            self.made = len(made)
 
     jaxrl.run(
         TINY, tmp_path, overrides={"sweep.agent.num_envs": [8, 4]}, watcher=(seen := Watching())
     )
-    assert (seen.made, cleared) == (1, [1])
-    assert not any({"_population", "_evaluator"} & vars(group).keys() for group in seen.groups)
+    assert (seen.made, len(made), alive) == (1, 2, [[False]])
 
 
 @pytest.mark.parametrize("command", ["train", "resume", "render"])
@@ -197,7 +237,7 @@ def test_a_file_system_without_locks_is_named_with_a_way_on(unfinished, number, 
 
 @pytest.mark.filterwarnings("ignore")
 def test_rebuilding_a_finished_sweep_keeps_the_rows_of_a_group_that_diverged(tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "by_shape", lambda members: [[member] for member in members])
+    monkeypatch.setattr(plan, "by_shape", lambda members: [[member] for member in members])
     sweep = {"sweep.agent.learning_rate": [1e39, 0.01], "agent.learning_starts": 80}
     jaxrl.run(TINY, tmp_path, overrides=sweep)
     before = rows(tmp_path)

@@ -99,7 +99,7 @@ def test_nothing_is_written_through_a_link(finished, tmp_path):
     assert (theirs.read_text(), (finished / "notes").read_text()) == ("kept", "new")
 
 
-@pytest.mark.parametrize("name", ["policy", "best", "group-results"])
+@pytest.mark.parametrize("name", ["policy", "best"])
 def test_a_resume_does_not_write_into_a_linked_folder(name, unfinished, tmp_path):
     theirs = tmp_path / "theirs"
     theirs.mkdir()

@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs import planning
-from jaxrl.runs.config.schema import resolve
-from jaxrl.runs.store import arrays
+from jaxrl.training import arrays
 from tests.runs.support import (
     STEPS,
     TINY,
@@ -19,6 +17,7 @@ from tests.runs.support import (
     edit,
     members,
     rows,
+    started,
 )
 
 
@@ -131,7 +130,5 @@ def test_the_digest_sees_names_shapes_dtypes_and_bits():
 
 
 def test_rows_fall_on_whole_iterations_and_the_last_ends_the_run():
-    config, lone = resolve(TINY | {"total_steps": 158, "log_every": 70})
-    [group] = planning.make_groups(config, lone, jax.devices()[:1])
-    group.prepare()
-    assert [row["step"] for chunk in group.chunks() for row in chunk.rows] == [72, 140, 160]
+    trainer = started({"total_steps": 158, "log_every": 70})
+    assert [row["step"] for chunk in trainer.chunks() for row in chunk.rows] == [72, 140, 160]

@@ -4,15 +4,21 @@ import os
 import shutil
 import signal
 
+import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxrl
 from jaxrl.runs import signals
-from jaxrl.runs.errors import Interrupted
-from jaxrl.runs.store.checkpoints import Checkpoints
-from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder
-from jaxrl.runs.store.snapshots import Snapshot
+from jaxrl.runs.errors import Damaged, Interrupted
+from jaxrl.runs.store.checkpoints import Checkpoint, Checkpoints
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.migrations import FORMAT_VERSION
+from jaxrl.training.arrays import from_arrays
+from jaxrl.training.members import Status
+from jaxrl.training.trainer import Snapshot
 from tests.runs.support import (
     TINY,
     At,
@@ -26,9 +32,13 @@ from tests.runs.support import (
 
 
 def damage(checkpoint):
-    array = next(checkpoint.glob("state.params*/0*"))
-    content = array.read_bytes()
-    array.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))  # only the checksum shows this
+    """Flips one bit of the weights, which only the checksum shows."""
+    file = checkpoint / "state.npz"
+    with np.load(file) as arrays:
+        weights = next(arrays[x] for x in arrays if "state.params" in x and "kernel" in x)
+    content = bytearray(file.read_bytes())
+    content[content.rindex(weights.tobytes())] ^= 1
+    file.write_bytes(content)
 
 
 def test_ctrl_c_leaves_a_checkpoint_and_a_policy_but_no_result(interrupted):
@@ -139,10 +149,10 @@ def test_an_unwritable_folder_is_named(tmp_path):
     cli("train", config, "--out", config / "run").assert_error(1, f"cannot write {config}/run")
 
 
-def test_a_path_that_checkpoints_cannot_use_is_refused(tmp_path):
-    config = write_config(tmp_path / "c.toml")
-    cli("train", config, "--out", tmp_path / "runs\\a").assert_error(2, "no backslash")
-    assert list(tmp_path.iterdir()) == [config]
+def test_any_local_path_can_hold_a_run(interrupted, reference, tmp_path):
+    folder = shutil.copytree(interrupted, tmp_path / "é [1] 100%20 #a?b\\c")
+    assert cli("resume", folder).status == 0
+    assert_same_run(folder, reference)
 
 
 def test_a_disk_that_fills_at_the_start_leaves_the_folder_usable(tmp_path, monkeypatch):
@@ -157,17 +167,34 @@ def test_a_disk_that_fills_at_the_start_leaves_the_folder_usable(tmp_path, monke
     RunFolder(folder).require_empty()
 
 
-def test_checkpoints_keep_dtypes_and_show_damage(tmp_path):
-    store = Checkpoints(tmp_path / "é [1] 100%20 #a?b", 0)
+def test_a_checkpoint_keeps_its_types_and_every_status(tmp_path):
     arrays = {"a.b": np.arange(6, dtype=np.uint8).reshape(2, 3), "count": np.array(2**40)}
-    store.save(7, Snapshot(arrays))
-    assert {name: (x.dtype, x.tolist()) for name, x in store.load(7).arrays.items()} == {
-        name: (x.dtype, x.tolist()) for name, x in arrays.items()
-    }
+    arrays |= {str(x): np.array([1.5], x) for x in (jnp.bfloat16, jnp.float8_e5m2)}
+    statuses = [Status(7, weights={}), Status(3, 5, 2, 0.1, "abc", None, {"w": np.ones(2)})]
+    snapshot, store = Snapshot(7, arrays, statuses, 6, 4, 1.5, 2.5), Checkpoints(tmp_path, 1)
+    store.save(Checkpoint(snapshot, b"rows"))
+    found = store.read(7, with_state=True)
+    assert (found.log, found.snapshot.logged_at, found.snapshot.train_seconds) == (b"rows", 6, 1.5)
+    np.testing.assert_equal([*map(vars, found.snapshot.statuses)], [*map(vars, statuses)])
+    assert found.snapshot.arrays.pop("count") == arrays.pop("count")
+    shapes = jax.eval_shape(lambda: arrays)
+    chex.assert_trees_all_equal(from_arrays(shapes, found.snapshot.arrays), arrays, strict=True)
+    assert store.read(7).snapshot.arrays == {}
 
-    store.save(8, Snapshot(arrays | {"count": np.array(1)}))
-    shutil.copy(store.path(8) / "count" / "0", store.path(7) / "count" / "0")
-    (store.path(8) / "_METADATA").write_text("{")
-    damaged = {8: "_METADATA is cut short or garbled", 7: "its checksum differs"}
-    assert store.newest_whole() == (0, None, damaged)
-    assert store.steps() == [7, 8]
+
+def test_no_flipped_bit_and_no_cut_gives_a_wrong_checkpoint(tmp_path):
+    store, arrays = Checkpoints(tmp_path, 0), {"a": np.arange(6.0).reshape(2, 3)}
+    store.save(Checkpoint(Snapshot(7, arrays, [Status(7)]), b"rows"))
+    file = store.path(7) / "state.npz"
+    whole, refusals = file.read_bytes(), 0
+    flipped = (whole[:n] + bytes([whole[n] ^ 2]) + whole[n + 1 :] for n in range(len(whole)))
+    for content in (*flipped, *(whole[:n] for n in range(0, len(whole), 7))):
+        file.write_bytes(content)
+        try:
+            found = store.read(7, with_state=True)
+        except Damaged:
+            refusals += 1
+        else:  # the bit was one that says nothing, such as a date
+            np.testing.assert_equal(found.snapshot.arrays, arrays)
+            assert (found.snapshot.statuses, found.log) == ([Status(7)], b"rows")
+    assert refusals > len(whole) / 2

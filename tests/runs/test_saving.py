@@ -1,5 +1,6 @@
 """What a save and a load cost, and what they let change."""
 
+import dataclasses
 import json
 import signal
 import threading
@@ -10,25 +11,33 @@ import pytest
 
 import jaxrl
 from jaxrl.runs.errors import Interrupted, RunError
-from jaxrl.runs.store import snapshots
-from jaxrl.runs.store.checkpoints import Checkpoints
-from jaxrl.runs.store.snapshots import Snapshot
-from tests.runs.support import SAVE_EVERY_ROW, TINY, At, assert_same_run, cli, rows
+from jaxrl.runs.store.checkpoints import Checkpoint, Checkpoints
+from jaxrl.training import trainer
+from tests.runs.support import (
+    SAVE_EVERY_ROW,
+    TINY,
+    At,
+    assert_same_run,
+    cli,
+    rows,
+    saved_arrays,
+    states_read,
+)
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, monkeypatch, reference):
     went_on, save, waited = threading.Event(), Checkpoints.save, []
 
-    def slow_save(store, step, snapshot):
+    def slow_save(store, checkpoint):
         waited.append(went_on.wait(30))
-        save(store, step, snapshot)
+        save(store, checkpoint)
 
     monkeypatch.setattr(Checkpoints, "save", slow_save)
     overrides = SAVE_EVERY_ROW | {"keep_checkpoints": 4}
     jaxrl.run(TINY, tmp_path, overrides=overrides, loggers=[At(80, went_on.set)])
     assert waited == [True] * 4
     # The first save held the state of its own step, not that of the chunk that overtook it.
-    assert Checkpoints(tmp_path / "checkpoints", 0).load(40).arrays["state.clock.steps.low"] == 40
+    assert saved_arrays(tmp_path, 40)["state.clock.steps.low"] == 40
     assert_same_run(tmp_path, reference)
 
 
@@ -42,23 +51,22 @@ def test_no_result_is_written_when_the_last_save_fails(tmp_path, monkeypatch):
     assert not (tmp_path / "result.json").exists()
 
 
-def test_a_resume_loads_once_and_hashes_each_state_once(unfinished, monkeypatch):
-    loads, hashed, load, digest = [], [], Checkpoints.load, snapshots.digest
-    monkeypatch.setattr(Checkpoints, "load", lambda *x: loads.append(x[1]) or load(*x))
-    monkeypatch.setattr(snapshots, "digest", lambda x: hashed.append(x) or digest(x))
+def test_a_resume_loads_one_state_and_hashes_only_the_last(unfinished, monkeypatch):
+    loads, hashed, digest = states_read(monkeypatch), [], trainer.digest
+    monkeypatch.setattr(trainer, "digest", lambda x: hashed.append(x) or digest(x))
     jaxrl.resume(unfinished)
-    assert loads == [80]
-    assert [x["clock.steps.low"] for x in hashed if "clock.steps.low" in x] == [80, 120, 160]
+    assert loads == ["80"]
+    assert [x["clock.steps.low"] for x in hashed] == [160]
 
 
 def test_metrics_are_restored_by_name_so_they_may_come_and_go(unfinished, reference):
     store = Checkpoints(unfinished / "checkpoints", 0)
-    arrays = store.load(80).arrays
-    store.path(80).rename(unfinished / "old")
+    saved = store.read(80, with_state=True)
+    arrays = saved.snapshot.arrays
     renamed = {name.replace("means.mean_q", "means.retired"): x for name, x in arrays.items()}
     renamed["tally.means.loss.count.low"] = np.uint32(10**9)
     renamed["tally.means.loss.center.0"] = np.float32(7)
-    store.save(80, Snapshot({name: np.asarray(x) for name, x in renamed.items()}))
+    store.save(Checkpoint(dataclasses.replace(saved.snapshot, arrays=renamed), saved.log))
     assert cli("resume", unfinished).status == 0
     found, wanted = rows(unfinished)[2], rows(reference)[2]
     assert found.pop("loss") == pytest.approx(7)

@@ -9,7 +9,7 @@ import pytest
 
 import jaxrl
 from jaxrl.runs.reports.curves import read_curves
-from jaxrl.runs.store.migrations import migrate
+from jaxrl.runs.store.migrations import from_format_1
 from jaxrl.wrappers import TimeLimit
 from tests.agents.problems import small
 from tests.runs.support import SAVE_EVERY_ROW, TINY, cli, members, rows, write_config
@@ -34,8 +34,8 @@ def test_under_reward_wrappers_both_returns_are_kept_and_the_tasks_is_compared(t
 
 
 def test_episodes_that_a_released_run_had_begun_add_no_task_return():
-    from jaxrl.runs.store.arrays import from_arrays, to_arrays
     from jaxrl.training import loop
+    from jaxrl.training.arrays import from_arrays, to_arrays
 
     agent = small("pqn", jaxrl.wrappers.ClipReward(Counting(limit=6, reward=5.0)))
     advance = jax.jit(loop.advance_and_log)
@@ -43,7 +43,7 @@ def test_episodes_that_a_released_run_had_begun_add_no_task_return():
     old = {k: x for k, x in to_arrays(progress).items() if "task_ret" not in k and "tally" not in k}
     old |= {f"tally.means.{k}": x for k, x in to_arrays(progress.tally.means).items()}
     shapes = jax.eval_shape(lambda: progress)
-    _, row = advance(agent, from_arrays(shapes, migrate(old, 1, shapes), ("tally.",)), 2)
+    _, row = advance(agent, from_arrays(shapes, from_format_1(old, shapes), ("tally.",)), 2)
     assert (row["episodes"], row["episode_task_return"]) == (16, 30)
 
 

@@ -10,8 +10,9 @@ import pytest
 import jaxrl
 from jaxrl import spaces
 from jaxrl.networks import MLP
-from jaxrl.runs.reports.scoring import Evaluator, name_failure
 from jaxrl.simulation import Summary
+from jaxrl.training.members import MemberResult
+from jaxrl.training.scorer import Score, Scorer
 from jaxrl.wrappers import ScaleReward, TimeLimit
 
 KEY = jax.random.key(0)
@@ -76,7 +77,8 @@ def test_its_summary_marks_cut_episodes_and_nan_also_when_merged():
 def test_overall_totals_come_from_the_means_in_logs_and_in_every_evaluation():
     agent = jaxrl.PQN(TimeLimit(Toss(), 9), MLP(()), num_envs=16, rollout_steps=2, batch_size=32)
     state, rows = jaxrl.train(KEY, agent, 64, 1, eval_every=64)
-    final, _ = Evaluator(agent.policy(state), 50)(agent.policy(state), 0)  # in two batches
+    policy = agent.policy(state)
+    final = Scorer(policy, 50).final(policy, 0)[0].as_json()  # in two batches
     names = "heads", "both", "lead"
     for row, key in ((rows, "episode_{}"), (rows, "eval_{}_mean"), (final, "eval_{}_mean")):
         heads, both, lead = (np.asarray(row[key.format(x)]).item() for x in names)
@@ -85,4 +87,5 @@ def test_overall_totals_come_from_the_means_in_logs_and_in_every_evaluation():
 
 
 def test_the_failure_of_a_policy_without_a_seed_names_none():
-    assert name_failure({"member": 0, "seed": None, "error": "NaN"})["error"] == "member 0: NaN"
+    score = Score({"eval_return_mean": None}, 1, 0, saw_hidden_state=False, error="NaN")
+    assert MemberResult(0, None, None, score).as_json()["error"] == "member 0: NaN"

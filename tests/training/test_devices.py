@@ -16,9 +16,9 @@ from jax.sharding import PartitionSpec
 import jaxrl
 from jaxrl._compute import devices
 from jaxrl._trees import named_leaves
-from jaxrl.runs.store.arrays import to_arrays
 from jaxrl.statistics.moments import Moments, merge_devices
 from jaxrl.training import loop, sharding
+from jaxrl.training.arrays import to_arrays
 from jaxrl.training.population import Population
 from tests.agents.problems import NAMES, Treadmill, small
 from tests.toys import Corridor

@@ -7,7 +7,7 @@ import math
 import os
 import reprlib
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import jax
@@ -27,14 +27,14 @@ from jaxrl._checks.fields import (
 )
 from jaxrl._checks.names import suggest
 from jaxrl._checks.refusals import already_accepted
-from jaxrl.agents import Agent
-from jaxrl.runs import cluster
 from jaxrl.runs.backend import DEFAULT_THREADS
 from jaxrl.runs.config import limits
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, TOP_LEVEL, earlier_defaults
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.simulation.evaluation import CURVE_EPISODES
+from jaxrl.training import processes
+from jaxrl.training.members import Member
 
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Threads = Annotated[int, Field(ge=1, le=1024)]
@@ -117,28 +117,6 @@ OPERATIONAL_KEYS = (
 """Keys that may be edited in a run folder before it is resumed."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Member:
-    """One seed at one point of the sweep."""
-
-    index: int
-    seed: int
-    env_seed: int
-    agent_seed: int
-    overrides: dict[str, Any]
-    agent: Agent
-    tables: dict[str, Table]
-
-
-def by_shape(members: Sequence[Member]) -> list[list[Member]]:
-    """Members train as one group, with one compilation, when their static settings agree."""
-    groups: dict[Any, list[Member]] = {}
-    for member in members:
-        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(member.agent))
-        groups.setdefault((jax.tree.structure(member.agent), shapes), []).append(member)
-    return list(groups.values())
-
-
 def apply_overrides(
     raw: Mapping[str, Any],
     overrides: Mapping[str, Any],
@@ -195,7 +173,7 @@ def resolve(
         config = build(Config, earlier_defaults(defaults, *TOP_LEVEL) | raw)
 
     def drawn(seed: Any) -> Any:
-        return cluster.from_leader(secrets.randbelow(2**31)) if seed == "random" else seed
+        return processes.from_leader(secrets.randbelow(2**31)) if seed == "random" else seed
 
     seed, env_seed, agent_seed = map(drawn, (config.seed, config.env_seed, config.agent_seed))
     members: list[Member] = []
@@ -257,11 +235,13 @@ def _refuse_misplaced_keys(raw: Mapping[str, Any]) -> None:
         if "name" not in given:
             continue
         options = {field.name for field in dataclasses.fields(find_class(table, given)[1])}
-        for key in sorted(given.keys() & top_level.keys() - options):
+        if too_low := given.keys() & top_level.keys() - options:
+            key = min(too_low)
             raise InputError(
                 f"{table}.{key} is unknown; {key} is a top-level key, which goes above all tables"
             )
-        for key in sorted((raw.keys() & options) - {*top_level, *TABLES, "sweep"}):
+        if too_high := (raw.keys() & options) - {*top_level, *TABLES, "sweep"}:
+            key = min(too_high)
             raise InputError(f"{key} is not a top-level key; did you mean {table}.{key}?")
 
 

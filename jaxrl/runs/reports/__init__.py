@@ -1,1 +1,1 @@
-"""What a run shows: scores, loggers, curves and games."""
+"""What a run shows: loggers, tables, curves and games."""

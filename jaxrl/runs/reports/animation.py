@@ -23,20 +23,14 @@ from jaxrl.simulation.evaluation import Recording
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import act, initial_carry
 from jaxrl.simulation.vector import VectorEnv
+from jaxrl.training.scorer import RECORDED_BYTES, RECORDED_STEPS, state_bytes
 
-MAX_STEPS = 500
 _FPS = 12.5
 _MAX_FPS = 50  # browsers slow a GIF down whose frames are any shorter
 _GAP = 4
 _MAX_SIDE = 1280  # of a GIF, in pixels
-_MAX_STATE_BYTES = 50 * 10**6  # of a run's recording, and of a clip's frames
 _MAX_GAMES_BYTES = 10**9
 _COPIES_OF_A_FRAME = 8  # the drawing's temporaries, and Pillow's
-
-
-def recorded_frames(env: Env) -> int:
-    """How many states of an episode a run keeps for its GIF."""
-    return max(2, min(MAX_STEPS + 1, _MAX_STATE_BYTES // _state_bytes(env)))
 
 
 def drawing_bytes(env: Env) -> int:
@@ -48,12 +42,8 @@ def drawing_bytes(env: Env) -> int:
     return _COPIES_OF_A_FRAME * size_in_bytes(frame)
 
 
-def _state_bytes(env: Env) -> int:
-    return max(1, size_in_bytes(jax.eval_shape(lambda key: env.reset(key), abstract_key())))
-
-
 def play_games(
-    policy: AgentPolicy, seed: int, games: int = 1, max_steps: int = MAX_STEPS
+    policy: AgentPolicy, seed: int, games: int = 1, max_steps: int = RECORDED_STEPS
 ) -> tuple[np.ndarray, np.ndarray]:
     """A clip of games, which ends with them or when its frames fill their share of memory.
 
@@ -63,7 +53,7 @@ def play_games(
     """
     states, returns, _ = _played(policy, seed, games, max_steps)
     frames: list[np.ndarray] = []
-    while len(frames) < len(returns) and sum(x.nbytes for x in frames) < _MAX_STATE_BYTES:
+    while len(frames) < len(returns) and sum(x.nbytes for x in frames) < RECORDED_BYTES:
         frames.append(np.stack(list(_draw_games(policy.env, states, len(frames), games))))
     return np.stack(frames), returns[: len(frames)]
 
@@ -72,7 +62,7 @@ def _played(
     policy: AgentPolicy, seed: int, games: int, max_steps: int
 ) -> tuple[Any, np.ndarray, bool]:
     """States and returns, `[time, games]`, and whether a game was cut. An ended one stays still."""
-    if (size := _state_bytes(policy.env) * games * max_steps) > _MAX_GAMES_BYTES:
+    if (size := state_bytes(policy.env) * games * max_steps) > _MAX_GAMES_BYTES:
         raise InputError(
             f"those games would take {size / 1e9:.1f} GB; lower --games or --max-steps"
         )
@@ -116,7 +106,7 @@ def save_games(
     seed: int = 0,
     games: int = 1,
     fps: float = _FPS,
-    max_steps: int = MAX_STEPS,
+    max_steps: int = RECORDED_STEPS,
 ) -> tuple[np.ndarray, bool]:
     """Writes a GIF of one game or a grid. Returns the task's returns, and whether one was cut."""
     if path.suffix.lower() != ".gif":

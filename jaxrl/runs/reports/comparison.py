@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.intervals import Estimate, improvement
+from jaxrl.runs.intervals import Estimate, improvement
 from jaxrl.runs.reports.marks import DIVERGED_LATER, marks_of
-from jaxrl.runs.reports.records import REWARD_WRAPPERS, has_diverged, require_result, run_names
+from jaxrl.runs.reports.records import has_diverged, require_result, run_names
 from jaxrl.runs.reports.settings import Settings, optimizer_defaults, point_settings
-from jaxrl.runs.reports.summary import summarize_point, task_returns
 from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.migrations import lacks_task_returns
+from jaxrl.runs.summary import summarize_point, task_returns
 
 # Seeds and steps have columns of their own, and these others change no last score.
 _NOT_SHOWN = ("seed", "total_steps", "log_every", "eval_every", "eval_every_episodes")
@@ -56,9 +57,7 @@ def compare(paths: Sequence[Path], best: bool = False) -> Comparison:
     for path, name in zip(paths, run_names(list(paths)), strict=True):
         folder = RunFolder.open(path)
         points += _read_points(folder, name, best)
-        wrappers = {x.get("name") for x in folder.read_config()["env"].get("wrappers", ())}
-        has_own = any("eval_task_return_mean" in x for x in require_result(folder)["members"])
-        if wrappers & REWARD_WRAPPERS and not has_own:
+        if lacks_task_returns(folder.read_config(), require_result(folder)["members"]):
             warnings.append(f"{name} has only its wrapped returns; jaxrl eval gives the task's own")
         if folder.final_result() is None:
             warnings.append(f"{name} is being made longer, and this is its earlier result")
@@ -80,7 +79,7 @@ def _read_points(folder: RunFolder, name: str, best: bool) -> Iterator[Point]:
         raise InputError(f"{folder.path} has no best policy; {cause}")
     logged = (row for row in folder.read_rows() if row["step"] <= result["env_steps"])
     last_rows = {row["member"]: row for row in logged}
-    total = result.get("total_steps", config["total_steps"])
+    total = result["total_steps"]
     earlier_ends = [end for end in folder.totals()[:-1] if end != total]
     for index, settings in enumerate(point_settings(folder)):
         members = entries[index * seeds : (index + 1) * seeds]

@@ -11,13 +11,14 @@ from typing import Literal
 import numpy as np
 
 from jaxrl._checks.names import suggest
+from jaxrl.runs import intervals
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports import intervals
 from jaxrl.runs.reports.marks import marked, marks_of
-from jaxrl.runs.reports.records import REWARD_WRAPPERS, diverged_members, result_entries
-from jaxrl.runs.reports.summary import sound_return, task_return
+from jaxrl.runs.reports.records import diverged_members, result_entries
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row
+from jaxrl.runs.store.migrations import lacks_task_returns
+from jaxrl.runs.summary import sound_return, task_return
 
 Axis = Literal["steps", "seconds"]
 
@@ -50,9 +51,8 @@ def read_curves(
         metric = "eval_return_mean"
         evaluations = [row | {metric: task_return(row)} for row in evaluations]
     if metric is None:
-        wrappers = {x.get("name") for x in config.get("env", {}).get("wrappers", ())}
-        if wrappers & REWARD_WRAPPERS and not any(_TASK_RETURN in row for row in rows):
-            name += ", wrapped reward"  # all that version 0.1.0 logged
+        if lacks_task_returns(config, rows):
+            name += ", wrapped reward"
         metric = _RETURN
         rows = [row | {metric: row[_TASK_RETURN]} if _TASK_RETURN in row else row for row in rows]
     scalars = {

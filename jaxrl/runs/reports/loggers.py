@@ -2,15 +2,14 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.runs.errors import InputError, require_extra, writing
+from jaxrl.runs.errors import require_extra, writing
 from jaxrl.runs.reports.marks import marked_figures
 from jaxrl.runs.store.files import names_in, set_link_aside
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.log import Row, is_evaluation
 
 _EVENTS = "events.out.tfevents"
 
@@ -79,26 +78,3 @@ class TensorBoard(Logger):
                 header = Event(wall_time=event.wall_time, file_version="brain.Event:2")
                 for record in [header, event] if is_new else [event]:
                     RecordWriter(file).write(record.SerializeToString())
-
-
-def checked_loggers(loggers: Any) -> list[Logger]:
-    """Any object with `start`, `log` and `close` will do."""
-    if isinstance(loggers, str) or not isinstance(loggers, Iterable):
-        raise InputError(f"loggers must be a list of jaxrl.Logger, got {loggers!r}")
-    listed = list(loggers)
-    for logger in listed:
-        has_methods = all(hasattr(logger, name) for name in ("start", "log", "close"))
-        if isinstance(logger, type) or not has_methods:
-            raise InputError(
-                f"loggers must hold instances of jaxrl.Logger, got {logger!r}; subclass it, and "
-                "take each row in log(self, row)"
-            )
-    return listed
-
-
-def hand_over(logger: Logger, row: Row) -> None:
-    """Gives it a copy. An object that is no subclass may lack `log_evaluation`."""
-    if not is_evaluation(row):
-        logger.log(dict(row))
-    elif hasattr(logger, "log_evaluation"):
-        logger.log_evaluation(dict(row))

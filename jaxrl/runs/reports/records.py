@@ -10,11 +10,9 @@ from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import Damaged, InputError
 from jaxrl.runs.reports.marks import DIVERGED_LATER, marks_of
 from jaxrl.runs.reports.settings import member_settings
-from jaxrl.runs.reports.summary import task_return
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.log import Row, flattened
-
-REWARD_WRAPPERS = {"clip-reward", "scale-reward"}
+from jaxrl.runs.summary import task_return
 
 Source = Literal["metrics", "evaluations", "results"]
 
@@ -44,7 +42,7 @@ def read_runs(
         settings, diverged = member_settings(folder), diverged_members(folder)
         if source == "results":
             result = require_result(folder)
-            length = {"total_steps": result.get("total_steps", folder.totals()[0])}
+            length = {"total_steps": result["total_steps"]}
             rows = [_flat_entry(entry) | length for entry in result["members"]]
         else:
             rows = folder.read_rows() if source == "metrics" else folder.read_evaluations()

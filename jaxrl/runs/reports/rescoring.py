@@ -1,5 +1,6 @@
-"""Scores the policies that a folder holds."""
+"""Chooses among the policies that a folder holds, and scores them."""
 
+import contextlib
 from collections.abc import Container
 from pathlib import Path
 from typing import Any
@@ -7,18 +8,38 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.agents import Planner
+from jaxrl.agents.base import AgentPolicy
 from jaxrl.runs import backend
-from jaxrl.runs.errors import InputError
-from jaxrl.runs.reports.scoring import Evaluator, name_failure
+from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.policies import (
-    failures,
-    policy_source,
-    read_policy,
-    read_tables,
-    saved_members,
-    searching,
-)
+from jaxrl.runs.store.policies import REMEDY, failures, read_policy, read_tables, saved_members
+from jaxrl.runs.summary import sound_return
+from jaxrl.training.members import MemberResult
+from jaxrl.training.scorer import Scorer
+
+
+def policy_source(folder: Path, *, best: bool) -> Path:
+    """The folder that a command reads: with `--best`, that of a run's best policies."""
+    if not best:
+        return folder
+    run = RunFolder.open(folder)
+    if not any(run.best.glob("member-*.toml")):
+        cause, rows = REMEDY, []
+        with contextlib.suppress(InputError):  # a damaged log has the same remedy
+            rows = run.read_evaluations()
+        if not run.read_config().get("eval_every"):
+            cause = "only a run with eval_every keeps one"
+        elif rows and all(sound_return(row) is None for row in rows):
+            cause = "it has no evaluation that is finite and whose episodes all ended"
+        raise InputError(f"{folder} has no best policy; {cause}")
+    return run.best
+
+
+def searching(policy: AgentPolicy, simulations: int) -> Any:
+    """The policy that a command plays: with `--search`, a planner around it."""
+    with as_input_error("--"):
+        return Planner(policy, simulations) if simulations else policy
 
 
 def evaluate_saved(
@@ -28,15 +49,16 @@ def evaluate_saved(
     member: int | None,
     max_steps: int | None = None,
     search: int = 0,
+    *,
     best: bool = False,
 ) -> list[dict[str, Any]]:
     """Entries like those of result.json, for one saved policy or for all."""
     entries, failed = [], failures(folder)
     if best:
         failed |= _without_a_best(RunFolder.open(folder), failed)
-    folder = policy_source(folder, best)
+    folder = policy_source(folder, best=best)
     saved = saved_members(folder)
-    evaluators: dict[Any, Evaluator] = {}
+    scorers: dict[Any, Scorer] = {}
     for index in sorted({*saved, *failed}) if member is None else [member]:
         try:
             path, tables = read_tables(folder, index)
@@ -48,25 +70,27 @@ def evaluate_saved(
             continue
         policy = searching(policy, search)
         shape = jax.tree.structure(policy), *(np.shape(x) for x in jax.tree.leaves(policy))
-        if shape not in evaluators:
-            if evaluators:  # a sweep's programs would pile up
+        if shape not in scorers:
+            if scorers:  # a sweep's programs would pile up
                 jax.clear_caches()
-            evaluators = {shape: Evaluator(policy, episodes, limit, backend.compiler_options())}
-        scores, _ = evaluators[shape](policy, tables.get("env_seed", 0) if seed is None else seed)
-        entry = {"member": index, "seed": tables.get("seed"), "overrides": tables.get("overrides")}
+            scorers = {shape: Scorer(policy, episodes, limit, backend.compiler_options())}
+        score, _ = scorers[shape].final(policy, tables.get("env_seed", 0) if seed is None else seed)
         error = tables.get("error") or failed.get(index, {}).get("error")
-        entries.append(name_failure(entry | scores) | ({"error": error} if error else {}))
+        result = MemberResult(
+            index, tables.get("seed"), tables.get("overrides"), score, error=error
+        )
+        entries.append(result.as_json())
     return entries
 
 
 def _without_a_best(run: RunFolder, failed: Container[int]) -> dict[int, dict[str, Any]]:
     """An entry for each other member of a finished run, so that none is left out unseen."""
     entries = (run.read_result() or {}).get("members", ())
-    kept = "member", "seed", "overrides", "state_digest"
     return {
-        entry["member"]: {key: entry[key] for key in kept}
-        | {"eval_return_mean": None, "eval_episodes": 0}
-        | {"error": f"member {entry['member']} has no best policy: each evaluation was cut"}
+        index: MemberResult(
+            *(index, entry["seed"], entry["overrides"], None, entry["state_digest"]),
+            error=f"member {index} has no best policy: each evaluation was cut",
+        ).as_json()
         for entry in entries
-        if "best" not in entry and entry["member"] not in failed
+        if "best" not in entry and (index := entry["member"]) not in failed
     }

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.runs.errors import InputError
+from jaxrl.runs.intervals import Estimate
 from jaxrl.runs.reports.comparison import Comparison, Point
-from jaxrl.runs.reports.intervals import Estimate
 from jaxrl.runs.reports.marks import HIDDEN_STATE, marked
 from jaxrl.runs.reports.settings import as_cell
 from jaxrl.runs.reports.text import printable

@@ -1,40 +1,46 @@
-"""Whole training states on disk, through Orbax."""
+"""Checkpoints, from which everything else in a run folder is published.
 
-import contextlib
+Each is a folder named for its step. `state.npz` holds a group's whole state, each member's last and
+best weights, and the group's log. A group's last checkpoint gains `scores.json` once it is scored.
+"""
+
 import dataclasses
-import functools
-import importlib
-import logging
-import os
+import hashlib
+import json
 import re
 import shutil
-import sys
-import textwrap
-import threading
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrl.runs.errors import RunError, writing
-from jaxrl.runs.store.damage import find_damage
-from jaxrl.runs.store.files import names_in
-from jaxrl.runs.store.snapshots import Snapshot
+from jaxrl.runs.errors import Damaged, unreadable, writing
+from jaxrl.runs.store.files import names_in, read_if_present, replacing, save_arrays, write_json
+from jaxrl.runs.store.results import GroupResult
+from jaxrl.training.arrays import Arrays
+from jaxrl.training.members import Status
+from jaxrl.training.trainer import Snapshot
 
-_CHECKSUM = "checksum"
-_PRUNED = "pruned.tmp"
-_REPLACEMENT = "replacement.tmp"
-_IMPORTING = threading.Lock()
+STEP_NAME = r"([0-9]+)(-group[0-9]+)?"
+
+_STATE_FILE, _SCORES_FILE = "state.npz", "scores.json"
+_UNFINISHED = ".tmp"
+_PROGRESS = "progress/"
+_WEIGHTS = ("weights", "best_weights")
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    snapshot: Snapshot
+    log: bytes  # a `LogCopy` of the group's rows up to this step
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoints:
-    """The checkpoints of one group of members, each in a folder named for its step.
+    """Those of one group of members.
 
-    Orbax writes under a temporary name and then renames, so a kill leaves no partial checkpoint.
-    A checksum inside each one shows later damage.
+    Each is written under a temporary name and then renamed, so a kill leaves no partial one. The
+    archive's checksums show later damage.
     """
 
     directory: Path
@@ -49,131 +55,112 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """Oldest first."""
-        matches = (
-            re.fullmatch(rf"([0-9]+){self._suffix}", name) for name in names_in(self.directory)
-        )
-        return sorted(int(match[1]) for match in matches if match)
+        found = (re.fullmatch(rf"([0-9]+){self._suffix}", x) for x in names_in(self.directory))
+        return sorted(int(match[1]) for match in found if match)
 
     def newest_up_to(self, step: int) -> int:
         """The step of the newest checkpoint that is no later than `step`, or 0."""
         return max((saved for saved in self.steps() if saved <= step), default=0)
 
-    def save(self, step: int, snapshot: Snapshot) -> None:
-        checksum = np.frombuffer(bytes.fromhex(snapshot.checksum), np.uint8)
-        arrays = snapshot.arrays | {_CHECKSUM: checksum}
-        self._remove_partial()
-        # A run that is told to end where it stands saves that step again, with its last rows.
-        is_again = step in self.steps()
-        path = self.directory / _REPLACEMENT if is_again else self.path(step)
-        try:
-            with _checkpointer() as checkpointer:
-                checkpointer.save(path.absolute(), arrays)
-            if is_again:
-                self.path(step).rename(self.directory / _PRUNED)
-                path.rename(self.path(step))
-                self._remove_partial()
-        except (OSError, ValueError) as error:  # TensorStore reports system errors as ValueError
-            self._remove_partial()
-            raise RunError(f"cannot write {self.path(step)}: {_cause(error)}") from error
+    def save(self, checkpoint: Checkpoint) -> None:
+        """In place of any at that step, as when a run is told to end where it stands."""
+        path = self.path(checkpoint.snapshot.step)
+        self._remove_unfinished()
+        with writing(path):
+            target = path if path.exists() else path.with_name(path.name + _UNFINISHED)
+            try:
+                (target / _SCORES_FILE).unlink(missing_ok=True)
+                with replacing(target / _STATE_FILE, shown_as=path) as file:
+                    save_arrays(file, _encode(checkpoint))
+                target.rename(path)
+            finally:
+                self._remove_unfinished()
 
     def prune(self, keep: int, pinned: Collection[int]) -> None:
         """Deletes all but the newest `keep` and those at the `pinned` steps."""
-        for step in self.steps()[:-keep]:
-            if step not in pinned:
-                with writing(self.directory):
-                    # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
-                    shutil.rmtree(self.path(step).rename(self.directory / _PRUNED))
+        for step in set(self.steps()[:-keep]) - set(pinned):
+            with writing(self.directory):
+                # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
+                shutil.rmtree(self.path(step).rename(f"{self.path(step)}{_UNFINISHED}"))
 
-    def newest_whole(self) -> tuple[int, Snapshot | None, dict[int, str]]:
-        """The newest whole checkpoint, its step or 0, and what is wrong with each newer one.
+    def read(self, step: int, *, with_state: bool = False) -> Checkpoint:
+        """Without its state, which is nearly all of it, the snapshot has no `arrays`.
 
-        It changes nothing, and raises `RunError` for one that fails without proof of damage.
+        Raises:
+            Damaged: There is proof of that.
+            RunError: It cannot be read just now, so nothing can be said of it.
         """
-        damaged: dict[int, str] = {}
-        for step in reversed(self.steps()):
-            try:
-                if damage := find_damage(self.path(step)):
-                    damaged[step] = damage
-                    continue
-                return step, self.load(step), damaged
-            except (ImportError, MemoryError):
-                raise
-            except Exception as error:  # Orbax can fail with nearly anything
-                damaged[step] = self._proven_damage(step, error)
-        return 0, None, damaged
-
-    def _proven_damage(self, step: int, error: Exception) -> str:
-        path = self.path(step)
+        file, causes = self.path(step) / _STATE_FILE, list[tuple[str, bytes]]()
         try:
-            if isinstance(error, _ChecksumError):
-                self.load(step)  # a bad read would hardly give the same wrong bytes twice
-        except Exception as again:
-            if isinstance(again, _ChecksumError) and again.args == error.args:
-                return "its checksum differs"
-        raise RunError(
-            f"cannot read {path} ({_cause(error)}); nothing was changed. Resume again once it can "
-            "be read, with the Orbax that run.json names; or, if it is lost for good, rename it "
-            f"to {path.name}.damaged"
-        ) from error
+            if file.name not in names_in(file.parent):
+                raise Damaged(f"{file.name} is missing")
+            while len(causes) < 2:  # a bad read would hardly give the same wrong bytes twice
+                try:
+                    return _decode(file, with_state=with_state)
+                except MemoryError:
+                    raise
+                except Exception as error:
+                    # The zip reader takes some failures of the disk for damage. A plain read tells.
+                    with file.open("rb") as plain:
+                        causes.append((str(error), hashlib.file_digest(plain, "sha1").digest()))
+        except OSError as error:
+            raise unreadable(file.parent, error.strerror or str(error)) from error
+        if causes[0] != causes[1]:
+            raise unreadable(file.parent, "two reads of it differ")
+        raise Damaged(f"{file.name} is cut short or garbled")
 
-    def load(self, step: int) -> Snapshot:
-        with _checkpointer() as checkpointer:
-            stored = checkpointer.restore(self.path(step).absolute())
-        arrays = {name: np.asarray(array) for name, array in stored.items()}
-        checksum, snapshot = arrays.pop(_CHECKSUM), Snapshot(arrays)
-        if checksum.tobytes().hex() != snapshot.checksum:
-            raise _ChecksumError("its checksum differs", snapshot.checksum)
-        return snapshot
+    def write_scores(self, step: int, result: GroupResult) -> None:
+        write_json(self.path(step) / _SCORES_FILE, vars(result))
 
-    def _remove_partial(self) -> None:
-        for pattern in ("*.orbax-checkpoint-tmp*", _PRUNED, _REPLACEMENT):
-            for path in self.directory.glob(pattern):
-                shutil.rmtree(path, ignore_errors=True)
+    def read_scores(self, step: int, total_steps: int) -> GroupResult | None:
+        """`None` unless there are whole ones for a run of that length. They can be made again."""
+        content = read_if_present(self.path(step) / _SCORES_FILE)
+        try:
+            result = GroupResult(**json.loads(content or b""))
+        except (ValueError, TypeError):
+            return None
+        return result if result.total_steps == total_steps else None
 
-
-class _ChecksumError(ValueError):
-    """Its second argument is the checksum of what was read."""
-
-
-def import_orbax() -> Any:
-    """It takes seconds, so it waits until it is needed, or until a run is under way."""
-    with _IMPORTING:  # two threads in one package's circular imports can see half a module
-        return importlib.import_module("orbax.checkpoint")
-
-
-@functools.cache
-def _ignore_abandoned_transfers() -> None:
-    """When one array fails, Orbax closes its event loop, and each other one prints a traceback."""
-    report = sys.unraisablehook
-
-    def filtered(unraisable: Any) -> None:
-        if unraisable.object is not None or str(unraisable.exc_value) != "Event loop is closed":
-            report(unraisable)
-
-    sys.unraisablehook = filtered
-    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
+    def _remove_unfinished(self) -> None:
+        for name in names_in(self.directory):
+            if re.fullmatch(STEP_NAME + re.escape(_UNFINISHED), name):
+                shutil.rmtree(self.directory / name, ignore_errors=True)
 
 
-def _checkpointer() -> Any:
-    orbax = import_orbax()
-    _ignore_abandoned_transfers()
-    # Each process reads or writes whole arrays by itself, and must not wait for the others.
-    process = jax.process_index()
-    alone = {
-        "multiprocessing_options": orbax.options.MultiprocessingOptions(
-            primary_host=process, active_processes={process}
-        )
-    }
-    # Orbax logs advice about restoring without a target, which the checksum makes safe.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
-    # With OCDBT, Orbax globs the path, and under a name like `run[1]` saves what it cannot load.
-    # Compression would halve the speed of a save, for which the end of a run waits.
-    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False, use_compression=False, **alone)
-    return contextlib.closing(orbax.Checkpointer(handler, **alone))
+def _encode(checkpoint: Checkpoint) -> Arrays:
+    """`record` is JSON: the snapshot, with the names of arrays in place of the arrays."""
+    snapshot, arrays = checkpoint.snapshot, {}
+
+    def stored(prefix: str, part: Arrays | None) -> list[str] | None:
+        arrays.update({prefix + name: array for name, array in (part or {}).items()})
+        return None if part is None else list(part)
+
+    statuses = [
+        vars(status) | {key: stored(f"{key}/{n}/", vars(status)[key]) for key in _WEIGHTS}
+        for n, status in enumerate(snapshot.statuses)
+    ]
+    record = vars(snapshot) | {"statuses": statuses, "arrays": stored(_PROGRESS, snapshot.arrays)}
+    texts = {"record": json.dumps(record).encode(), "log": checkpoint.log}
+    return arrays | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
 
 
-def _cause(error: Exception) -> str:
-    """The system's own words if TensorStore's long message has an error code, or else its start."""
-    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    system = re.search(r"os_error_code='(\d+)'", text)
-    return os.strerror(int(system[1])) if system else textwrap.shorten(text, 80, placeholder="...")
+def _decode(file: Path, *, with_state: bool) -> Checkpoint:
+    with file.open("rb") as opened, np.load(opened, allow_pickle=False) as stored:
+
+        def read(name: str) -> np.ndarray:
+            with stored.zip.open(f"{name}.npy") as entry:
+                array: np.ndarray = np.lib.format.read_array(entry)
+                if entry.read(1):  # only at its end is an entry's checksum compared
+                    raise ValueError(f"{name} is longer than its header says")
+            return array
+
+        def part(prefix: str, names: list[str] | None) -> Arrays | None:
+            return None if names is None else {name: read(prefix + name) for name in names}
+
+        record = json.loads(read("record").tobytes())
+        record["statuses"] = [
+            Status(**status | {key: part(f"{key}/{n}/", status[key]) for key in _WEIGHTS})
+            for n, status in enumerate(record["statuses"])
+        ]
+        record["arrays"] = part(_PROGRESS, record["arrays"] if with_state else [])
+        return Checkpoint(Snapshot(**record), read("log").tobytes())

@@ -11,12 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from jaxrl.runs.errors import InputError, writing
+from jaxrl.training.arrays import Arrays, is_extension
 
 # What a run or a study keeps at its top, also where it was set aside or is being written.
 _RESERVED = re.compile(
     r"((config|study|best)\.toml|(run|result|study)\.json|(metrics|evaluations)\.jsonl|study\.db)"
-    r"(\..*)?|checkpoints|initial|longer|group-results|tensorboard|trackers|wandb|trial-\d+|\..*"
+    r"(\..*)?|checkpoints|initial|tensorboard|trackers|wandb|trial-\d+|\..*"
 )
 _POLICY_FOLDERS = ("policy", "best")
 _POLICY_FILE = re.compile(r"member-.*\.(toml|npz)")
@@ -53,10 +56,10 @@ def names_in(directory: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, shown_as: Path | None = None) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on the disk."""
     temporary = path.with_name(f".{path.name}.partial")
-    with writing(path):
+    with writing(shown_as or path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             temporary.unlink(missing_ok=True)  # opening a link would write to its target
@@ -74,21 +77,40 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def write_if_changed(path: Path, content: bytes) -> None:
+    if path.is_symlink() or read_if_present(path) != content:
+        write_atomically(path, content)
+
+
+def save_arrays(file: BinaryIO, arrays: Arrays) -> None:
+    """As an `.npz` file. Of a type that NumPy lacks, it keeps the bytes for `from_arrays`."""
+    plain = {k: x.view(f"V{x.itemsize}") if is_extension(x.dtype) else x for k, x in arrays.items()}
+    np.savez(file, allow_pickle=False, **plain)
+
+
 def write_json(path: Path, value: Any) -> None:
     write_atomically(path, (json.dumps(value, indent=2, default=str) + "\n").encode())
 
 
-def unused_name(path: Path, suffix: str) -> Path:
+def _unused_name(path: Path, suffix: str) -> Path:
     """`path.suffix`, or else `path.suffix-2` and so on."""
     taken = set(names_in(path.parent))
-    names = (f"{path.name}.{suffix}{f'-{n}' * (n > 1)}" for n in itertools.count(1))
+    names = (f"{path.name}.{suffix}" + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
     return path.with_name(next(name for name in names if name not in taken))
 
 
 def set_aside(path: Path, suffix: str) -> Path:
     """Renames a file or a folder, over nothing that was set aside before."""
     with writing(path):
-        return path.rename(unused_name(path, suffix))
+        return path.rename(_unused_name(path, suffix))
+
+
+def set_copy_aside(path: Path, suffix: str) -> Path | None:
+    """As `set_aside`, and the file stays. Returns `None` if it holds nothing."""
+    if not (content := read_if_present(path)):
+        return None
+    write_atomically(copy := _unused_name(path, suffix), content)
+    return copy
 
 
 def set_link_aside(path: Path) -> None:

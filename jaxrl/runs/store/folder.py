@@ -15,10 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import tomli_w
 
-from jaxrl.runs.config.schema import OPERATIONAL_KEYS, Config
+from jaxrl.runs.backend import DEFAULT_THREADS
+from jaxrl.runs.config.plan import Plan
+from jaxrl.runs.config.schema import OPERATIONAL_KEYS
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import Damaged, InputError, RunError, writing
+from jaxrl.runs.store import migrations
+from jaxrl.runs.store.checkpoints import STEP_NAME, Checkpoints
 from jaxrl.runs.store.files import (
     names_in,
     read_if_present,
@@ -26,14 +31,14 @@ from jaxrl.runs.store.files import (
     write_atomically,
     write_json,
 )
-from jaxrl.runs.store.log import Log, LogFile, Row
-from jaxrl.runs.timetable import Leg
+from jaxrl.runs.store.log import Log, Row
+from jaxrl.runs.store.migrations import FORMAT_VERSION
+from jaxrl.runs.store.results import Result
+from jaxrl.training.recipe import Leg
 
-FORMAT_VERSION = 2
 STUDY_FILE = "study.toml"
 
 _LOCK = ".lock"
-_STAGED = "longer"
 _NO_LOCK = "JAXRL_NO_LOCK"
 _LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
 _LEFTOVERS = {_LOCK, ".run.json.partial", ".config.toml.partial"}
@@ -44,13 +49,11 @@ class RunFolder:
         self.path = Path(path)
         self.config_file = self.path / "config.toml"
         self.run_file = self.path / "run.json"
-        self.log = Log(*(LogFile(self.path / f"{x}.jsonl") for x in ("metrics", "evaluations")))
+        self.log = Log(self.path)
         self.result_file = self.path / "result.json"
         self.checkpoints = self.path / "checkpoints"
         self.policies, self.best = self.path / "policy", self.path / "best"
         self.initial = self.path / "initial"
-        self.group_results = self.path / "group-results"
-        self._new_legs: list[Leg] = []  # asked for, and not yet recorded
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
@@ -93,34 +96,23 @@ class RunFolder:
                 entries.clear()
             taken = entries or (self.path.exists() and not self.path.is_dir())
         if taken:
-            advice = (
-                ", or continue it with --resume or jaxrl resume"
-                if self.config_file.exists()
-                else ""
-            )
-            raise InputError(f"{self.path} already exists; choose another --out{advice}")
+            advice = "choose another --out"
+            if self.config_file.exists():
+                advice += ", or continue it with --resume or jaxrl resume"
+            raise InputError(f"{self.path} already exists; {advice}")
 
     def refuse_links(self) -> None:
         """Through a link in a folder that somebody sent, a run could replace files anywhere.
 
         `checkpoints` may be one, as to a larger disk: a run stops at what it did not write there.
         """
-        for name in (
-            "policy",
-            "best",
-            _STAGED,
-            f"{_STAGED}/policy",
-            f"{_STAGED}/best",
-            "group-results",
-        ):
-            if (path := self.path / name).is_symlink():
+        for path in (self.policies, self.best):
+            if path.is_symlink():
                 raise InputError(f"{path} is a link, which a run does not write through; copy it")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers out. The system frees the lock when its process dies."""
-        if "\\" in self.path.absolute().as_posix():  # Orbax would read it as a separator
-            raise InputError(f"{self.path.absolute()} must have no backslash in it; use /")
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -146,84 +138,45 @@ class RunFolder:
                     "only one process uses this one"
                 ) from error
 
-    def create(
-        self, config: Config, setup: dict[str, Any], defaults: int, initial: Mapping[str, bytes]
-    ) -> None:
+    def create(self, plan: Plan, defaults: int, initial: Mapping[str, bytes]) -> None:
         """`initial` holds the files of the policies that the run starts from."""
         self.require_empty()
-        run = {"format_version": FORMAT_VERSION, "config_digest": _digest(config.as_dict())}
+        run = {"format_version": FORMAT_VERSION, "config_digest": _digest(plan.config)}
         run |= {"defaults_version": defaults, "id": secrets.token_hex(8), "launches": []}
-        self._write_run(run | ({"initial_files": list(initial)} if initial else {}), setup)
+        self._write_run(run | ({"initial_files": list(initial)} if initial else {}), plan.setup)
         shutil.rmtree(self.initial, ignore_errors=True)
         for name, content in initial.items():
             write_atomically(self.initial / name, content)
         # Last, because it is what makes this a run folder.
-        write_atomically(self.config_file, config.to_toml().encode())
+        write_atomically(self.config_file, tomli_w.dumps(plan.config).encode())
 
-    def record_resume(self, setup: dict[str, Any]) -> None:
+    def record_resume(self, setup: dict[str, Any], legs: Sequence[Leg]) -> None:
         """Also marks the folder as of this format, which its next checkpoint will have."""
         run = self.read_run() | {"format_version": FORMAT_VERSION}
-        if self._new_legs:
-            run["made_longer"] = self.totals()[1:]
-            run["changed_at"] = [leg.until for leg in self._new_legs[:-1]]
+        if legs != self.legs():
+            run["made_longer"] = [leg.total for leg in legs[1:]]
+            run["changed_at"] = [leg.until for leg in legs[:-1]]
         self._write_run(run, setup)
-        self._new_legs = []
-
-    def legs(self) -> list[Leg]:
-        """One for the config's `total_steps`, and one for each length that the run was given."""
-        if self._new_legs:
-            return self._new_legs
-        run = self.read_run()
-        totals = [self.read_config().get("total_steps", 0), *run.get("made_longer", ())]
-        return list(map(Leg, totals, [*run.get("changed_at", totals[:-1]), totals[-1]]))
-
-    def totals(self) -> list[int]:
-        return [leg.total for leg in self.legs()]
-
-    @property
-    def has_new_length(self) -> bool:
-        return bool(self._new_legs)
-
-    def set_length(self, total_steps: int) -> None:
-        """It takes effect at once for this object, and on the disk with `record_resume`."""
-        self._new_legs = []
-        legs, reached, ends = self.legs(), self.step_reached(), {}
-        if total_steps == legs[-1].total:
-            return
-        with contextlib.suppress(Damaged):
-            if result := self.read_result():  # it knows that end as rounded up to iterations
-                ends = {result.get("total_steps", legs[0].total): result["env_steps"]}
-                reached = max(reached, result["env_steps"])
-        # A length under which nothing was trained leaves no trace.
-        while len(legs) > 1 and total_steps < legs[-1].total:
-            if reached > ends.get(legs[-2].total, legs[-2].until):
-                break
-            legs.pop()
-        last = legs.pop().total
-        if total_steps < min(last, reached):
-            raise InputError(
-                f"total_steps must be at least the {min(last, reached):,} that {self.path} has "
-                f"reached, got {total_steps:,}; what is trained cannot be made shorter"
-            )
-        if total_steps != last:
-            legs.append(Leg(last, last if total_steps > last else reached))
-        self._new_legs = [*legs, Leg(total_steps, total_steps)]
-
-    def step_reached(self) -> int:
-        """That of the newest checkpoint of any group, or 0."""
-        found = (re.fullmatch(r"(\d+)(-group\d+)?", name) for name in names_in(self.checkpoints))
-        return max((int(match[1]) for match in found if match), default=0)
-
-    def stage_policies(self) -> None:
-        """While a finished run is made longer, new policies wait apart for their result."""
-        self.policies, self.best = (self.path / _STAGED / x for x in ("policy", "best"))
 
     def _write_run(self, run: dict[str, Any], setup: dict[str, Any]) -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         write_json(self.run_file, run | {"launches": [*run["launches"], {"time": now, **setup}]})
 
+    def read_run(self) -> dict[str, Any]:
+        remedy = "restore it from a copy; policy/ opens alone, and config.toml trains the run anew"
+        run = _read_json(self.run_file, ("format_version", "launches"), remedy)
+        if run is None:
+            raise InputError(f"{self.run_file} is missing; {remedy}")
+        return migrations.migrate_run(run)
+
     def read_config(self) -> dict[str, Any]:
         return read_toml(self.config_file)
+
+    def config_to_resume(self) -> dict[str, Any]:
+        """With the threads that the run began with, unless it names others."""
+        began = self.read_run()["launches"][:1]
+        threads = began[0].get("hardware", {}).get("threads") if began else None
+        return {"threads": threads or DEFAULT_THREADS} | self.read_config()
 
     def config_was_edited(self) -> bool:
         """Whether a key that shapes the result has changed since the run began."""
@@ -231,15 +184,25 @@ class RunFolder:
 
     def defaults_version(self) -> int:
         """Whose defaults stand for the keys that config.toml lacks."""
-        version: int = self.read_run().get("defaults_version", 1)
+        version: int = self.read_run()["defaults_version"]
         return version
 
-    def read_run(self) -> dict[str, Any]:
-        remedy = "restore it from a copy; policy/ opens alone, and config.toml trains the run anew"
-        run = _read_json(self.run_file, ("format_version", "launches"), remedy)
-        if run is None:
-            raise InputError(f"{self.run_file} is missing; {remedy}")
-        return run
+    def legs(self) -> list[Leg]:
+        """One for the config's `total_steps`, and one for each length that the run was given."""
+        run = self.read_run()
+        totals = [self.read_config().get("total_steps", 0), *run.get("made_longer", ())]
+        return list(map(Leg, totals, [*run.get("changed_at", totals[:-1]), totals[-1]]))
+
+    def totals(self) -> list[int]:
+        return [leg.total for leg in self.legs()]
+
+    def checkpoints_of(self, group: int) -> Checkpoints:
+        return Checkpoints(self.checkpoints, group)
+
+    def step_reached(self) -> int:
+        """That of the newest checkpoint of any group, or 0."""
+        found = (re.fullmatch(STEP_NAME, name) for name in names_in(self.checkpoints))
+        return max((int(match[1]) for match in found if match), default=0)
 
     def saved_groups(self) -> set[int]:
         """Those that are known to have had a checkpoint."""
@@ -248,52 +211,35 @@ class RunFolder:
     def record_saved(self, groups: set[int]) -> None:
         write_json(self.run_file, self.read_run() | {"saved_groups": sorted(groups)})
 
-    def read_result(self) -> dict[str, Any] | None:
+    def read_result(self) -> Result | None:
         """`None` until the run has finished. While it is made longer, the earlier result."""
         keys = "env_steps", "compile_seconds", "train_seconds", "members"
-        return _read_json(self.result_file, keys, "jaxrl resume rebuilds it")
+        result = _read_json(self.result_file, keys, "jaxrl resume rebuilds it")
+        return result and migrations.migrate_result(result, self.read_config)
 
-    def write_result(self, result: dict[str, Any]) -> None:
-        self.log.sync()
-        for name in ("policy", "best"):
-            staged = self.path / _STAGED / name
-            for file in (x for x in names_in(staged) if not x.startswith(".")):
-                write_atomically(self.path / name / file, read_if_present(staged / file) or b"")
-        write_json(self.result_file, result)
-        self.policies, self.best = self.path / "policy", self.path / "best"
-        for unneeded in (self.path / _STAGED, self.group_results):
-            shutil.rmtree(unneeded, ignore_errors=True)
+    def result_for(self, total_steps: int) -> Result | None:
+        result = self.read_result()
+        return result if result and result["total_steps"] == total_steps else None
 
-    def final_result(self) -> dict[str, Any] | None:
+    def final_result(self) -> Result | None:
         """`None` unless the run has finished all the steps that it now has."""
-        result, totals = self.read_result(), self.totals()
-        return result if result and result.get("total_steps", totals[0]) == totals[-1] else None
+        return self.result_for(self.totals()[-1])
+
+    def has_earlier_result(self, total_steps: int) -> bool:
+        """Whether it had finished before it was given this length. Its policies then stay."""
+        result = self.read_result()
+        return result is not None and result["total_steps"] != total_steps
+
+    def write_result(self, result: Result) -> None:
+        self.log.sync()
+        write_json(self.result_file, result)
+        migrations.remove_leftovers(self.path)
 
     def read_rows(self) -> list[Row]:
-        """The rows of metrics.jsonl, without a torn last line."""
-        return _whole_rows(self.log.metrics)
+        return self.log.metrics.whole_rows()
 
     def read_evaluations(self) -> list[Row]:
-        return _whole_rows(self.log.evaluations)
-
-
-def _whole_rows(file: LogFile) -> list[Row]:
-    content = file.read()
-    for number in content.bad_lines:
-        raise Damaged(
-            f"{file.path}: line {number} is not a row of {file.path.stem}; jaxrl resume rebuilds it"
-        )
-    return content.rows
-
-
-def require_format(version: Any, path: Path) -> None:
-    if not isinstance(version, int) or version < 1:
-        raise InputError(f"{path} has no valid format_version")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, but this jaxrl reads up to version "
-            f"{FORMAT_VERSION}; upgrade jaxrl to open it"
-        )
+        return self.log.evaluations.whole_rows()
 
 
 def _digest(config: dict[str, Any]) -> str:
@@ -312,7 +258,7 @@ def _read_json(path: Path, required: Sequence[str], remedy: str) -> dict[str, An
     except ValueError as error:
         raise Damaged(f"{path} is not valid JSON ({error}); {remedy}") from error
     if isinstance(value, dict) and "format_version" in value:
-        require_format(value["format_version"], path.parent)
+        migrations.require_format(value["format_version"], path.parent)
     if not isinstance(value, dict) or not value.keys() >= set(required):
         raise Damaged(f"{path} must hold an object with {', '.join(required)}; {remedy}")
     return value

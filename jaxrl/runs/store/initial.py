@@ -14,12 +14,13 @@ import tomli_w
 
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs.config.defaults import earlier_defaults
-from jaxrl.runs.config.schema import Member
 from jaxrl.runs.errors import InputError, as_input_error
-from jaxrl.runs.store.arrays import from_arrays
 from jaxrl.runs.store.files import names_in, read_if_present, write_atomically
-from jaxrl.runs.store.folder import RunFolder, require_format
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.migrations import require_format
 from jaxrl.runs.store.policies import failures, saved_members, weight_shapes
+from jaxrl.training.arrays import from_arrays
+from jaxrl.training.members import Member
 
 _SUFFIXES = ("toml", "npz")
 _ONLY_FOR_DRAWING_WEIGHTS = ("orthogonal", "torch_init")
@@ -57,10 +58,14 @@ class InitialPolicies:
         return InitialPolicies(source, contents, is_one)
 
     @staticmethod
-    def copied_into(run: RunFolder) -> "InitialPolicies":
-        for name in sorted({*run.read_run().get("initial_files", ())} - {*names_in(run.initial)}):
-            raise InputError(f"{run.initial / name} is missing; restore it from init_from's source")
-        copies, named = InitialPolicies.read(run.initial), run.read_config().get("init_from", "")
+    def copied_into(run: RunFolder) -> "InitialPolicies | None":
+        """`None` for a run without `init_from`."""
+        if not (named := run.read_config().get("init_from")):
+            return None
+        if lost := {*run.read_run().get("initial_files", ())} - {*names_in(run.initial)}:
+            path = run.initial / min(lost)
+            raise InputError(f"{path} is missing; restore it from init_from's source")
+        copies = InitialPolicies.read(run.initial)
         is_for_all = len(copies.contents) == 1 and Path(named).suffix[1:] in _SUFFIXES
         return dataclasses.replace(copies, is_for_all=is_for_all)
 
@@ -124,7 +129,7 @@ class InitialPolicies:
                     )
                 warn(f"init_from: {error}; its last saved policy starts this run")
             theirs = unset | _meaning(tables)
-            for key in (key for key in ours if theirs.get(key, ours[key]) != ours[key]):
+            if key := next((x for x in ours if theirs.get(x, ours[x]) != ours[x]), None):
                 raise InputError(
                     f"init_from: {key} was {theirs[key]} for those weights, and is {ours[key]}, so "
                     "they would compute something else; set it as it was"

@@ -8,10 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from jaxrl.runs.errors import writing
-from jaxrl.runs.store.files import read_if_present, set_link_aside, write_atomically
+from jaxrl.runs.errors import Damaged, writing
+from jaxrl.runs.store.files import read_if_present, set_link_aside
 
 Row = dict[str, Any]
 
@@ -27,44 +25,48 @@ class LogContent:
 @dataclasses.dataclass(frozen=True)
 class LogFile:
     path: Path
+    holds_evaluations: bool
+
+    def own(self, rows: Iterable[Row]) -> list[Row]:
+        return [row for row in rows if is_evaluation(row) == self.holds_evaluations]
 
     def read(self) -> LogContent:
         return _parse(read_if_present(self.path) or b"")
 
-    def replace(self, rows: Iterable[Row]) -> None:
-        write_atomically(self.path, encode(rows))
-
-    def append(self, rows: Iterable[Row]) -> None:
-        set_link_aside(self.path)
-        with writing(self.path), self.path.open("ab") as file:
-            file.write(encode(rows))
-
-    def sync(self) -> None:
-        with writing(self.path), self.path.open("ab") as file:
-            os.fsync(file.fileno())
+    def whole_rows(self) -> list[Row]:
+        """Without a torn last line. Raises `Damaged` for any other that is no row."""
+        content = self.read()
+        if content.bad_lines:
+            raise Damaged(
+                f"{self.path}: line {content.bad_lines[0]} is not a row of {self.path.stem}; "
+                "jaxrl resume rebuilds it"
+            )
+        return content.rows
 
 
-@dataclasses.dataclass(frozen=True)
 class Log:
     """Both kinds of rows as one log, in which an evaluation follows the metrics of its step."""
 
-    metrics: LogFile
-    evaluations: LogFile
+    def __init__(self, folder: Path) -> None:
+        self.metrics = LogFile(folder / "metrics.jsonl", holds_evaluations=False)
+        self.evaluations = LogFile(folder / "evaluations.jsonl", holds_evaluations=True)
+        self.files = self.metrics, self.evaluations
 
-    def split(self, rows: Sequence[Row]) -> dict[LogFile, list[Row]]:
-        return {
-            self.metrics: [row for row in rows if not is_evaluation(row)],
-            self.evaluations: [row for row in rows if is_evaluation(row)],
-        }
+    def read(self) -> list[Row]:
+        """The lines that are rows."""
+        return merged(self.metrics.read().rows, self.evaluations.read().rows)
 
     def append(self, rows: Sequence[Row]) -> None:
-        for file, own in self.split(rows).items():
-            if own:
-                file.append(own)
+        for file in self.files:
+            if own := file.own(rows):
+                set_link_aside(file.path)
+                with writing(file.path), file.path.open("ab") as opened:
+                    opened.write(encode(own))
 
     def sync(self) -> None:
-        for file in (self.metrics, *[self.evaluations] * self.evaluations.path.exists()):
-            file.sync()
+        for path in (file.path for file in self.files if file.path.exists()):
+            with writing(path), path.open("ab") as opened:
+                os.fsync(opened.fileno())
 
 
 def is_evaluation(row: Row) -> bool:
@@ -79,22 +81,25 @@ def merged(metrics: Sequence[Row], evaluations: Sequence[Row]) -> list[Row]:
 class LogCopy:
     """One group's rows so far, compressed. A resume rebuilds the log from it."""
 
-    def __init__(self, rows: Iterable[Row] = ()) -> None:
-        self._packed, self._pending = bytearray(), bytearray()
-        self.add(rows)
+    def __init__(self, packed: bytes = b"") -> None:
+        self._packed, self._pending = bytearray(packed), bytearray()
+
+    @staticmethod
+    def of(rows: Iterable[Row]) -> "LogCopy":
+        return LogCopy(gzip.compress(encode(rows), mtime=0))
 
     def add(self, rows: Iterable[Row]) -> None:
         self._pending += encode(rows)
         if len(self._pending) > _PENDING_BYTES:
             self._pack()
 
-    def as_array(self) -> np.ndarray:
+    def as_bytes(self) -> bytes:
         self._pack()
-        return np.array(self._packed, np.uint8)
+        return bytes(self._packed)
 
     @staticmethod
-    def rows_of(array: np.ndarray) -> list[Row]:
-        return _parse(gzip.decompress(array.tobytes())).rows
+    def rows_of(packed: bytes) -> list[Row]:
+        return _parse(gzip.decompress(packed)).rows
 
     def _pack(self) -> None:
         self._packed += gzip.compress(self._pending, 6, mtime=0)  # gzip streams can be joined

@@ -17,34 +17,34 @@ import tomli_w
 
 from jaxrl._checks.fields import Natural, check
 from jaxrl._checks.refusals import already_accepted
-from jaxrl.agents import Agent, Algorithm, Planner
+from jaxrl.agents import Agent, Algorithm
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs.config.parts import Table, build_agent, describe_agent
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.fingerprints import class_names
-from jaxrl.runs.reports.summary import sound_return
-from jaxrl.runs.store.arrays import from_arrays, to_arrays
-from jaxrl.runs.store.files import read_if_present, require_local, write_atomically
-from jaxrl.runs.store.folder import FORMAT_VERSION, RunFolder, require_format
+from jaxrl.runs.store.files import read_if_present, require_local, save_arrays, write_if_changed
+from jaxrl.runs.store.folder import RunFolder
+from jaxrl.runs.store.migrations import FORMAT_VERSION, require_format
 from jaxrl.runs.trust import opening, remember, trusting
+from jaxrl.training.arrays import Arrays, from_arrays, to_arrays
 
 _RUNS_OWN = ("policy", "best", "initial")
-_REMEDY = "jaxrl resume rebuilds a run's policies from its checkpoints"
+REMEDY = "jaxrl resume rebuilds a run's policies from its checkpoints"
 
 
 def write_policy(
-    directory: Path, member: int, weights: Any, tables: Mapping[str, Table], **origin: Any
+    directory: Path, member: int, weights: Arrays, tables: Mapping[str, Table], **origin: object
 ) -> None:
     """`origin` holds top-level keys, of which those that are `None` are left out."""
     arrays = io.BytesIO()
-    np.savez(arrays, allow_pickle=False, **to_arrays(weights))
-    write_atomically(directory / f"member-{member}.npz", arrays.getvalue())
+    save_arrays(arrays, weights)
+    write_if_changed(directory / f"member-{member}.npz", arrays.getvalue())
     keys = {key: value for key, value in origin.items() if value is not None}
     used = {name: table for name, table in tables.items() if table}
     text = tomli_w.dumps({"format_version": FORMAT_VERSION, **keys, **used})
-    write_atomically(directory / f"member-{member}.toml", text.encode())
+    write_if_changed(directory / f"member-{member}.toml", text.encode())
 
 
 def save_policy(policy: AgentPolicy, folder: str | Path, member: int = 0) -> None:
@@ -70,7 +70,7 @@ def save_policy(policy: AgentPolicy, folder: str | Path, member: int = 0) -> Non
         agent, tables = build_agent(describe_agent(agent))
     with as_input_error("policy must be one member's, and fit its agent: "):
         weights = from_arrays(weight_shapes(agent), to_arrays(policy.weights))
-    write_policy(directory, check("member", Natural, member), weights, tables)
+    write_policy(directory, check("member", Natural, member), to_arrays(weights), tables)
     remember(class_names(tables))
 
 
@@ -78,34 +78,11 @@ def weight_shapes(agent: Agent) -> Any:
     return jax.eval_shape(lambda: agent.weights(agent.init(Seeds.of(jax.random.key(0)))))
 
 
-def policy_source(folder: Path, best: bool) -> Path:
-    """The folder that a command reads: with `--best`, that of a run's best policies."""
-    if not best:
-        return folder
-    run = RunFolder.open(folder)
-    if not any(run.best.glob("member-*.toml")):
-        cause, rows = _REMEDY, []
-        with contextlib.suppress(InputError):  # a damaged log has the same remedy
-            rows = run.read_evaluations()
-        if not run.read_config().get("eval_every"):
-            cause = "only a run with eval_every keeps one"
-        elif rows and all(sound_return(row) is None for row in rows):
-            cause = "it has no evaluation that is finite and whose episodes all ended"
-        raise InputError(f"{folder} has no best policy; {cause}")
-    return run.best
-
-
-def searching(policy: AgentPolicy, simulations: int) -> Any:
-    """The policy that a command plays: with `--search`, a planner around it."""
-    with as_input_error("--"):
-        return Planner(policy, simulations) if simulations else policy
-
-
 def mark_policy(directory: Path, member: int, error: str) -> None:
     """Notes in a member's policy, if it has one, why it is not to be taken for a result."""
     path = directory / f"member-{member}.toml"
     if has_whole_policy(directory, member):
-        write_atomically(path, tomli_w.dumps({"error": error} | read_toml(path)).encode())
+        write_if_changed(path, tomli_w.dumps({"error": error} | read_toml(path)).encode())
 
 
 def policy_files(directory: Path, member: int) -> list[Path]:
@@ -167,7 +144,7 @@ def read_policy(path: Path, tables: dict[str, Any]) -> AgentPolicy:
         with np.load(path.with_suffix(".npz"), allow_pickle=False) as stored:
             return AgentPolicy(agent, from_arrays(shapes, dict(stored)))
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot load {path.with_suffix('.npz')}: {error}; {_REMEDY}") from error
+        raise InputError(f"cannot load {path.with_suffix('.npz')}: {error}; {REMEDY}") from error
 
 
 def saved_members(folder: str | Path) -> dict[int, Path]:
@@ -178,9 +155,7 @@ def saved_members(folder: str | Path) -> dict[int, Path]:
     numbered = {path.stem.removeprefix("member-"): path for path in directory.glob("member-*.toml")}
     saved = {int(number): path for number, path in numbered.items() if number.isdecimal()}
     if not saved:
-        raise InputError(
-            f"{folder} has no policy; one is saved with each checkpoint, and {_REMEDY}"
-        )
+        raise InputError(f"{folder} has no policy; one is saved with each checkpoint, and {REMEDY}")
     return dict(sorted(saved.items()))
 
 

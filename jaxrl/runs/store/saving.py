@@ -1,19 +1,18 @@
-"""Writes checkpoints and policies while training goes on."""
+"""Writes checkpoints, and publishes their policies, while training goes on."""
 
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from jaxrl.runs import cluster
-from jaxrl.runs.config.schema import Config, Member
-from jaxrl.runs.groups import Group
-from jaxrl.runs.store.checkpoints import Checkpoints
+from jaxrl.runs.config.plan import Group, Plan
+from jaxrl.runs.errors import RunError
+from jaxrl.runs.store.checkpoints import Checkpoint
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.policies import write_policy
-from jaxrl.runs.store.snapshots import Snapshot
-
-_Policy = tuple[Path, Member, Any, int | None]  # its folder, its weights and the step of a best one
+from jaxrl.runs.store.log import LogCopy
+from jaxrl.runs.store.publishing import publish_policies
+from jaxrl.runs.store.results import GroupResult
+from jaxrl.training.sharding import UNEQUAL_COPIES
+from jaxrl.training.trainer import Snapshot, Trainer
 
 
 class Saver:
@@ -22,10 +21,9 @@ class Saver:
     Leaving its context waits for that save. Every process calls it alike, and the leader writes.
     """
 
-    def __init__(self, folder: RunFolder, config: Config) -> None:
-        self._folder, self._config = folder, config
+    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+        self._folder, self._plan = folder, plan
         self._is_copying = False
-        self._recorded: set[int] = set()
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
@@ -35,39 +33,32 @@ class Saver:
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown()
 
-    def save(self, group: Group, store: Checkpoints) -> Snapshot:
-        """Copies the group's state to the host, and returns before it is on the disk."""
+    def save(self, group: Group, trainer: Trainer, log: LogCopy) -> Snapshot:
+        """Copies the trainer's state to the host, and returns before it is on the disk."""
         self.wait()
         self._is_copying = True
         try:
-            snapshot, policies = group.snapshot(), self._policies(group)
+            if unequal := trainer.unequal_copies():
+                raise RunError(f"state.{unequal[0]}: {UNEQUAL_COPIES}")
+            checkpoint = Checkpoint(trainer.snapshot(), log.as_bytes())
+            if cluster.is_leader():
+                self._pending = self._thread.submit(self._write, group, checkpoint)
         finally:
             self._is_copying = False
-        # A member that diverged keeps the last checkpoint in which it was finite, and a run that is
-        # made longer keeps the one at which it ended.
-        step, kept = group.step, {*group.finite_until.tolist(), *group.timetable.ends[-2:-1]}
+        return checkpoint.snapshot
 
-        def write() -> None:
-            store.save(step, snapshot)
-            if store.group not in self._recorded:
-                self._recorded = self._folder.saved_groups() | {store.group}
-                self._folder.record_saved(self._recorded)
-            store.prune(self._config.keep_checkpoints, set(map(store.newest_up_to, kept)))
-            self._write_policies(policies)
-
+    def save_result(self, group: Group, snapshot: Snapshot, result: GroupResult) -> None:
+        """Beside the checkpoint of `snapshot`, if that was saved."""
+        self.wait()
+        checkpoints = self._folder.checkpoints_of(group.index)
         if cluster.is_leader():
-            self._pending = self._thread.submit(write)
-        return snapshot
-
-    def save_policies(self, group: Group) -> None:
-        policies = self._policies(group)
-        if cluster.is_leader():
-            self._write_policies(policies)
+            if snapshot.step in checkpoints.steps():
+                checkpoints.write_scores(snapshot.step, result)
+            self._publish(group, snapshot, result)
 
     def is_busy(self) -> bool:
         """Any thread may ask."""
-        pending = self._pending
-        return self._is_copying or not (pending is None or pending.done())
+        return self._is_copying or not ((pending := self._pending) is None or pending.done())
 
     def wait(self) -> None:
         """Returns when the last save is on the disk, or raises its error."""
@@ -79,23 +70,20 @@ class Saver:
 
     def check(self) -> None:
         """Raises the error of a save that has failed, without waiting for one."""
-        if self._pending is not None and self._pending.done():
+        if not self.is_busy():
             self.wait()
 
-    def _policies(self, group: Group) -> list[_Policy]:
-        folder, best = self._folder, group.selection
-        latest: list[_Policy] = [
-            (folder.policies, member, policy.weights, None)
-            for member, policy in zip(group.members, group.policies(), strict=True)
-            if member.index not in group.failures
-        ]
-        return latest + [
-            (folder.best, group.members[position], weights, int(best.steps[position]))
-            for position, weights in best.weights.items()
-        ]
+    def _write(self, group: Group, checkpoint: Checkpoint) -> None:
+        checkpoints, snapshot = self._folder.checkpoints_of(group.index), checkpoint.snapshot
+        checkpoints.save(checkpoint)
+        if group.index not in (saved := self._folder.saved_groups()):
+            self._folder.record_saved(saved | {group.index})
+        # A member that diverged keeps the last checkpoint in which it was finite, and a run that is
+        # made longer keeps the one at which it ended.
+        kept = {*(x.finite_until for x in snapshot.statuses), *group.timetable.ends[-2:-1]}
+        checkpoints.prune(self._plan.keep_checkpoints, set(map(checkpoints.newest_up_to, kept)))
+        self._publish(group, snapshot)
 
-    def _write_policies(self, policies: Sequence[_Policy]) -> None:
-        for directory, member, weights, step in policies:
-            origin = {key: getattr(member, key) for key in ("seed", "env_seed", "overrides")}
-            origin |= {"step": step, "eval_max_steps": self._config.eval_max_steps}
-            write_policy(directory, member.index, weights, member.tables, **origin)
+    def _publish(self, group: Group, snapshot: Snapshot, result: GroupResult | None = None) -> None:
+        if not self._folder.has_earlier_result(self._plan.total_steps):
+            publish_policies(self._folder, self._plan, group, snapshot, result)

@@ -1,30 +1,24 @@
 """Trains a batch of trials together, and halves it twice on the way."""
 
 import dataclasses
-import functools
-import gc
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrl._checks.fields import INT32_MAX
-from jaxrl.agents.base import AgentPolicy
-from jaxrl.runs.config.schema import Config, Member, by_shape
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.memory import Allowance
-from jaxrl.runs.programs import make_curve_evaluator, make_population
-from jaxrl.runs.reports.scoring import Evaluator
-from jaxrl.runs.reports.summary import task_return
-from jaxrl.runs.store.arrays import Arrays, from_arrays, to_arrays
 from jaxrl.runs.store.initial import InitialPolicies
+from jaxrl.runs.trainers import compile_within, forget_programs, make_trainer
+from jaxrl.training.arrays import Arrays
+from jaxrl.training.members import Member, Status, by_shape
 from jaxrl.training.population import Population
+from jaxrl.training.recipe import Recipe
+from jaxrl.training.trainer import Snapshot, Trainer
 
 _RUNGS = (4, 2, 1)  # a trial is scored after a quarter, a half and all of its steps
 _MOST_PROGRAMS = 6
-_CHUNKS = 16  # to a rung, so that a Ctrl-C is heard
 
 
 @dataclasses.dataclass
@@ -67,16 +61,24 @@ class Race:
     """
 
     def __init__(
-        self, config: Config, devices: Sequence[Any], initial: InitialPolicies | None
+        self, recipe: Recipe, devices: Sequence[Any], initial: InitialPolicies | None
     ) -> None:
-        self._config, self._devices, self._initial = config, devices, initial
+        self._devices, self._initial, self._total_steps = devices, initial, recipe.legs[0].total
+        # A trial is scored at its rungs and nowhere else, and keeps no log.
+        self._recipe = dataclasses.replace(
+            recipe,
+            log_every=self._total_steps,
+            eval_every=0,
+            eval_episodes=None,
+            records_a_game=False,
+        )
         self._allowance = Allowance.on(devices[0])
-        self._programs: dict[Hashable, tuple[Population, Evaluator]] = {}
+        self._trainers: dict[Hashable, Trainer] = {}
 
     def run(self, entrants: Sequence[Entrant], on_rung: Callable[[int, int], None]) -> None:
         """Fills in their returns. `on_rung` is told how many trials train on, and to which step."""
         running, done = list(entrants), 0
-        for step in sorted({-(-self._config.total_steps // part) for part in _RUNGS}):
+        for step in sorted({-(-self._total_steps // part) for part in _RUNGS}):
             if done:
                 ranked = sorted(running, key=lambda entrant: entrant.merit, reverse=True)
                 kept = [x for x in ranked[: -(-len(running) // 2)] if not x.has_failed]
@@ -96,62 +98,40 @@ class Race:
 
     def _train(self, entrants: Sequence[Entrant], start: int, end: int) -> None:
         members = [member for entrant in entrants for member in entrant.members]
-        population, evaluator = self._program_for(members)
+        trainer = self._trainer_for(members)
         if start:
             states = [state for entrant in entrants for state in entrant.states]
-            arrays = {name: np.stack([state[name] for state in states]) for name in states[0]}
-            progress = from_arrays(population.shapes, arrays if len(states) > 1 else states[0])
+            stacked = {name: np.stack([state[name] for state in states]) for name in states[0]}
+            step, statuses = trainer.timetable.round_up(start), [Status() for _ in members]
+            trainer.restore(Snapshot(step, stacked if len(states) > 1 else states[0], statuses))
         else:
-            progress = population.start(self._initial.weights(members) if self._initial else ())
+            trainer.start(self._initial.weights(members) if self._initial else ())
+        for _ in trainer.chunks(until=end):
+            pass
+        scores = trainer.evaluate(end)
+        arrays = trainer.snapshot().arrays if end < self._total_steps else {}
+        trainer.seat(members)  # frees the state
 
-        stride = members[0].agent.steps_per_iteration
-        left = -(-end // stride) - -(-start // stride)
-        chunk = min(-(-left // _CHUNKS), INT32_MAX)
-        while left:
-            progress = jax.block_until_ready(
-                population.advance(progress, min(chunk, left), True)[0]
-            )
-            left -= min(chunk, left)
-
-        weights = jax.device_get(members[0].agent.weights(progress.state))
-        policies = [
-            AgentPolicy(x.agent, population.member(weights, n)) for n, x in enumerate(members)
-        ]
-        seeds = [member.env_seed for member in members]
-        scores = evaluator.at_step(end, policies, seeds, self._config.curve_episodes)
-        returns = np.array([np.nan if "error" in x else task_return(x) for x in scores])
-        returns[np.ravel(progress.diverged)] = np.nan
-        arrays = to_arrays(progress) if end < self._config.total_steps else {}
-        for entrant, rows in zip(
-            entrants, np.split(np.arange(len(members)), len(entrants)), strict=True
-        ):
-            entrant.returns[end] = float(returns[rows].mean())
-            if any(scores[row]["eval_unfinished"] for row in rows):
+        seeds = len(members) // len(entrants)
+        for number, entrant in enumerate(entrants):
+            positions = range(number * seeds, (number + 1) * seeds)
+            own = [scores.get(position) for position in positions]  # one that diverged has none
+            returns = np.array([score and score.task_return for score in own], float)  # None is NaN
+            entrant.returns[end] = float(returns.mean())
+            if any(score and score.unfinished for score in own):
                 entrant.cut_steps.add(end)
-            entrant.states = [population.member(arrays, row) for row in rows]
+            entrant.states = [trainer.population.member(arrays, position) for position in positions]
 
-    def _program_for(self, members: Sequence[Member]) -> tuple[Population, Evaluator]:
-        agents = [member.agent for member in members]
-        program = Population.program_of(agents)
-        if program not in self._programs:
-            if len(self._programs) >= _MOST_PROGRAMS:  # a search over shapes would pile them up
-                self._programs.clear()
-                jax.clear_caches()
-                gc.collect()
+    def _trainer_for(self, members: Sequence[Member]) -> Trainer:
+        program = Population.program_of([member.agent for member in members])
+        if program not in self._trainers:
+            if len(self._trainers) >= _MOST_PROGRAMS:  # a search over shapes would pile them up
+                self._trainers.clear()
+                forget_programs()
             # Only whole members are shared out, since a member's bits depend on its devices.
             count = max(n for n in range(1, len(self._devices) + 1) if len(members) % n == 0)
-            population = make_population(self._config, members, self._devices[:count])
-            require = functools.partial(
-                self._allowance.require, population.shapes.state, len(members)
-            )
-            require(training=population.least_working_bytes())
-            shapes, made = jax.eval_shape(agents[0].weights, population.member_shapes), []
-            policy = AgentPolicy(agents[0], shapes)
-            training = population.compile(
-                lambda: made.append(make_curve_evaluator(self._config, policy, len(members)))
-            )
-            require(training=training, evaluation=made[0].working_bytes)
-            self._programs[program] = population, made[0]
-        population, evaluator = self._programs[program]
-        population.seat(agents, [(member.env_seed, member.agent_seed) for member in members])
-        return population, evaluator
+            trainer = make_trainer(members, self._recipe, self._devices[:count])
+            compile_within(self._allowance, trainer)
+            self._trainers[program] = trainer
+        self._trainers[program].seat(members)
+        return self._trainers[program]

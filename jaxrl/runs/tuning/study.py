@@ -15,23 +15,22 @@ import tomli_w
 from jaxrl.runs import backend, hardware, own_code
 from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
-from jaxrl.runs.config.loggers import make_loggers
+from jaxrl.runs.config.plan import limit_episodes, make_recipe, start_backend
 from jaxrl.runs.config.schema import MAX_MEMBERS, Config, apply_overrides, resolve
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import InputError, RunError
-from jaxrl.runs.execution import Result
 from jaxrl.runs.fingerprints import fingerprint
-from jaxrl.runs.planning import start_backend
-from jaxrl.runs.runner import limit_episodes, run
+from jaxrl.runs.listeners import Watcher, make_loggers
+from jaxrl.runs.runner import run
 from jaxrl.runs.store.files import names_in, read_if_present, require_local, write_atomically
 from jaxrl.runs.store.folder import STUDY_FILE, RunFolder
 from jaxrl.runs.store.initial import InitialPolicies
+from jaxrl.runs.store.results import Result
 from jaxrl.runs.store.study_record import FILE as RECORD_FILE
 from jaxrl.runs.store.study_record import StudyRecord
 from jaxrl.runs.trust import opening
 from jaxrl.runs.tuning.race import Entrant, Race
 from jaxrl.runs.tuning.ranges import Search
-from jaxrl.runs.watcher import Watcher
 
 _NAME = "jaxrl"
 _TRIAL_SEEDS = 2
@@ -57,12 +56,20 @@ class Study:
     """
 
     def __init__(
-        self, raw: Mapping[str, Any], path: Path | None, watcher: Watcher, allow_edits: bool = False
+        self,
+        raw: Mapping[str, Any],
+        path: Path | None,
+        watcher: Watcher,
+        *,
+        allow_edits: bool = False,
     ) -> None:
         self._watcher, self.path = watcher, path
         raw = {"seeds": _TRIAL_SEEDS, "devices": "auto"} | dict(raw)
-        for key in (key for key in ("sweep", "env_seed", "agent_seed") if raw.get(key, {}) != {}):
-            raise InputError(f"{key} cannot be used in tuning, which chooses settings and seeds")
+        for key in ("sweep", "env_seed", "agent_seed"):
+            if raw.get(key, {}) != {}:
+                raise InputError(
+                    f"{key} cannot be used in tuning, which chooses settings and seeds"
+                )
         start_backend(raw)
         begun = path if path is not None and _holds_a_study(path) else None
         self._has_begun = begun is not None
@@ -72,7 +79,7 @@ class Study:
         if begun:
             search.set_seed(_require_same(begun, raw, search.example, defaults))
         self._config: Config = search.resolve(search.example)[0]
-        limit_episodes(self._config)
+        limit_episodes(self._config.as_dict())
         search.set_seed(self._config.seed)
         self._raw = raw | {"seed": self._config.seed}
         _, fresh = resolve(self._final_config(search.example), defaults)
@@ -80,7 +87,9 @@ class Study:
 
         self._sources = fingerprint(member.tables for member in search.extremes)
         is_allowed = allow_edits or not (begun and (begun / "study.db").exists())
-        edited = own_code.edits(self._record.sources, self._sources, begun or Path(), is_allowed)
+        edited = own_code.edits(
+            self._record.sources, self._sources, begun or Path(), are_allowed=is_allowed
+        )
         self._allow_edits = allow_edits
         if edited or not begun:
             own_code.check_envs(search.extremes, watcher.warn)
@@ -103,7 +112,7 @@ class Study:
         self.path = path = folder.path
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with folder.locked():
-            own_code.remember(self._config, self._search.extremes)
+            own_code.remember(self._search.extremes, self._config.loggers)
             study = _load(path / "study.db")
             self._note_sources(path, len(study.trials))
             if not self._has_begun:
@@ -114,7 +123,7 @@ class Study:
             self._watcher.note(f"study: {path}, {len(study.trials)} of {trials} trials done")
             self._watcher.note(f"device: {devices}")
             with backend.computing_on(self._devices[0]):
-                race = Race(self._config, self._devices, self._initial)
+                race = Race(make_recipe(self._config), self._devices, self._initial)
                 while (left := trials - len(study.trials)) > 0:
                     self._run_a_batch(study, race, min(batch_size, left), batch_size)
                     _save(study, path / "study.db")

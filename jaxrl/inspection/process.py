@@ -13,10 +13,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxrl.inspection.report import Report
+from jaxrl.inspection.targets import compiler_variables, require_compiler
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import RunError
-from jaxrl.runs.inspection.report import Report
-from jaxrl.runs.inspection.targets import compiler_variables, require_compiler
 
 
 def inspect_in_child(
@@ -35,7 +35,7 @@ def inspect_in_child(
     with tempfile.TemporaryDirectory(prefix="jaxrl-inspect-") as folder:
         answer = Path(folder, "answer")
         child = subprocess.run(
-            [sys.executable, "-P", "-m", "jaxrl.runs.inspection.child", answer],
+            [sys.executable, "-P", "-m", "jaxrl.inspection.child", answer],
             input=pickle.dumps((source, raw, overrides, target, trust)),
             env=variables,
             stdout=subprocess.PIPE,

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxrl.runs.inspection.census import Census, Copy
+from jaxrl.inspection.census import Census, Copy
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,9 +4,9 @@ import pickle
 import sys
 from pathlib import Path
 
+from jaxrl.inspection.programs import inspect_config
 from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.errors import InputError, RunError
-from jaxrl.runs.inspection.programs import inspect_config
 from jaxrl.runs.origin import Origin
 from jaxrl.runs.trust import finding_modules_in, trusting
 

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 
 from jaxrl._compute.packed import repack, unpack
 from jaxrl._trees import is_key, named_leaves, raw_data, replace_leaves
-from jaxrl.runs import cluster
+from jaxrl.training import processes
 
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
@@ -20,8 +20,8 @@ Arrays = dict[str, np.ndarray]
 
 def to_arrays(tree: Any) -> Arrays:
     """The saved form: unpacked leaves by dotted path, keys as raw data, and no empty leaves."""
-    on_host = jax.tree.map(lambda leaf: np.asarray(cluster.fetch(raw_data(leaf))), tree)
-    return {name: np.asarray(x) for name, x in named_leaves(unpack(on_host)).items() if x.size}
+    fetched = jax.tree.map(lambda leaf: np.asarray(processes.fetch(raw_data(leaf))), tree)
+    return {name: np.asarray(x) for name, x in named_leaves(unpack(fetched)).items() if x.size}
 
 
 def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray], lenient: tuple[str, ...] = ()) -> T:
@@ -33,6 +33,17 @@ def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray], lenient: tuple[str,
     Raises:
         ValueError: The arrays belong to a tree of another structure.
     """
+
+    def place(shape: Any, array: np.ndarray) -> jax.Array:
+        leaf = _place(array, shape.sharding)
+        return jax.random.wrap_key_data(leaf, dtype=shape.dtype) if is_key(shape) else leaf
+
+    tree: T = jax.tree.map(place, shapes, on_host(shapes, arrays, lenient))
+    return tree
+
+
+def on_host(shapes: T, arrays: Mapping[str, np.ndarray], lenient: tuple[str, ...] = ()) -> T:
+    """As `from_arrays`, with NumPy arrays for leaves, and keys as their raw data."""
     bare = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
     saved = jax.eval_shape(lambda tree: unpack(jax.tree.map(raw_data, tree)), bare)
     wanted, leaves = named_leaves(saved), {}
@@ -48,21 +59,22 @@ def from_arrays(shapes: T, arrays: Mapping[str, np.ndarray], lenient: tuple[str,
             stored, expected = (f"{x.dtype}{list(x.shape)}" for x in (array, shape))
             raise ValueError(f"{name} is stored as {stored} but expected as {expected}")
 
-    def place(shape: Any, array: np.ndarray) -> jax.Array:
-        leaf = _place(array, shape.sharding)
-        return jax.random.wrap_key_data(leaf, dtype=shape.dtype) if is_key(shape) else leaf
-
-    tree: T = jax.tree.map(place, shapes, repack(shapes, replace_leaves(saved, leaves)))
+    tree: T = repack(shapes, replace_leaves(saved, leaves))
     return tree
 
 
+def is_extension(dtype: np.dtype) -> bool:
+    """Whether NumPy itself lacks this type, as it does bfloat16."""
+    return dtype.isbuiltin == 2
+
+
 def _as_expected(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """An `.npz` file keeps only the bytes of a type that NumPy lacks, such as bfloat16.
+    """An `.npz` file keeps only the bytes of a type that NumPy lacks.
 
     Weights of another width than float32 are taken too: a network was always run on a cast.
     """
     if array.dtype.type is np.void:
-        if dtype.kind == "V" and array.itemsize == dtype.itemsize:
+        if is_extension(dtype) and array.itemsize == dtype.itemsize:
             return array.view(dtype)
         if array.itemsize == 2:
             array = array.view(jnp.bfloat16)

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.runs.reports import intervals
-from jaxrl.runs.reports.marks import HIDDEN_STATE, marks_of
+from jaxrl.runs import intervals
 
 
 def task_return(entry: dict[str, Any]) -> float | None:
@@ -39,7 +38,7 @@ def summarize_point(members: Sequence[dict[str, Any]]) -> dict[str, Any]:
     scores = task_returns(members)
     entry: dict[str, Any] = {"seeds": len(scores), "failed": len(members) - len(scores)}
     entry["unfinished"] = sum(member.get("eval_unfinished", 0) for member in members)
-    if HIDDEN_STATE in marks_of(members):
+    if any(member.get("eval_hidden_state") for member in members):
         entry["hidden_state"] = True
     is_biased = entry["failed"] or entry["unfinished"]
     for name, statistic in (("mean", intervals.mean), ("iqm", intervals.interquartile_mean)):

@@ -6,13 +6,15 @@ from typing import Any
 
 import jax
 
-from jaxrl.runs.config.schema import Member, by_shape, resolve
+from jaxrl.inspection.census import copies_of, take_census
+from jaxrl.inspection.hlo import Array
+from jaxrl.inspection.report import Report
+from jaxrl.inspection.topology import described_devices
+from jaxrl.runs.config.plan import make_recipe
+from jaxrl.runs.config.schema import resolve
 from jaxrl.runs.errors import InputError, RunError
-from jaxrl.runs.inspection.census import copies_of, take_census
-from jaxrl.runs.inspection.hlo import Array
-from jaxrl.runs.inspection.report import Report
-from jaxrl.runs.inspection.topology import described_devices
-from jaxrl.runs.programs import make_population
+from jaxrl.runs.trainers import make_trainer
+from jaxrl.training.members import Member, by_shape
 from jaxrl.training.population import Population
 
 
@@ -24,8 +26,9 @@ def inspect_config(raw: Mapping[str, Any], target: str) -> Iterator[Report]:
     assert isinstance(config.devices, int)
     devices = described_devices(target, config.devices)
     # All are built first, so that bad input does not wait for a compilation.
-    groups = [(group, make_population(config, group, devices)) for group in by_shape(members)]
-    for group, population in groups:
+    trainers = [make_trainer(group, make_recipe(config), devices) for group in by_shape(members)]
+    for trainer in trainers:
+        group, population = trainer.members, trainer.population
         yield measure(
             _title(group),
             _lower(population, devices[0]),
@@ -78,9 +81,10 @@ def _title(members: Sequence[Member]) -> str:
         for key, value in first.overrides.items()
         if all(member.overrides[key] == value for member in members)
     ]
-    count = [f"{len(members)} members"] * (len(members) > 1)
+    if len(members) > 1:
+        settings.append(f"{len(members)} members")
     subject = f"{first.tables['agent']['name']} on {first.tables['env']['name']}"
-    return ", ".join([subject, *settings, *count])
+    return ", ".join([subject, *settings])
 
 
 def _arrays(tree: Any) -> list[Array]:

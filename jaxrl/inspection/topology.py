@@ -5,8 +5,8 @@ from typing import Any
 
 from jax.experimental import topologies
 
+from jaxrl.inspection.targets import TARGETS
 from jaxrl.runs.errors import InputError
-from jaxrl.runs.inspection.targets import TARGETS
 
 # XLA's GpuTargetConfigProto for the SXM card with 80 GB.
 _H100 = f"""

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxrl.runs.inspection.hlo import Array, Frame, Instruction, Program
+from jaxrl.inspection.hlo import Array, Frame, Instruction, Program
 
 LARGE_BYTES = 1_000_000  # a smaller copy costs little more than its launch
 LONG_TRIPS = 256  # a loop this long, inside one iteration, is likely to run over instances or cells

@@ -1,6 +1,7 @@
-"""Scores trained policies, in batches of bounded memory."""
+"""Scores policies, in batches of bounded memory."""
 
 import collections
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,31 +10,62 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl._trees import select, stack
+from jaxrl._trees import select, size_in_bytes, stack
 from jaxrl.agents.base import AgentPolicy
-from jaxrl.core.env import with_overall_totals
+from jaxrl.core.env import Env
 from jaxrl.core.seeds import stream
-from jaxrl.runs.store.arrays import as_json
+from jaxrl.simulation.checker.calls import abstract_key
 from jaxrl.simulation.evaluation import (
     CURVE_EPISODES,
     DEFAULT_NUM_ENVS,
     Recording,
     curve_key,
+    name_scores,
     play_round,
     sees_hidden_state,
     step_limit,
 )
 from jaxrl.statistics.counter import Counter
+from jaxrl.training.arrays import as_json
+
+RECORDED_STEPS = 500
+RECORDED_BYTES = 50 * 10**6
 
 _MAX_BYTES = 200 * 10**6
 _CPU_BATCHES = 32
+_RETURNS = [f"eval_{name}_{x}" for name in ("return", "task_return") for x in ("mean", "std")]
 
 
-Scores = dict[str, Any]
-"""The `eval_` entries of result.json, with an `error` if they are not to be trusted."""
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """One policy's evaluation."""
+
+    figures: dict[str, float | None]  # by `name_scores`. With an `error`, the returns are `None`
+    episodes: int
+    unfinished: int  # episodes that were cut
+    saw_hidden_state: bool
+    error: str | None
+
+    @property
+    def task_return(self) -> float | None:
+        return self.figures.get("eval_task_return_mean", self.figures["eval_return_mean"])
+
+    @property
+    def sound_return(self) -> float | None:
+        """The task's return if it may decide something: with no error, and from whole episodes."""
+        return None if self.unfinished else self.task_return
+
+    def as_json(self) -> dict[str, Any]:
+        entry: dict[str, Any] = dict(self.figures)
+        entry |= {"eval_episodes": self.episodes, "eval_unfinished": self.unfinished}
+        if self.saw_hidden_state:
+            entry["eval_hidden_state"] = True
+        if self.error:
+            entry["error"] = self.error
+        return entry
 
 
-class Evaluator:
+class Scorer:
     """An evaluation, compiled for policies like `policy`. Training saw none of its episodes.
 
     Args:
@@ -81,18 +113,18 @@ class Evaluator:
     def _widened(self, leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self._width, *np.shape(leaf)), jnp.result_type(leaf))
 
-    def __call__(
+    def final(
         self, policy: AgentPolicy, seed: int, between_batches: Callable[[], None] = lambda: None
-    ) -> tuple[Scores, Recording]:
+    ) -> tuple[Score, Recording]:
         """The evaluation that ends a run."""
-        [scores], recording = self._evaluate([policy], [seed], 0, self._episodes, between_batches)
-        return scores, recording
+        [score], recording = self._evaluate([policy], [seed], 0, self._episodes, between_batches)
+        return score, recording
 
     def at_step(
         self, step: int, policies: Sequence[AgentPolicy], seeds: Sequence[int], episodes: int
-    ) -> list[Scores]:
+    ) -> list[Score]:
         """An evaluation during training, on episodes that only this step has."""
-        scores: list[Scores] = []
+        scores: list[Score] = []
         for first in range(0, len(policies), self._width):
             picks = [min(first + offset, len(policies) - 1) for offset in range(self._width)]
             chosen = [policies[x] for x in picks], [seeds[x] for x in picks]
@@ -106,7 +138,7 @@ class Evaluator:
         step: int,
         episodes: int,
         between_batches: Callable[[], None],
-    ) -> tuple[list[Scores], Recording]:
+    ) -> tuple[list[Score], Recording]:
         policy = jax.device_put(stack(policies) if self._width > 1 else policies[0])
         sheets = [_Sheet(one) for one in policies]
         for first in range(-(-episodes % self._batch), episodes, self._batch):
@@ -118,7 +150,16 @@ class Evaluator:
             for row, sheet in enumerate(sheets):
                 counted = {name: x[row][counts[row]] for name, (x, counts) in columns.items()}
                 sheet.add(counted, is_cut[row], saw_nan[row])
-        return [sheet.scores(episodes) for sheet in sheets], recording
+        return [sheet.score(episodes) for sheet in sheets], recording
+
+
+def recorded_frames(env: Env) -> int:
+    """How many states of an episode a run keeps for its GIF."""
+    return max(2, min(RECORDED_STEPS + 1, RECORDED_BYTES // state_bytes(env)))
+
+
+def state_bytes(env: Env) -> int:
+    return max(1, size_in_bytes(jax.eval_shape(lambda key: env.reset(key), abstract_key())))
 
 
 def width_for(members: int) -> int:
@@ -173,25 +214,16 @@ class _Sheet:
         self._unfinished += int(is_cut.sum())
         self._saw_nan |= bool(saw_nan)
 
-    def scores(self, episodes: int) -> Scores:
-        others, scores = dict(self._moments), {}
-        for name in (name for name in ("return", "task_return") if name in others):
-            moments = others.pop(name)
-            for key, figure in (("mean", moments.mean), ("std", moments.std)):
-                scores[f"eval_{name}_{key}"] = as_json(np.float32(figure))
-        if self._saw_nan or None in scores.values():
-            scores = dict.fromkeys(scores)
-        has_failed, env = None in scores.values(), self._policy.env
-        means = {f"eval_{name}_mean": np.float32(x.mean) for name, x in others.items()}
-        means = with_overall_totals(env, means, "eval_{}_mean")
-        scores |= {key: as_json(np.float32(mean)) for key, mean in means.items()}
-        scores |= {"eval_episodes": episodes, "eval_unfinished": self._unfinished}
-        if sees_hidden_state(self._policy, env):
-            scores["eval_hidden_state"] = True
-        if has_failed:
+    def score(self, episodes: int) -> Score:
+        env, error = self._policy.env, None
+        figures = {k: as_json(np.float32(x)) for k, x in name_scores(env, self._moments).items()}
+        returns = {key: figures[key] for key in _RETURNS if key in figures}
+        if self._saw_nan or None in returns.values():
+            figures |= dict.fromkeys(returns)
             failure = "its policy gave NaN" if self._saw_nan else "a return is NaN or infinite"
-            scores["error"] = f"in evaluation, {failure}"
-        return scores
+            error = f"in evaluation, {failure}"
+        saw_hidden_state = sees_hidden_state(self._policy, env)
+        return Score(figures, episodes, self._unfinished, saw_hidden_state, error)
 
 
 class _Moments:
@@ -210,17 +242,9 @@ class _Moments:
         self._count, self._mean = self._count + len(values), self._mean + shift * share
 
     @property
-    def mean(self) -> float:
-        return self._mean if self._count else math.nan
+    def mean(self) -> np.float32:
+        return np.float32(self._mean if self._count else math.nan)
 
     @property
     def std(self) -> float:
         return math.sqrt(self._squares / self._count)
-
-
-def name_failure(entry: dict[str, Any]) -> dict[str, Any]:
-    """An `Evaluator`'s scores with a member's entries, where any `error` now says whose it is."""
-    if "error" not in entry:
-        return entry
-    seed = "" if entry["seed"] is None else f" (seed {entry['seed']})"  # a saved policy has none
-    return entry | {"error": f"member {entry['member']}{seed}: {entry['error']}"}
