@@ -12,7 +12,8 @@ import jumanji
 import numpy as np
 
 import jaxrl
-from jaxrl.envs.snake.classic import ClassicSnake, ClassicSnakeState
+from jaxrl.envs.snake.classic import ClassicSnake
+from jaxrl.envs.snake.classic_state import ClassicSnakeState
 
 GAMES = 1000
 

@@ -1,10 +1,13 @@
 """Environments of other JAX suites, named `suite/id`. A suite is imported on first use."""
 
+import copyreg
+import dataclasses
 import functools
 import importlib
 import sys
+from typing import Any
 
-from jaxrl._checks.names import import_named, match_name, suggest
+from jaxrl._checks.names import import_named, import_object, match_name, suggest
 from jaxrl.envs.adapters.base import NamedAdapter
 
 SUITES = {
@@ -67,4 +70,14 @@ def _adapter(suite: str, name: str) -> type[NamedAdapter]:
 
 @functools.cache  # One class a name, or equal environments would compile separately.
 def _specialize(adapter: type[NamedAdapter], name: str, suite_id: str) -> type[NamedAdapter]:
-    return adapter.specialize(name, suite_id)
+    cls = adapter.specialize(name, suite_id)
+    # The class is made on demand, so a pickle holds its name.
+    copyreg.pickle(cls, lambda env: (_remake, (name, dataclasses.asdict(env))))
+    return cls
+
+
+def _remake(name: str, options: dict[str, Any]) -> NamedAdapter:
+    cls = resolve(name)[1] if "/" in name else resolve_class(name, import_object(name))
+    if cls is None:
+        raise ValueError(f"name {name!r} is no longer a gymnax class")
+    return cls(**options)

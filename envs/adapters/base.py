@@ -11,7 +11,6 @@ from pydantic import Field
 
 from jaxrl.core import spaces
 from jaxrl.core.description import record, static
-from jaxrl.core.env import Env
 from jaxrl.envs.adapters.adapter import Adapter, eagerly
 
 # Each option's annotation and default.
@@ -57,10 +56,6 @@ class NamedAdapter(Adapter):
         super().__post_init__()
         self._load()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Its class is made on demand, so a pickle holds its name."""
-        return _remake, (self.name, dataclasses.asdict(self))
-
     def _load(self) -> Loaded:
         return _build_once(type(self), **dataclasses.asdict(self))
 
@@ -96,12 +91,6 @@ class NamedAdapter(Adapter):
     @classmethod
     @abc.abstractmethod
     def _build(cls, options: dict[str, Any]) -> Loaded: ...
-
-
-def _remake(name: str, options: dict[str, Any]) -> Env:
-    from jaxrl.envs.registry import make
-
-    return make(name, **options)
 
 
 def constructor_options(constructor: Callable[..., Any], given: Mapping[str, Any] = {}) -> Options:

@@ -12,28 +12,16 @@ from pydantic import Field
 from jaxrl._checks.fields import Count
 from jaxrl._compute.hashing import hash_words
 from jaxrl.core import spaces
-from jaxrl.core.description import record, static
+from jaxrl.core.description import static
 from jaxrl.core.env import Env, Outcome
 from jaxrl.envs.episodes import as_choice, timed_outcome
 from jaxrl.envs.grid import DOWN, LEFT, RIGHT, UP, Board
 from jaxrl.envs.snake import drawing, turning_view
+from jaxrl.envs.snake.classic_state import ClassicSnakeState
 
 _MAX_CELLS = 2**15 - 1
 # The heading of each action, in the numbering that `drawing` uses.
 _HEADINGS = np.array([UP, RIGHT, DOWN, LEFT], np.uint8)
-
-
-@record
-class ClassicSnakeState:
-    """Cells and lengths have the board's dtype, uint8 up to 254 cells."""
-
-    body: jax.Array  # [cells]: 1 at the tail, counting up to `length` at the head; 0 elsewhere
-    row: jax.Array  # int16[]: the head's, which is off the board after hitting a wall
-    column: jax.Array  # int16[]
-    length: jax.Array  # []
-    food: jax.Array  # []: a cell, or the number of cells once the board is full
-    last_action: jax.Array  # uint8[]: the heading, from 0 for up, clockwise
-    step: jax.Array  # int32[]: moves made
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

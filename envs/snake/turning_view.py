@@ -1,6 +1,6 @@
 """What a snake between walls sees, turned so that it faces up."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +8,7 @@ import numpy as np
 
 from jaxrl._compute.platforms import slice_at
 from jaxrl.envs.grid import Board
-
-if TYPE_CHECKING:
-    from jaxrl.envs.snake.classic import ClassicSnakeState
+from jaxrl.envs.snake.classic_state import ClassicSnakeState
 
 
 def size(board: Board, sight: int) -> int:
@@ -18,7 +16,7 @@ def size(board: Board, sight: int) -> int:
     return 2 * (2 * sight + 1) ** 2 + 2 * (2 * side - 1) + 2 * side + 7
 
 
-def observe(board: Board, sight: int, state: "ClassicSnakeState") -> jax.Array:
+def observe(board: Board, sight: int, state: ClassicSnakeState) -> jax.Array:
     """float32[size], within ±1. docs/environments.md lists the entries."""
     side, heading = max(board.rows, board.columns), state.last_action
     last = np.array([board.rows - 1, board.columns - 1], np.int32)

@@ -1,7 +1,7 @@
 """AlphaZero with Gumbel search (Danihelka and others, 2022), for one player."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -48,8 +48,10 @@ class AlphaZero(OnPolicy):
     td_lambda: Fraction = 0.6
     value_weight: NonNegative = 1.0
     reward_scale: Positive = 1.0
-    memory: Any = static("none", init=False)  # a search is given the whole state
-    memory_size: Count = static(64, init=False)
+
+    # These are no settings here, since a search is given the whole state.
+    memory: ClassVar[Any] = "none"  # type: ignore[misc]
+    memory_size: ClassVar[int] = 0  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         super().__post_init__()
