@@ -11,15 +11,7 @@ import jax.numpy as jnp
 
 import jaxrl
 from jaxrl.agents import Update, Weights
-from jaxrl.networks import Ensemble, WithHead
-
-
-class Critic(nn.Module):
-    torso: nn.Module
-
-    @nn.compact
-    def __call__(self, observation, action):
-        return nn.Dense(1)(self.torso((observation, action)))[0]
+from jaxrl.networks import Critic, Ensemble, WithHead
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ class Joined:
 
     @staticmethod
     def of(tree: Any) -> "Joined":
-        leaves, structure = jax.tree.flatten(tree)
+        leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, tree))
         small = {i: x for i, x in enumerate(leaves) if x.ndim < 2 and x.dtype == jnp.float32}
         vector, unravel = ravel_pytree(small)
         others = {i: x for i, x in enumerate(leaves) if i not in small}

@@ -169,8 +169,8 @@ class DQN(OffPolicy):
         """float32[batch], and a report whose `td_errors` set the priorities."""
         return q_loss(self._q_function(state), params, batch, target, self.huber_delta)
 
-    def prepare(self, state: DQNState, batch: Batch) -> Batch:
-        return batch if self._target_reads_params else self._with_target(None, state, batch)
+    def targets(self, state: DQNState, batch: Batch) -> Any:
+        return None if self._target_reads_params else self._fixed_target(None, state, batch)
 
     def learn(self, key: jax.Array, state: DQNState, rollout: None) -> tuple[DQNState, Metrics]:
         state, metrics = super().learn(key, state, rollout)
@@ -185,16 +185,16 @@ class DQN(OffPolicy):
         """If it cannot, the targets of several batches are worked out at once."""
         return self.double or type(self).target is not DQN.target
 
-    def _with_target(self, params: Any, state: DQNState, batch: Batch) -> Batch:
+    def _fixed_target(self, params: Any, state: DQNState, batch: Batch) -> Any:
         target = self.target(jax.lax.stop_gradient(params), state, batch)
         if type(self).loss is DQN.loss:  # a loss of one's own may take any target
             check_shapes(batch.reward.shape, target=target)
-        return replace(batch, extras=jax.lax.stop_gradient(target))
+        return jax.lax.stop_gradient(target)
 
     def _loss_with_target(
         self, params: Any, state: DQNState, batch: Batch
     ) -> tuple[jax.Array, Report]:
         if self._target_reads_params:
-            target = self._with_target(params, state, rekeyed(batch, 0)).extras
-            batch = replace(rekeyed(batch, 1), extras=target)
-        return self.loss(params, state, batch, batch.extras)
+            target = self._fixed_target(params, state, rekeyed(batch, 0))
+            batch = replace(rekeyed(batch, 1), target=target)
+        return self.loss(params, state, batch, batch.target)

@@ -4,6 +4,7 @@ import abc
 import collections
 import contextlib
 import dataclasses
+import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -29,7 +30,7 @@ class Networked(Algorithm):
         """One network, which is then `self.model`, or a dict of them, which is `self.models`.
 
         `state.params` are the one's variables, or a dict with the same keys. Each network has
-        weights of its own, also in its `self.torso`. An array in the dict is a learned number.
+        weights of its own, also in its `self.torso`. A number or an array in the dict is learned.
         """
 
     @property
@@ -49,7 +50,7 @@ class Networked(Algorithm):
         return {
             name: dataclasses.replace(self._as_model(network), name=name)
             for name, network in networks.items()
-            if not isinstance(network, jax.Array | np.ndarray | float)
+            if not isinstance(network, jax.Array | np.ndarray | numbers.Real)
         }
 
     @property
@@ -61,12 +62,17 @@ class Networked(Algorithm):
         """The first `state.params`."""
         networks = self.networks()
         if not isinstance(networks, Mapping):
-            return self.model.init(key)
-        params: dict[str, Any] = dict(networks)
-        for name, model in (models := self.models).items():
+            with _refusing_tied_torsos("the network", self.torso):
+                return self._init_model(key)
+        models = self.models
+        params = {x: jnp.asarray(networks[x], jnp.float32) for x in networks if x not in models}
+        for name, model in models.items():
             with _refusing_tied_torsos(name, self.torso):
                 params[name] = model.init(stream(key, name) if len(models) > 1 else key)
-        return jax.tree.map(jnp.asarray, params)
+        return params
+
+    def _init_model(self, key: jax.Array) -> Any:
+        return self.model.init(key)
 
     def _as_model(self, network: Any) -> Model:
         return network if isinstance(network, Model) else self.make_model(network)

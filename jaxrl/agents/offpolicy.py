@@ -119,11 +119,18 @@ class OffPolicy(Networked):
         """The gradient steps on each batch, in order. A network that has none keeps its weights."""
 
     def prepare(self, state: Any, batch: Batch) -> Batch:
-        """Changes batches before their updates, such as to put targets into their `extras`.
+        """Changes transitions as they are replayed, such as their rewards or their goals.
 
         It gets several batches as one, which is faster, and the state from before all of them.
         """
         return batch
+
+    def targets(self, state: Any, batch: Batch) -> Any:
+        """Any pytree of `[batch, ...]`, which the losses get as `batch.target`.
+
+        It follows `prepare`, and likewise gets several batches as one.
+        """
+        return None
 
     def move_targets(self, state: Any) -> Any:
         """Follows an iteration's updates."""
@@ -137,7 +144,10 @@ class OffPolicy(Networked):
 
     @property
     def stored_extras(self) -> Any:
-        """An example of the extras of `explore`, if replay is to keep them as `batch.extras`."""
+        """An example of the extras of `explore`, if replay is to keep them as `batch.extras`.
+
+        `explore` then chooses the actions of the warm-up too, so that its extras are theirs.
+        """
         return None
 
     @property
@@ -203,6 +213,10 @@ class OffPolicy(Networked):
                     update, learners[index], params, state, own_batch, count
                 )
                 learners = [*learners[:index], learner, *learners[index + 1 :]]
+                if repeated := reports.keys() & report.keys():
+                    raise ValueError(
+                        f"updates: two of them report {min(repeated)!r}; give each its own name"
+                    )
                 reports |= report
             return (learners, count + 1), reports
 
@@ -211,9 +225,9 @@ class OffPolicy(Networked):
         ]
         # The count only paces delayed updates, so it may wrap.
         count = state.clock.steps.low // self.steps_per_iteration * self.gradient_steps
-        prepare = functools.partial(self.prepare, state)
+        hooks = (functools.partial(hook, state) for hook in (self.prepare, self.targets))
         after, (learners, _), metrics = self.replay.scan(
-            key, state, take_all, (first, count), prepare
+            key, state, take_all, (first, count), *hooks
         )
         optimizer_state = state.optimizer_state
         for update, learner in zip(updates, learners, strict=True):
@@ -244,7 +258,7 @@ class OffPolicy(Networked):
         return learner, {name: (x, is_due) for name, x in report.items() if x.ndim == 0}
 
     def _behave(self, state: Any, key: jax.Array, carry: Any, view: View) -> tuple[Any, Any, Any]:
-        if self.explores_warm_up:
+        if self.explores_warm_up or self.stored_extras is not None:
             return self.explore(state, key, carry, view)
         policy_key, uniform_key = branch(key, 2)
         carry, action, extras = self.explore(state, policy_key, carry, view)

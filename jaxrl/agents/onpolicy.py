@@ -92,14 +92,12 @@ class OnPolicy(Networked):
         return self.start(seeds, total_steps, self.init_params(stream(seeds.agent, "network")))
 
     def init_params(self, key: jax.Array) -> Any:
-        if self.cell is None:
-            return super().init_params(key)
-        if not Memory.has_cell(self.networks()):
+        if self.cell is not None and not Memory.has_cell(self.networks()):
             raise ValueError(
                 f"memory has no effect, because the network of {type(self).__name__} has no cell; "
                 "let networks() return one jaxrl.networks.WithHead(self.torso, head, self.cell)"
             )
-        return self.recall.init(key)
+        return super().init_params(key)
 
     def record(self, state: Any, step: Step) -> tuple[Any, Step]:
         return state, on_policy(self, step)
@@ -136,6 +134,9 @@ class OnPolicy(Networked):
             return value(observation, mask)
 
         return self.minibatches.successor_values(self, state, remembering, rollout)
+
+    def _init_model(self, key: jax.Array) -> Any:
+        return self.recall.init(key)
 
     def _check_minibatches(self) -> Minibatches:
         """Making them raises `ValueError` for a size that does not divide."""

@@ -1,7 +1,6 @@
 """Soft actor-critic (Haarnoja and others, 2018)."""
 
 import dataclasses
-from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
@@ -116,7 +115,7 @@ class SAC(OffPolicy):
         return batch.reward * self.reward_scale + jnp.where(batch.terminated, 0, future)
 
     def loss(self, params: Any, state: OffPolicyState, batch: Batch) -> tuple[jax.Array, Report]:
-        """The sum of three, each of which reaches only its own parameters. `extras` are targets."""
+        """The sum of three, each of which reaches only its own parameters."""
         weights = Weights(params, state.normalizer)
         fixed, log_temperature = jax.lax.stop_gradient(weights), params["log_temperature"]
         temperature = jnp.exp(fixed.params["log_temperature"])
@@ -129,7 +128,7 @@ class SAC(OffPolicy):
         entropy = -jax.lax.stop_gradient(log_density).mean()
 
         report = {
-            "critic_loss": 0.5 * jnp.square(q_values - batch.extras[:, None]).sum(axis=1).mean(),
+            "critic_loss": 0.5 * jnp.square(q_values - batch.target[:, None]).sum(axis=1).mean(),
             "actor_loss": (temperature * log_density - worth).mean(),
             "mean_q": q_values.mean(),
             "entropy": entropy,
@@ -140,8 +139,8 @@ class SAC(OffPolicy):
         steering = (log_temperature - fixed.params["log_temperature"]) * excess
         return report["critic_loss"] + report["actor_loss"] + steering, report
 
-    def prepare(self, state: OffPolicyState, batch: Batch) -> Batch:
+    def targets(self, state: OffPolicyState, batch: Batch) -> jax.Array:
         target = self.target(state, batch)
         if type(self).loss is SAC.loss:  # a loss of one's own may take any target
             check_shapes(batch.reward.shape, target=target)
-        return replace(batch, extras=target)
+        return target

@@ -10,6 +10,7 @@ from jaxrl.inspection.census import copies_of, take_census
 from jaxrl.inspection.hlo import Array
 from jaxrl.inspection.report import Report
 from jaxrl.inspection.topology import described_devices
+from jaxrl.replay.uniform import UniformState
 from jaxrl.runs.config.plan import make_recipe
 from jaxrl.runs.config.schema import resolve
 from jaxrl.runs.errors import InputError, RunError
@@ -46,7 +47,7 @@ def measure(title: str, lowered: Any, state: Any, devices: int, steps: int) -> R
         reason = str(error).partition("\n")[0]
         raise RunError(f"{title} does not compile: {reason}") from error
     census, memory = take_census(compiled.as_text()), compiled.memory_analysis()
-    replay = _arrays(getattr(state, "replay", ()))
+    replay = _arrays([x for x in jax.tree.leaves(state, is_leaf=_is_buffer) if _is_buffer(x)])
     results = memory.output_size_in_bytes - memory.alias_size_in_bytes
     held = memory.argument_size_in_bytes + results + memory.generated_code_size_in_bytes
     return Report(
@@ -85,6 +86,10 @@ def _title(members: Sequence[Member]) -> str:
         settings.append(f"{len(members)} members")
     subject = f"{first.tables['agent']['name']} on {first.tables['env']['name']}"
     return ", ".join([subject, *settings])
+
+
+def _is_buffer(node: Any) -> bool:
+    return isinstance(node, UniformState)
 
 
 def _arrays(tree: Any) -> list[Array]:

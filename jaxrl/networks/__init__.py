@@ -5,8 +5,18 @@ An agent maps its network over batches and adds its own output layers.
 
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.distributions import Categorical, Gaussian
-from jaxrl.networks.heads import Ensemble, WithHead
+from jaxrl.networks.heads import Critic, Ensemble, WithHead
 from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.torsos import CNN, MLP
 
-__all__ = ["CNN", "MLP", "Categorical", "Conv", "Ensemble", "Gaussian", "LayerNorm", "WithHead"]
+__all__ = [
+    "CNN",
+    "MLP",
+    "Categorical",
+    "Conv",
+    "Critic",
+    "Ensemble",
+    "Gaussian",
+    "LayerNorm",
+    "WithHead",
+]

@@ -12,6 +12,7 @@ import jax
 from flax import nnx
 
 from jaxrl._checks.fields import build, check_fields
+from jaxrl.networks.initializers import GivenWeights
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -72,6 +73,10 @@ class _FromFunction(FromNNX):
         return module
 
 
+class _FromInstance(GivenWeights, _FromFunction):
+    pass
+
+
 @functools.cache
 def linen_class(cls: type[nnx.Module]) -> type[FromNNX]:
     """A linen module, of the same name, whose fields are the arguments of `cls` besides `rngs`."""
@@ -98,7 +103,7 @@ def from_nnx(network: Any) -> FromNNX | None:
     """From a module, whose weights are the first ones, or from what builds one with `rngs=`."""
     if isinstance(network, nnx.Module):
         parts = nnx.split(nnx.clone(network))
-        return _FromFunction(lambda rngs: nnx.merge(*parts, copy=True))
+        return _FromInstance(lambda rngs: nnx.merge(*parts, copy=True))
     partial = functools.partial(network) if callable(network) else None
     if partial and isinstance(partial.func, type) and issubclass(partial.func, nnx.Module):
         signature = inspect.signature(partial.func.__init__)

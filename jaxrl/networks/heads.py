@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from flax.linen.initializers import orthogonal
 
-from jaxrl.networks.initializers import initializers
+from jaxrl.networks.initializers import GivenWeights, initializers
+from jaxrl.networks.modules import as_linen
 from jaxrl.networks.privileged import without
 from jaxrl.networks.torsos import CNN, MLP
 
@@ -29,6 +30,11 @@ class WithHead(nn.Module):
     cell: Any = None
 
     def __call__(self, observation: Any, carry: Any = None) -> Any:
+        if self.cell and carry is None:
+            raise ValueError(
+                "a network with memory takes what self.recall.step or self.recall.replay makes of "
+                "an observation, and got the observation itself"
+            )
         features = self.features(observation)
         return self.outputs(self.remember(carry, features)[1] if self.cell else features)
 
@@ -42,6 +48,26 @@ class WithHead(nn.Module):
         return self.head(features)
 
 
+class Critic(nn.Module):
+    """Maps one observation and a vector of action to its value, float32[].
+
+    The built-in torsos take the action beside the observation. Any other knows only observations,
+    so the action joins its features in two more layers.
+    """
+
+    torso: nn.Module
+
+    @nn.compact
+    def __call__(self, observation: Any, action: jax.Array) -> jax.Array:
+        return nn.Dense(1)(_joint_features(self.torso, observation, action, "joint"))[0]
+
+
+def _joint_features(torso: nn.Module, observation: Any, action: jax.Array, name: str) -> Any:
+    if isinstance(torso, MLP | CNN):
+        return torso((observation, action))
+    return MLP(name=name)((torso(observation), action))
+
+
 class Ensemble(nn.Module):
     """Copies of `module` with weights of their own, such as twin critics.
 
@@ -53,7 +79,12 @@ class Ensemble(nn.Module):
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Any:
-        copies = (self.module.copy(parent=self, name=f"copy_{n}") for n in range(self.size))
+        if isinstance(module := as_linen(self.module), GivenWeights):
+            raise ValueError(
+                "Ensemble: every copy of an NNX instance would start from its weights, and stay "
+                "equal to the others; pass its class, or a function from rngs to it"
+            )
+        copies = (module.copy(parent=self, name=f"copy_{n}") for n in range(self.size))
         return jax.tree.map(lambda *results: jnp.stack(results), *(x(*inputs) for x in copies))
 
 
@@ -150,11 +181,7 @@ class ActorCritic(nn.Module):
 
 
 class SoftActorCritic(nn.Module):
-    """A Gaussian's means and log deviations for one observation, and two critics of an action.
-
-    The built-in torsos take the action beside the observation. Any other knows only observations,
-    so the action joins its features in two more layers.
-    """
+    """A Gaussian's means and log deviations for one observation, and two critics of an action."""
 
     torso: nn.Module
     action_size: int
@@ -178,10 +205,7 @@ class SoftActorCritic(nn.Module):
 
         def critic(name: str) -> jax.Array:
             torso = self.torso.copy(parent=self, name=f"{name}_torso")
-            if isinstance(torso, MLP | CNN):
-                features = torso((observation, action))
-            else:
-                features = MLP(name=f"{name}_joint")((torso(observation), action))
+            features = _joint_features(torso, observation, action, f"{name}_joint")
             return nn.Dense(1, name=name)(features)
 
         return jnp.concatenate([critic("critic_0"), critic("critic_1")])

@@ -8,6 +8,10 @@ import jax
 import jax.numpy as jnp
 
 
+class GivenWeights:
+    """Marks a module that starts from weights that it was given, whatever the key."""
+
+
 def initializers(fan_in: int, orthogonal: bool = False, torch_init: bool = False) -> dict[str, Any]:
     """The keywords for a dense layer or a convolution whose units have `fan_in` inputs each."""
     if torch_init:

@@ -33,6 +33,7 @@ class Batch(Transition):
     discount: Any = None  # float32[batch]: for the successor's value; `None` without a `gamma`
     weight: Any = None  # float32[batch]: the importance weight; 1 unless prioritised
     key: Any = None  # key[batch]: in an agent, fresh for each sample and each function that gets it
+    target: Any = None  # in an `OffPolicy`, what its `targets` gave
 
 
 @record
@@ -40,6 +41,7 @@ class EnvReplayState:
     buffer: Any  # the buffer's own state
     newest: Any = per_env()  # the environments' states that the newest transitions led to
     env_ids: jax.Array = per_env()  # int32[num_envs]
+    terminated: Any = per_env(default=None)  # bool[rows]: of the newest transitions, for `add`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +55,9 @@ class EnvReplay(Description):
     Attributes:
         envs: A `VectorEnv`, or for a game of several players a `PlayerBatch`.
         capacity: Transitions kept, rounded down to whole vector steps.
-        buffer: In place of `capacity`, any buffer whose `num_envs` is the rows of `envs`. One that
-            samples windows gives batches of `[batch, length]`.
+        buffer: In place of `capacity`, any buffer whose `num_envs` is the rows of `envs`. Its
+            `sample` only chooses places, which are read from its ring. One that samples windows
+            gives batches of `[batch, length]`.
         gamma: The discount. With it, a batch has a `discount`, which is 0 after a termination.
         n_step: Rewards summed before a transition's successor, never across the end of an episode.
         storage: `"states"`, `"observations"`, or `"auto"` for the smaller. All sample the same.
@@ -105,6 +108,7 @@ class EnvReplay(Description):
                 lambda x: jnp.zeros((rows, *x.shape), x.dtype), storage.snapshot_example()
             ),
             jnp.arange(self._batch.envs.num_envs, dtype=jnp.int32),
+            jnp.zeros(rows, bool),
         )
 
     def add(self, state: EnvReplayState, step: StateTransition) -> EnvReplayState:
@@ -116,9 +120,11 @@ class EnvReplay(Description):
         step = self._checked(step)
         before, after = map(self._batch.untagged, (step.observation, step.next_observation))
         has_gap = _rows_differ(before, state.newest, len(step.reward))
-        ring = state.buffer.ring.break_off(has_gap, keep=self._storage.keeps_successors)
+        ring = state.buffer.ring.break_off(
+            has_gap, keep=self._storage.keeps_successors | state.terminated
+        )
         stored = self.append(replace(state.buffer, ring=ring), step)
-        return EnvReplayState(stored, after, state.env_ids)
+        return EnvReplayState(stored, after, state.env_ids, step.terminated)
 
     def append(self, buffer_state: Any, step: StateTransition) -> Any:
         """`add` on the buffer's state alone, for a loop that leaves no gaps."""

@@ -89,14 +89,15 @@ class Ring(Packed):
         head = jnp.where(self.head + 1 == self.rows, 0, self.head + 1)
         return Ring(blocks, marks, head, jnp.minimum(self.size + 1, self.rows), self.layout)
 
-    def break_off(self, where: jax.Array, keep: bool) -> "Ring":
+    def break_off(self, where: jax.Array, keep: Any) -> "Ring":
         """Ends windows at the newest row in the columns of `where`, bool[num_envs].
 
-        Unless they `keep` it, those items become invalid too. One that ended its episode stays.
+        Those items become invalid too, but for the columns of `keep`.
         """
         row = self.row_of(self.size - 1)
         marks = self.marks[row]
-        changed = jnp.where(where & (marks == _VALID), _LAST if keep else _INVALID, marks)
+        ended = jnp.where(keep & (marks != _INVALID), _LAST, _INVALID).astype(marks.dtype)
+        changed = jnp.where(where, ended, marks)
         return dataclasses.replace(self, marks=write_row(self.marks, row, changed))
 
     def flags(self, items: Any, valid: Any, ends: Any) -> tuple[jax.Array, jax.Array]:

@@ -11,11 +11,11 @@ import optax
 import pytest
 
 import jaxrl
-from examples.td3 import TD3, Critic
+from examples.td3 import TD3
 from jaxrl import agents
 from jaxrl.agents import Update, Weights
 from jaxrl.envs import make
-from jaxrl.networks import Categorical, WithHead
+from jaxrl.networks import Categorical, Critic, Ensemble, WithHead
 from jaxrl.returns import lambda_returns
 from tests.agents.problems import LINEAR, Dartboard, Riddle, Treadmill, small
 from tests.memory import temporary_bytes
@@ -126,6 +126,87 @@ def test_twins_that_would_share_a_torso_are_refused():
         jax.eval_shape(Tied(Dartboard(), LINEAR, **SIZES).init, KEY)
 
 
+def test_a_single_network_that_would_share_a_torso_is_refused_too():
+    class Tied(jaxrl.PPO):
+        def networks(self):
+            return Twice(self.torso, self.torso)
+
+    with pytest.raises(ValueError, match="the network calls one torso twice"):
+        jax.eval_shape(Tied(Dartboard(), LINEAR).init, KEY)
+
+
+def test_an_ensemble_of_given_weights_is_refused_and_one_of_a_class_differs():
+    nnx = pytest.importorskip("flax.nnx")
+    with pytest.raises(ValueError, match="every copy of an NNX instance"):
+        Ensemble(nnx.Linear(2, 1, rngs=nnx.Rngs(0))).init(KEY, jnp.ones(2))
+    twins = Ensemble(lambda rngs: nnx.Linear(2, 1, rngs=rngs))
+    first, second = twins.init_with_output(KEY, jnp.ones(2))[0]
+    assert first != second
+
+
+def test_a_critic_sees_the_action_with_a_torso_that_takes_only_observations():
+    critic, seen = Critic(nn.Dense(3)), jnp.ones(2)
+    weights = critic.init(KEY, seen, jnp.zeros(1))
+    assert critic.apply(weights, seen, jnp.zeros(1)) != critic.apply(weights, seen, jnp.ones(1))
+
+
+@pytest.mark.parametrize("number", [2, 2.0, np.float64(2), jnp.exp(0.0) * 2])
+def test_a_learned_number_is_a_float32_however_it_is_written(number):
+    class Numbered(Descending):
+        def networks(self):
+            return {"fast": number}
+
+    param = Numbered(Treadmill(), **SIZES).init_params(KEY)["fast"]
+    assert (param, param.dtype, param.weak_type) == (2, jnp.float32, False)
+
+
+def test_stored_extras_belong_to_the_action_that_was_taken_in_the_warm_up():
+    class Remembering(Descending):
+        stored_extras = jnp.int32(0)
+
+        def explore(self, state, key, carry, view):
+            action = jax.random.randint(key, (), 1, 3)
+            return carry, action, action
+
+    agent = Remembering(Treadmill(), learning_starts=64, **SIZES)
+    items = jaxrl.train(KEY, agent, 64, 1)[0].replay.ring.items
+    np.testing.assert_array_equal(items.extras, items.action)
+
+
+@pytest.mark.parametrize(("cls", "env"), [(jaxrl.DQN, Counting()), (jaxrl.SAC, Dartboard())])
+def test_built_in_targets_follow_prepare_and_leave_the_extras(cls, env):
+    class Rewritten(cls):
+        def prepare(self, state, batch):
+            ones = jnp.ones_like(batch.reward)
+            return dataclasses.replace(batch, reward=7 * ones, discount=0 * ones, extras=3 * ones)
+
+        def loss(self, params, state, batch, *target):
+            value, _ = super().loss(params, state, batch, *target)
+            return value, {"target": batch.target.mean(), "extras": batch.extras.mean()}
+
+    rows = jaxrl.train(KEY, Rewritten(env, LINEAR, learning_starts=0, **SIZES), 4, 1)[1]
+    assert (rows["target"], rows["extras"]) == (7, 3)
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda self, params, state, batch: self.actor_loss(state.params, state, batch), "no grad"),
+        (lambda self, *given: self.actor_loss(*given)[0], "its value and a dict of metrics"),
+        (lambda self, *given: (self.actor_loss(*given)[0], {"critic_loss": 1.0}), "two of them"),
+        (lambda self, params, state, batch: self.best_action(params, 0), "got params alone"),
+    ],
+)
+def test_a_mistake_in_a_loss_is_named(loss, message):
+    class Mistaken(TD3):
+        def updates(self):
+            return [super().updates()[0], Update("actor", lambda *given: loss(self, *given))]
+
+    agent = Mistaken(Dartboard(), LINEAR, **SIZES)
+    with pytest.raises(ValueError, match=message):
+        jax.eval_shape(lambda: agent.step(agent.init(KEY)))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCritic(jaxrl.OnPolicy):
     def networks(self):
@@ -176,6 +257,32 @@ def test_memory_is_refused_for_a_network_that_would_ignore_it():
 
     with pytest.raises(ValueError, match="memory has no effect"):
         Forgetful(Riddle(), memory="gru").init(KEY)
+
+
+class WithoutRecall(ActorCritic):
+    def explore(self, state, key, carry, view):
+        return carry, self.predict(state, view.observation, view.mask)[0].sample(key), None
+
+
+@pytest.mark.parametrize(
+    ("memory", "message"), [("gru", "recall.step"), ("none", "each step's own value")]
+)
+def test_a_mistake_in_explore_is_named(memory, message):
+    agent = WithoutRecall(Riddle(), LINEAR, memory=memory)
+    with pytest.raises(ValueError, match=message):
+        jax.eval_shape(lambda: agent.step(agent.init(KEY)))
+
+
+def test_any_module_will_do_without_memory_and_a_report_may_hold_a_python_number():
+    class Plain(ActorCritic):
+        def networks(self):
+            return nn.Dense(self.num_actions + 1)
+
+        def loss(self, *given):
+            return super().loss(*given)[0], {"constant": 0.5}
+
+    agent = Plain(Counting(), num_envs=2, rollout_steps=2, batch_size=4)
+    assert jaxrl.train(KEY, agent, 4, 1)[1]["constant"] == 0.5
 
 
 @pytest.mark.parametrize("name", ["ppo", "pqn"])

@@ -53,7 +53,7 @@ def batch_of(size):
     seen, flags = jnp.ones((size, 1)), jnp.arange(size) == 0
     batch = Batch(seen, jnp.zeros((size, 2)), jnp.ones(size), flags, None, seen)
     keys, discounts = jax.random.split(KEY, size), jnp.where(flags, 0, 0.5)
-    return dataclasses.replace(batch, discount=discounts, key=keys, extras=jnp.full(size, 7.0))
+    return dataclasses.replace(batch, discount=discounts, key=keys, target=jnp.full(size, 7.0))
 
 
 def test_the_target_takes_the_lower_target_critic_and_adds_the_entropy():

@@ -101,7 +101,7 @@ def test_a_sharp_search_values_a_move_by_what_the_prior_would_do_next():
 def test_search_keeps_to_the_mask_and_bootstraps_only_at_a_truncation(truncates, door):
     found = plan(Doors(truncates=truncates), lambda _: 10, 16)
     assert (found.action, found.probabilities[0, 0]) == (door, 0)
-    worth = [0, 0.5, 0.25 + 0.9 * 10 * truncates]
+    worth = [0, 0.5, 0.4 + 0.9 * 10 if truncates else 0.25]
     assert found.value == pytest.approx(found.probabilities @ np.array(worth))
 
 

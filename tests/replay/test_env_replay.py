@@ -120,6 +120,24 @@ def test_a_restart_between_two_steps_makes_up_no_successor():
     np.testing.assert_array_equal(batch.next_observation, batch.observation + 2)
 
 
+def test_a_time_limit_of_the_loops_own_makes_up_no_successor():
+    envs = jaxrl.VectorEnv(Scaled(), 1)
+    replay = EnvReplay(envs, 4)
+
+    @jax.jit
+    def sample():
+        first, stored = envs.reset(KEY), replay.init()
+        for _ in range(2):
+            step = envs.advance(first, jnp.zeros(1, jnp.int32))[1]
+            stored = replay.add(stored, dataclasses.replace(step, truncated=jnp.ones(1, bool)))
+        return replay.sample(KEY, stored, 32)
+
+    found = sample()
+    assert set(found.row.tolist()) == {0, 1}
+    np.testing.assert_array_equal(found.valid, found.row == 1)
+    assert (found.items.next_observation[found.valid] == 2).all()
+
+
 def test_no_sum_of_rewards_crosses_a_restart():
     replay = EnvReplay(jaxrl.VectorEnv(Counting(limit=9), 1), 4, gamma=1.0, n_step=3)
     sample, _ = sampled(replay, steps=4, restart_at=2)

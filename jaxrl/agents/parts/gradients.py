@@ -86,11 +86,17 @@ def compute_updates(
     """
 
     def mean_loss(params: Any) -> tuple[jax.Array, Report]:
-        value, report = loss(params)
+        value, report = _as_pair(loss(params))
         if len(shape := shape_of("loss", value)) > 1:
             raise ValueError(
                 f"loss must have shape () or [rows], got {shape}; if no two arrays were broadcast "
                 "by mistake, return its mean"
+            )
+        if jax.tree.leaves(params) and not _has_gradient(value):
+            raise ValueError(
+                "loss has no gradient, so nothing would be learned; run the network that it trains "
+                "with the params that it is given, as in Weights(params, state.normalizer), and "
+                "not with the state"
             )
         return masked_mean(value, None), report
 
@@ -101,6 +107,26 @@ def compute_updates(
         scalars["grad_norm"] = optax.tree.norm(ravel_pytree(gradients)[0])
     updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
     return updates, optimizer_state, report | scalars
+
+
+def _as_pair(result: Any) -> tuple[jax.Array, Report]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise ValueError("loss must return its value and a dict of metrics, which may be empty")
+    return result[0], jax.tree.map(jnp.asarray, dict(result[1]))
+
+
+def _has_gradient(value: Any) -> bool:
+    """Inside `jax.grad`, which asks for a derivative's rule only where that can be nonzero."""
+    asked = []
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        asked.append(True)
+        return primals[0], tangents[0]
+
+    probe = jax.custom_jvp(lambda same: same)
+    probe.defjvp(rule)
+    probe(value)
+    return bool(asked)
 
 
 @record
@@ -136,7 +162,7 @@ def on_batch(loss: BatchLoss, state: Any, batch: Any) -> Loss:
     """`loss` as a function of the parameters alone. Its value must fit `batch`."""
 
     def checked(params: Any) -> tuple[jax.Array, Report]:
-        value, report = loss(params, state, batch)
+        value, report = _as_pair(loss(params, state, batch))
         check_shapes(jax.tree.leaves(batch)[0].shape[:1], SCALAR, loss=value)
         return value, report
 

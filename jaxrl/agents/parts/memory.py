@@ -61,7 +61,7 @@ class Memory:
     @property
     def initial_carry(self) -> Any:
         module = self.model.module
-        if not module.cell:
+        if not self.has_cell(module):
             return None
 
         def features() -> Any:
@@ -75,7 +75,7 @@ class Memory:
 
     def init(self, key: jax.Array) -> Any:
         """The model's variables."""
-        if not self.model.module.cell:
+        if not self.has_cell(self.model):
             return self.model.init(key)
         return self.model.init(key, self.initial_carry, *self.model.inputs)
 
@@ -84,7 +84,7 @@ class Memory:
 
         Any further `inputs`, such as the previous action, go to the module's `remember`.
         """
-        if not self.model.module.cell:
+        if not self.has_cell(self.model):
             return carry, observation
         features = self.features(weights, observation)
         carry, features = self._remember(weights, carry, (features, *inputs))
@@ -109,7 +109,7 @@ class Memory:
 
         Each sequence starts from the carry that it had when it was played.
         """
-        if not self.model.module.cell:
+        if not self.has_cell(self.model):
             return steps.observation
         played = steps.observation, steps.carry, steps.done | ~is_valid(steps)
         observations, carries, resets = _by_time(played, length)

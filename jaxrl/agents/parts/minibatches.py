@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -136,6 +136,11 @@ class Minibatches:
                 that is a third argument: at a truncation, the one of the episode that was cut.
             rollout: From `on_policy`, with each step's own value as `extras["value"]`.
         """
+        if not (isinstance(rollout.extras, Mapping) and "value" in rollout.extras):
+            raise ValueError(
+                "explore must give each step's own value in its extras, as {'value': value}, for "
+                "the values of successors"
+            )
         envs = agent.envs
 
         @jax.vmap

@@ -1,7 +1,7 @@
 """A network as an agent runs it: on encoded and normalised observations, in a precision."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -62,6 +62,10 @@ class Model:
 
     def __call__(self, weights: Weights, observation: Any, *inputs: Any, **options: Any) -> Any:
         """For one observation, normalised if `weights` has a normaliser. A state serves too."""
+        if isinstance(weights, Mapping):
+            raise ValueError(
+                "weights must be a state or a Weights(params, state.normalizer), got params alone"
+            )
         if isinstance(observation, Recalled):
             return self.apply(weights.params, observation.features, method="outputs")
         spaces.require_shape(self.space, observation, "observation")

@@ -108,6 +108,7 @@ class Replay:
         update: Callable[[Carry, Batch], tuple[Carry, dict[str, Any]]],
         carry: Carry,
         prepare: Callable[[Batch], Batch] | None = None,
+        targets: Callable[[Batch], Any] | None = None,
     ) -> tuple[Any, Carry, Metrics]:
         """Calls `update(carry, batch) -> (carry, report)` for each of an iteration's batches.
 
@@ -115,8 +116,9 @@ class Replay:
         priorities. An entry that is a pair, `(scalar, counts)`, is averaged where it counts.
 
         Args:
-            prepare: Work that does not depend on `carry`, such as a target network's pass. It gets
-                several batches as one, which is faster, and can leave results in their `extras`.
+            prepare: Changes batches first. It gets several as one, which is faster.
+            targets: Likewise, after that: work that does not depend on `carry`, such as a target
+                network's pass. Its result becomes `batch.target`.
 
         Returns:
             The state with its new priorities, the last carry, and the mean of each scalar reported.
@@ -132,8 +134,10 @@ class Replay:
             sample, places = chunk
             batch = replace(self.read(sample, state), key=fold(fold(key, _LOSS_STREAM), places))
             if prepare is not None:
-                batch = replace(prepare(rekeyed(batch, 0)), key=batch.key)
-                check_leading(places.shape, batch=batch)
+                batch = replace(prepare(rekeyed(batch, 2)), key=batch.key)
+            if targets is not None:
+                batch = replace(batch, target=targets(rekeyed(batch, 0)))
+            check_leading(places.shape, batch=batch)
             return short_scan(
                 lambda carry, one: update(carry, rekeyed(one, 1)), carry, _split(batch, at_once)
             )
@@ -178,7 +182,10 @@ class Replay:
 
     def _with_priorities(self, state: Any, sample: Sample, reports: dict[str, Any]) -> Any:
         if "td_errors" not in reports:
-            raise ValueError("prioritised replay needs td_errors, float[batch], in the report")
+            raise ValueError(
+                "prioritised replay needs td_errors, float[batch], in the report of an update that "
+                "is taken on every batch"
+            )
         one_batch = jax.ShapeDtypeStruct(reports["td_errors"].shape[2:], jnp.float32)
         check_shapes((self.batch_size // devices.count(),), td_errors=one_batch)
         priorities = jnp.abs(reports["td_errors"]).ravel()
