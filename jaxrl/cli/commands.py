@@ -62,7 +62,7 @@ def list_names() -> None:
     from jaxrl.wrappers import WRAPPERS
 
     def first_line(text: str | None) -> str:
-        return (text or "").partition("\n")[0].lstrip("# ").replace("`", "")
+        return (text or "").strip().partition("\n")[0].lstrip("# ").replace("`", "")
 
     print_table(["preset", ""], [(name, first_line(text)) for name, text in presets().items()])
     envs = {name: registry.resolve(name)[1] for name in registry.names()}

@@ -147,7 +147,7 @@ def test_a_stored_sweep_of_agents_keeps_each_ones_default_network():
 
 @pytest.mark.parametrize(
     ("name", "held"),
-    [("examples.quantile_dqn:QuantileDQN", False), ("ppo", True), ("pqn", False)],
+    [("tests.agents.test_bases:Namesake", False), ("ppo", True), ("pqn", False)],
 )
 def test_a_stored_run_treats_its_normaliser_as_it_did(name, held):
     agent = {"name": name, "normalize_observations": True}
