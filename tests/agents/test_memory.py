@@ -46,7 +46,7 @@ def test_learning_recalls_what_acting_did_across_endings_and_rollouts(name):
                 step.carry, step.observation
             )
             gaps = jax.tree.leaves(jax.tree.map(lambda x, y: jnp.abs(x - y).max(), seen, found))
-            return jnp.zeros(()), {
+            return 0 * jax.tree.leaves(params)[0].sum(), {
                 "kl": jnp.zeros(()),
                 "gap": jnp.array(gaps).max(),
                 "size": jnp.abs(jax.tree.leaves(seen)[0]).mean(),
