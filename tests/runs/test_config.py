@@ -8,6 +8,7 @@ import pytest
 import jaxrl
 from jaxrl.envs import Snake, registry
 from jaxrl.runs.config import sources
+from jaxrl.runs.config.parts import build_agent
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from tests.runs.support import TINY
 
@@ -41,6 +42,15 @@ def test_every_preset_resolves_and_says_what_it_is(name):
     if not raw["env"]["name"].startswith(("playground/", "craftax/")):  # tests/suites has those
         assert_round_trip(raw)
     assert sources.presets()[name].startswith("# ")
+
+
+@pytest.mark.parametrize("name", sources.presets())
+def test_no_presets_network_has_changed_with_a_default(name):
+    raw = sources.read_source(name)
+    tables = {key: raw[key] for key in ("env", "agent", "network") if key in raw}
+    if "/" in raw["env"]["name"]:  # its suite may be missing, and a default needs only the spaces
+        tables["env"] = {"name": "pendulum" if raw["agent"]["name"] == "sac" else "cartpole"}
+    assert build_agent(tables)[0].torso == build_agent(tables, 2)[0].torso
 
 
 def test_defaults_and_full_names_are_written_out():
