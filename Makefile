@@ -76,4 +76,5 @@ $(BIN)/python:
 
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".$(if $(filter core,$*),,[$*])"
+	@$(BIN)/python -m compileall -q jaxrl envs  # as pip does for a package that is not editable
 	@touch $@

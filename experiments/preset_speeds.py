@@ -3,7 +3,7 @@
 python -m experiments.preset_speeds CHECKOUT [PRESET ...] [--rounds N]
 
 Short turns in two processes that stay alive resolve a few percent on a noisy machine, which whole
-runs do not. Both sides use this Python's packages and one device.
+runs do not. Both sides use this Python's packages, and two devices if their preset says `auto`.
 """
 
 import argparse
@@ -29,6 +29,10 @@ def serve(preset: str) -> None:
     from jaxrl.runs.config.parts import build_agent
 
     config = tomllib.loads(Path("experiments", "presets", f"{preset}.toml").read_text())
+    mesh = None
+    if config.get("devices") == "auto":
+        jax.config.update("jax_num_cpu_devices", 2)
+        mesh = jax.sharding.Mesh(jax.devices(), ("devices",))
     agent, _ = build_agent({name: x for name, x in config.items() if isinstance(x, dict)})
     key, total = jax.random.key(0), config["total_steps"]
     state = jax.jit(agent.init, static_argnums=1)(key, total)
@@ -36,7 +40,7 @@ def serve(preset: str) -> None:
     steps = int(min(total * _STEPS_A_TURN, _MOST_WORK / size, config.get("eval_every", total)))
     for _ in sys.stdin:
         began = time.perf_counter()
-        state = jax.block_until_ready(jaxrl.train(key, agent, steps, 1, state=state)[0])
+        state = jax.block_until_ready(jaxrl.train(key, agent, steps, 1, state=state, mesh=mesh)[0])
         print(f"seconds {time.perf_counter() - began}", flush=True)
 
 

@@ -20,6 +20,9 @@ DETERMINISTIC = {
 }
 """The compiler options under which a program gives the same bits each time, on any cores."""
 
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+"""By default XLA leaves half of each register unused on a CPU that has AVX-512."""
+
 
 def short_scan(
     step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, inputs: Any

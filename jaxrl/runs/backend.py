@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import threadpoolctl
 
-from jaxrl._compute.platforms import DETERMINISTIC
+from jaxrl._compute.platforms import DETERMINISTIC, WIDE_VECTORS
 from jaxrl.runs import cluster, cores
 
 DEFAULT_THREADS = 2  # more threads than cores slow a run by a third or more
@@ -73,7 +73,7 @@ def compiler_options(deterministic: bool = True) -> dict[str, Any]:
     # A program is partitioned for the pool that compiles it, and JAX's cache does not know the
     # pool's size. It does know the options, so one that changes no result carries that size.
     options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": _CODEGEN_PARTS + threads()}
-    return options | DETERMINISTIC if deterministic else options
+    return options | WIDE_VECTORS | (DETERMINISTIC if deterministic else {})
 
 
 @contextlib.contextmanager

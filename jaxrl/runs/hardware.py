@@ -17,7 +17,7 @@ from jaxrl.runs.errors import InputError
 from jaxrl.training import processes
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy")
-_ENVS_TO_A_WAIT = 128
+_ROWS_TO_A_WAIT = 128
 
 
 def select_devices(name: str, count: int | str) -> list[Any]:
@@ -46,16 +46,17 @@ def helpful_count(devices: Sequence[Any], groups: Sequence[Sequence[Agent]]) -> 
     """The most of `devices` that every group of agents can be shared over, with a gain.
 
     The members of a group run apart. One member's devices meet at every update, so on a CPU each
-    needs enough instances to outweigh a wait that grows with their number. The machine's cores play
-    no part, because the result depends on the devices.
+    needs enough instances and samples to outweigh a wait that grows with their number. The
+    machine's cores play no part, because the result depends on the devices.
     """
     is_cpu = devices[0].platform == "cpu"
 
     def suits(agents: Sequence[Agent], count: int) -> bool:
         if len(agents) > 1:
             return len(agents) % count == 0
-        is_busy = not is_cpu or agents[0].num_envs >= count**2 * _ENVS_TO_A_WAIT
-        return is_busy and all(size % count == 0 for size in agents[0].split_sizes.values())
+        sizes = agents[0].split_sizes.values()
+        is_busy = not is_cpu or sum(sizes) >= count**2 * _ROWS_TO_A_WAIT
+        return is_busy and all(size % count == 0 for size in sizes)
 
     most = len(devices)
     counts = (n for n in range(most, 1, -1) if all(suits(agents, n) for agents in groups))

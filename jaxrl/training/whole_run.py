@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl._checks.fields import INT32_MAX, Count, Interval, Steps, check
-from jaxrl._compute.platforms import DETERMINISTIC
+from jaxrl._compute.platforms import DETERMINISTIC, WIDE_VECTORS
 from jaxrl._trees import is_known, named_leaves, select
 from jaxrl.agents.base import Agent, AgentPolicy
 from jaxrl.core.seeds import Seeds
@@ -90,7 +90,7 @@ def train(
 
 @functools.cache
 def _compiled(deterministic: bool) -> Any:
-    options = DETERMINISTIC if deterministic else None
+    options = DETERMINISTIC | WIDE_VECTORS if deterministic else None
     return jax.jit(_train, static_argnums=range(3, 9), compiler_options=options)
 
 

@@ -57,6 +57,7 @@ def test_a_run_killed_on_one_core_and_resumed_on_two_is_the_run_on_two(as_a_user
 @pytest.mark.filterwarnings("ignore:os.fork")
 def test_loops_that_xla_would_cut_by_the_cores_give_one_digest(as_a_user, tmp_path):
     settings = "total_steps=20000", "eval_every=0", "eval_episodes=2", "pictures=false"
+    settings += ("devices=1",)  # on several, the loops are too short to be cut
     # The cache does not know the cores, and would give the second run the first one's program.
     command = "train", "snake-ppo", "--no-cache", *(f"--set={x}" for x in settings)
     for cores in (1, 2):

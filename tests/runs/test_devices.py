@@ -58,6 +58,7 @@ def test_impossible_layouts_are_refused(arguments, message, tmp_path):
     [
         ("cpu", 8, [(1, 1024, 256)], 2),  # more would have too few instances
         ("cpu", 8, [(1, 64, 256)], 1),
+        ("cpu", 8, [(1, 128, 384)], 2),  # a large batch keeps them busy too
         ("cpu", 8, [(1, 8192, 420)], 4),  # the sizes must divide
         ("cpu", 8, [(12, 4, 4)], 6),
         ("cpu", 2, [(5, 1024, 256)], 1),
