@@ -31,7 +31,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.has-test
-	$(BIN)/pytest -n 2 -m slow $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-suites: $(VENV)/.has-test-suites
 	$(BIN)/pytest -n 2 tests/suites $(ARGS)

@@ -88,6 +88,7 @@ def test_an_agents_step_keeps_its_budgets(target, name):
 
     spent = [("temporaries", report.temporary_bytes / report.state_bytes, TEMPORARIES)]
     if target == "gpu":
+        print(f"{name}: {report.census.launches} launches, {report.census.branches} branches")
         spent += [("launches", report.census.launches, GPU_LAUNCHES)]
         spent += [("branches", report.census.branches, GPU_BRANCHES)]
     excess = [
