@@ -48,7 +48,7 @@ def measure(title: str, lowered: Any, state: Any, devices: int, steps: int) -> R
         raise RunError(f"{title} does not compile: {reason}") from error
     census, memory = take_census(compiled.as_text()), compiled.memory_analysis()
     buffers = [x for x in jax.tree.leaves(state, is_leaf=_is_buffer) if _is_buffer(x)]
-    replay = _arrays(buffers or getattr(state, "replay", ()))
+    replay = _arrays(buffers or getattr(state, "replay", []))
     results = memory.output_size_in_bytes - memory.alias_size_in_bytes
     held = memory.argument_size_in_bytes + results + memory.generated_code_size_in_bytes
     return Report(
