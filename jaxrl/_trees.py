@@ -75,6 +75,18 @@ def stack(trees: Sequence[T]) -> T:
     return stacked
 
 
+def split_rows(tree: T, parts: int) -> T:
+    """Turns the first axis of every leaf, even of one with no entries, into `[parts, rows]`."""
+    split: T = jax.tree.map(lambda x: x.reshape(parts, len(x) // parts, *x.shape[1:]), tree)
+    return split
+
+
+def join_rows(tree: T) -> T:
+    """The inverse of `split_rows`."""
+    joined: T = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
+    return joined
+
+
 def named_leaves(tree: Any) -> dict[str, Any]:
     """Maps the dotted path of each leaf, such as `env.gravity`, to the leaf."""
     return {

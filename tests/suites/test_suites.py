@@ -159,8 +159,11 @@ def test_each_of_craftaxs_episodes_has_a_world_of_its_own():
 @pytest.mark.parametrize(
     "name", [x for x, text in presets().items() if "playground/" in text or "craftax/" in text]
 )
-def test_its_preset_resolves(name):
-    assert resolve(read_source(name))[1][0].agent.env.reset_share > 0
+def test_its_preset_can_take_a_step(name):
+    agent = resolve(read_source(name))[1][0].agent
+    assert agent.env.reset_share > 0
+    state = jax.eval_shape(agent.init, KEY)
+    assert jax.eval_shape(agent.step, state)[0] == state
 
 
 def test_the_example_adapter_is_sound_and_tells_the_endings_apart():

@@ -11,7 +11,7 @@ import jax
 
 from jaxrl._checks.names import import_subclass, match_name, suggest
 from jaxrl._checks.shapes import check_alike, check_axes, check_leading
-from jaxrl._trees import select
+from jaxrl._trees import join_rows, select, split_rows
 from jaxrl.agents.base import Weights
 from jaxrl.agents.parts.model import Model, Recalled, cast_floats, over_batch
 from jaxrl.simulation.rollouts import Step
@@ -99,8 +99,8 @@ class Memory:
             carry: Each sequence's, before its first step.
             resets: bool[time, sequences]: the steps after which the carry starts afresh.
         """
-        features = over_batch(self.features, weights, _flat(observations))
-        features = _by_time(features, len(resets))
+        features = over_batch(self.features, weights, join_rows(observations))
+        features = split_rows(features, len(resets))
         cell = functools.partial(self._remember, weights)
         return Recalled(unroll(cell, carry, (features, *inputs), resets, self.initial_carry))
 
@@ -112,9 +112,9 @@ class Memory:
         if not self.has_cell(self.model):
             return steps.observation
         played = steps.observation, steps.carry, steps.done | ~is_valid(steps)
-        observations, carries, resets = _by_time(played, length)
+        observations, carries, resets = split_rows(played, length)
         first = jax.tree.map(lambda leaf: leaf[0], carries)
-        return _flat(self.unroll(weights, first, observations, resets))
+        return join_rows(self.unroll(weights, first, observations, resets))
 
     def features(self, weights: Weights, observation: Any) -> Any:
         """What the cell gets of one observation."""
@@ -122,14 +122,6 @@ class Memory:
 
     def _remember(self, weights: Weights, carry: Any, inputs: tuple[Any, ...]) -> Any:
         return self.model.apply(weights.params, carry, *inputs, method="remember")
-
-
-def _flat(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
-
-
-def _by_time(tree: Any, length: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape(length, -1, *leaf.shape[1:]), tree)
 
 
 def unroll(

@@ -16,7 +16,7 @@ from jaxrl._compute import devices
 from jaxrl._compute.hashing import hash_permutation
 from jaxrl._compute.platforms import only_if
 from jaxrl._compute.scans import scan_packed
-from jaxrl._trees import select
+from jaxrl._trees import join_rows, select, split_rows
 from jaxrl.agents.base import Agent
 from jaxrl.agents.parts.gradients import BatchLoss, Learner, Report, on_batch
 from jaxrl.core.env import may_truncate
@@ -111,7 +111,7 @@ class Minibatches:
         time, *_ = check_axes("rollout", jax.tree.leaves(rollout)[0], "time", "rows", "...")
         time = self.length if self.length > 1 else time
         check_leading((time, size // time), rollout=rollout)
-        flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rollout)
+        flat = join_rows(rollout)
         width, count = (
             size // self.length,
             devices.share(self.batch_size // self.length, *self.split_sizes),
@@ -171,10 +171,7 @@ class Minibatches:
             values: jax.Array = only_if(steps.truncated.any(), at_truncations, following)[0]
             return values
 
-        batches = jax.tree.map(
-            lambda leaf: leaf.reshape(-1, self.batch_size // devices.count(), *leaf.shape[2:]),
-            (rollout, following),
-        )
+        batches = split_rows(join_rows((rollout, following)), self.size // self.batch_size)
         found: jax.Array = jax.lax.map(corrected, batches)
         return found.reshape(following.shape)
 

@@ -15,6 +15,7 @@ from jaxrl._checks.shapes import SCALAR, check_leading, check_shapes
 from jaxrl._compute import devices
 from jaxrl._compute.hashing import fold
 from jaxrl._compute.platforms import only_if, short_scan
+from jaxrl._trees import split_rows
 from jaxrl.agents.base import Agent
 from jaxrl.agents.parts.gradients import BatchLoss, Learner, on_batch
 from jaxrl.exploration import linear_schedule
@@ -125,7 +126,7 @@ class Replay:
         """
         at_once = max(n for n in range(1, _MOST_READ_AT_ONCE + 1) if self.gradient_steps % n == 0)
         drawn = self.draw(key, state)
-        samples, places = _split(
+        samples, places = split_rows(
             (drawn, jnp.arange(drawn.row.size)), self.gradient_steps // at_once
         )
         ready = self._is_ready(state)
@@ -139,7 +140,7 @@ class Replay:
                 batch = replace(batch, target=targets(rekeyed(batch, 0)))
             check_leading(places.shape, batch=batch)
             return short_scan(
-                lambda carry, one: update(carry, rekeyed(one, 1)), carry, _split(batch, at_once)
+                lambda carry, one: update(carry, rekeyed(one, 1)), carry, split_rows(batch, at_once)
             )
 
         # Replay stays out of the branches' results, which `vmap` would copy in a select.
@@ -196,10 +197,6 @@ class Replay:
 def _stored(state: Any) -> EnvReplayState:
     """The newest transitions lead to where the environments now are, so replay needs no copy."""
     return EnvReplayState(state.replay, state.envs.env_state, state.envs.env_id)
-
-
-def _split(tree: Any, parts: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), tree)
 
 
 def _means(reports: dict[str, Any], ready: jax.Array) -> Metrics:
