@@ -92,23 +92,26 @@ class Job:
 
     def launch(self, strike: Callable[[int], None] | None = None) -> tuple[int, str, bool]:
         """The status, what it printed as errors, and whether `strike` met the running process."""
-        process = subprocess.Popen(
-            self._command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
+        printed = self.folder.with_suffix(".errors")  # a pipe that nobody reads would fill up
+        with printed.open("w") as file:
+            process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=file)
         try:
             if struck := strike is not None and self._await_a_moment(process):
                 strike(process.pid)
-            errors = process.communicate(timeout=_TIMEOUT_SECONDS)[1]
+            process.wait(_TIMEOUT_SECONDS)
         finally:
             process.kill()
+        errors = printed.read_text()
         assert "Traceback" not in errors, errors[:2000]
         return process.returncode, errors, struck
 
-    def _await_a_moment(self, process: "subprocess.Popen[str]") -> bool:
+    def _await_a_moment(self, process: "subprocess.Popen[bytes]") -> bool:
         """Mostly one soon after training has begun, and sometimes one of the start."""
         is_early, delay = self._random.random() < 0.2, self._random.random()
         log, sizes = self.folder / "metrics.jsonl", [0]
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not is_early and process.poll() is None and (len(sizes) < 4 or sizes[-1] < sizes[-2]):
+            assert time.monotonic() < deadline, f"{self.folder} hangs"
             if (size := log.stat().st_size if log.exists() else 0) != sizes[-1]:
                 sizes.append(size)
             time.sleep(0.01)

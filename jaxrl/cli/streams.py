@@ -51,8 +51,10 @@ def hide_false_alarms() -> None:
     from the cache, though that runs rightly: https://github.com/openxla/xla/issues/44565.
     Failures still raise their exceptions.
     """
-    if importlib.metadata.version("jaxlib") == "0.10.1":
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # JAX sets level 1 itself, so that is what a command started from a notebook inherits.
+    is_chosen = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") != "1"
+    if importlib.metadata.version("jaxlib") == "0.10.1" and not is_chosen:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 
 class _Notes(logging.Handler):
