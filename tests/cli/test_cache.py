@@ -23,7 +23,7 @@ def programs(folder):
 
 @pytest.mark.slow
 def test_another_seed_and_learning_rate_compile_nothing_new(home, tmp_path, monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "1")  # as under a Python that has imported JAX
     config = write_config(tmp_path / "tiny.toml")
     assert wait(spawn("train", config, "--out", tmp_path / "first")).status == 0
     first = programs(home / "jaxrl")
