@@ -53,13 +53,16 @@ def extend_transitions(
     _require_fit("n", check("n", Count, n), ring.rows)
     window, inside = ring.window(sample.row, sample.env, n)
     rewards, terminated, truncated = (read_field(window, name) for name in _OUTCOME)
-    reward, discount = n_step_return(rewards.T, terminated.T, truncated.T, gamma, inside.T)
     if not isinstance(window, Transition):  # its endings may not have been stored as `ends`
         ended = jnp.logical_or(terminated, truncated)
         inside &= jnp.cumsum(ended, axis=1) == ended
     steps = jnp.maximum(inside.sum(axis=1, dtype=jnp.int32), 1)
     last_row = (sample.row + steps - 1) % ring.rows
     last = ring.read(last_row, sample.env)
+    # `inside` stops at an ending already, so only the last step's flags are read from memory.
+    never = jnp.zeros_like(inside.T)
+    reward, discount = n_step_return(rewards.T, never, never, gamma, inside.T)
+    discount = jnp.where(inside[:, 0] & read_field(last, "terminated"), 0, discount)
     latest = {x: read_field(last, x) for x in _OF_THE_LAST_STEP if x in field_names(last)}
     return with_fields(sample.items, reward=reward, **latest), discount, last_row
 
