@@ -22,7 +22,7 @@ ACCELERATOR ?= $(shell \
 # Takes the network away from a command, where the system allows that.
 OFFLINE = $(shell for flags in -n -rn; do unshare $$flags true 2>/dev/null && echo unshare $$flags && break; done)
 
-.PHONY: train test test-slow test-suites test-core test-compilers lint docs reference wheel-check bench checkup
+.PHONY: train test test-slow test-suites test-core install-compilers test-compilers lint docs reference wheel-check bench checkup
 
 train: $(VENV)/.has-$(or $(ACCELERATOR),core)
 	$(BIN)/jaxrl train $(PRESET) $(ARGS)
@@ -42,8 +42,10 @@ test-core: $(VENV)/.has-test-core
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(CORE_TESTS) $(ARGS)
 
 # In an environment of its own, because JAX looks for the devices of every plugin that it finds.
-test-compilers:
+install-compilers:
 	@$(MAKE) -s VENV=$(COMPILERS_VENV) $(addprefix $(COMPILERS_VENV)/.has-,test-core search gpu-compiler)
+
+test-compilers: install-compilers
 	@$(MAKE) -s VENV=$(COMPILERS_VENV) $(COMPILERS_VENV)/.has-tpu-compiler || \
 		echo "NOT TESTED: the TPU compiler, because libtpu could not be installed"
 	TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu $(OFFLINE) $(COMPILERS_VENV)/bin/pytest -n 2 tests/compilers $(ARGS)
