@@ -14,7 +14,7 @@ _TINY = "cartpole-dqn total_steps=2048 agent.capacity=4096 eval_episodes=4 pictu
 
 
 def _sweep(groups: int) -> str:
-    return f"{_TINY} sweep.network.hidden=" + ",".join(f"[{n + 1}]" for n in range(groups))
+    return f"{_TINY} sweep.network.hidden=" + ",".join(f"[{n + 2}]" for n in range(groups))
 
 
 _PLANES = "snake-dqn-rlop total_steps=1200 agent.capacity=4096"
