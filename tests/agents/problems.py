@@ -19,7 +19,7 @@ class Treadmill(jaxrl.Env):
     """Every state looks alike, and an episode ends after five steps.
 
     Actions 1 and 2 pay `reward`. Action 0 would pay more, and is masked. If `trapped`, every action
-    is masked. The observation is nested, and the state has an array with no entries, as MJX's has.
+    is masked. The observation is nested.
     """
 
     reward: float = 1.0
@@ -30,8 +30,7 @@ class Treadmill(jaxrl.Env):
     action_space = spaces.Discrete(3)
 
     def reset(self, key):
-        noise = jax.random.uniform(key, (), jnp.float32)
-        return {"age": jnp.int32(0), "noise": noise, "contacts": jnp.zeros((0, 3), jnp.float32)}
+        return {"age": jnp.int32(0), "noise": jax.random.uniform(key, (), jnp.float32)}
 
     def step(self, key, state, action):
         ended = state["age"] == 4

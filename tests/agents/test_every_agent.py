@@ -173,6 +173,20 @@ def test_a_step_keeps_every_type_so_it_is_traced_once(name):
     assert floats == {"float32"}
 
 
+@dataclasses.dataclass(frozen=True)
+class Contactless(Treadmill):
+    """Its state has an array with no entries, as MJX's has."""
+
+    def reset(self, key):
+        return super().reset(key) | {"contacts": jnp.zeros((0, 3), jnp.float32)}
+
+
+def test_a_state_may_hold_an_empty_array(name):
+    agent = small(name, Contactless())
+    state = jax.eval_shape(agent.init, KEY)
+    assert jax.eval_shape(agent.step, state)[0] == state
+
+
 def test_the_highest_precision_reaches_every_product_and_its_gradient(name):
     agent = small(name, Treadmill(), precision="highest")
     program = jax.jit(agent.step).lower(jax.eval_shape(agent.init, KEY)).as_text()
