@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxrl._checks.fields import Count, check
 from jaxrl._checks.shapes import SCALAR, check_axes, check_shapes, shape_of
-from jaxrl._compute.choices import sum_of
+from jaxrl._compute.choices import max_of, sum_of
 from jaxrl._trees import is_known
 from jaxrl.core.masks import greedy, legal
 from jaxrl.returns import lambda_returns
@@ -57,8 +57,11 @@ def td_target(
     check_shapes(shape, shape[-1:], next_mask=next_mask)
     check_shapes(shape, selector=selector)
     next_q_values, discount = jnp.asarray(next_q_values), jnp.asarray(discount)
-    best = greedy(next_q_values if selector is None else selector, next_mask)
-    future = jnp.where(discount == 0, 0, discount * action_value(next_q_values, best))
+    if selector is None:
+        best = max_of(jnp.where(legal(next_mask, shape), next_q_values, -jnp.inf))
+    else:
+        best = action_value(next_q_values, greedy(selector, next_mask))
+    future = jnp.where(discount == 0, 0, discount * best)
     return jax.lax.stop_gradient(jnp.asarray(reward) + future)
 
 

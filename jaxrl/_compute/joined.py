@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from jaxrl._compute.platforms import read_first
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +31,18 @@ class Joined:
         small = {i: x for i, x in enumerate(leaves) if x.ndim < 2 and x.dtype == jnp.float32}
         vector, unravel = ravel_pytree(small)
         others = {i: x for i, x in enumerate(leaves) if i not in small}
-        return Joined(vector, others, structure, unravel)
+        return Joined(read_first(vector), others, structure, unravel)
 
     @property
     def tree(self) -> Any:
         leaves = self.unravel(self.vector) | self.others
         return jax.tree.unflatten(self.structure, [leaves[i] for i in range(len(leaves))])
+
+    def map(self, function: Callable[[jax.Array, jax.Array], jax.Array], other: Any) -> "Joined":
+        """Of `function(own, other's)`, entry by entry. `other` has the structure of `tree`."""
+        alike = Joined.of(jax.tree.map(lambda x, own: jnp.asarray(x, own.dtype), other, self.tree))
+        others = jax.tree.map(function, self.others, alike.others)
+        return dataclasses.replace(self, vector=function(self.vector, alike.vector), others=others)
 
     def plus(self, updates: Any) -> "Joined":
         """With `updates`, which have the structure of `tree`, added."""

@@ -108,6 +108,17 @@ def kept_whole(values: T) -> T:
     return stored
 
 
+def read_first(values: T) -> T:
+    """Has a GPU work `values` out in a kernel of their own, before anything reads them.
+
+    Fused into a kernel that also overwrites their sources in place, each source would be copied.
+    """
+    stored: T = jax.lax.platform_dependent(
+        values, cuda=jax.lax.optimization_barrier, default=lambda same: same
+    )
+    return stored
+
+
 def write_largest(array: jax.Array, indices: Any, values: jax.Array) -> jax.Array:
     """Writes `values`, of which the largest stays where `indices` repeat. None may be negative.
 

@@ -34,6 +34,7 @@ from jaxrl.statistics.metrics import Metrics
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
 
+_LEAST_SQUARED_NORM = 1e-24  # at 0, a derivative taken through the clip would be NaN
 _RATE_WITHOUT_EFFECT = (
     "learning_rate has no effect beside a whole optimiser; pass a function of the rate, such as "
     "optimizer=optax.adamw"
@@ -213,7 +214,7 @@ class Algorithm(Agent):
         rate = jnp.float32(self.learning_rate if learning_rate is None else learning_rate)
         chosen = self.optimizer or optax.adam
         optimizer = optax.chain(
-            optax.clip_by_global_norm(jnp.float32(self.max_grad_norm)),
+            _clip(jnp.float32(self.max_grad_norm)),
             chosen(rate) if callable(chosen) else chosen,
             optax.scale(jnp.float32(1 - self.learning_rate_decay * progress)),
         )
@@ -235,6 +236,16 @@ def _with_valid(node: Any) -> Any:
     if _is_step(node) and node.valid is None and node.reward is not None:
         return replace(node, valid=jnp.ones(node.reward.shape, bool))
     return node
+
+
+def _clip(max_norm: jax.Array) -> optax.GradientTransformation:
+    """`optax.clip_by_global_norm` as one factor, where that divides and selects each entry."""
+
+    def clip(gradients: Any, _params: Any) -> Any:
+        squared = jnp.maximum(optax.tree.norm(gradients, squared=True), _LEAST_SQUARED_NORM)
+        return optax.tree.scale(jnp.minimum(max_norm / jnp.sqrt(squared), 1), gradients)
+
+    return optax.stateless(clip)
 
 
 def _in_32_bits(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

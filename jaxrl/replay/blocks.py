@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl._compute.layout import Layout, namespace
+from jaxrl._compute.platforms import read_first
 from jaxrl._trees import size_in_bytes
 
 _SLICE_BYTES = 2**20
@@ -44,7 +45,8 @@ def to_blocks(layout: Layout, items: Any, cells: tuple[int, ...]) -> Blocks:
     def cut(vector: Any) -> tuple[Any, ...]:
         widths = block_widths(vector.shape[-1])
         padding = [(0, 0)] * (vector.ndim - 1) + [(0, sum(widths) - vector.shape[-1])]
-        padded = namespace(vector).pad(vector, padding)
+        xp = namespace(vector)
+        padded = xp.pad(vector if xp is np else read_first(vector), padding)
         return tuple(
             padded[..., end - n : end] if n > 1 else padded[..., end - 1]
             for n, end in zip(widths, itertools.accumulate(widths), strict=True)

@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.agents import gradient_step, per_env, record, trainable
+from jaxrl.agents import gradient_step, per_env, record, trainable, update_target
 from jaxrl.agents.base import AgentState
 from jaxrl.networks import MLP, Categorical
 from tests.toys import Corridor, Counting
@@ -71,3 +72,32 @@ def test_a_users_on_policy_agent_starts_its_updates_at_ratios_of_one():
     last, metrics = jax.jit(lambda x: jax.lax.scan(lambda y, _: agent.step(y), x, length=2))(first)
     np.testing.assert_allclose(metrics["ratios"], 1, rtol=1e-6)
     assert last.normalizer.moments[0].mean == 3.5  # of the counts from 0 to 7
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-30, 0.2, 1.0, 1e4, np.nan])
+def test_gradients_are_clipped_as_optax_clips_them(size):
+    agent = jaxrl.DQN(Corridor(), max_grad_norm=2.0, optimizer=optax.identity())
+    gradients = {"a": size * jnp.array([3.0, 0.0]), "b": size * jnp.array([[-4.0]])}
+    found, wanted = (
+        optimizer.update(gradients, optimizer.init(gradients))[0]
+        for optimizer in (agent.make_optimizer(), optax.clip_by_global_norm(2.0))
+    )
+    chex.assert_trees_all_close(found, wanted, rtol=1e-6, atol=0)
+
+
+def test_a_derivative_passes_through_the_clip_of_a_zero_gradient():
+    optimizer = jaxrl.DQN(Corridor(), optimizer=optax.identity()).make_optimizer()
+    slope = jax.grad(lambda x: optimizer.update(x, optimizer.init(x))[0].sum())(jnp.zeros(2))
+    assert slope.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("when", "moved"), [(True, 3), (False, 2)])
+def test_a_target_moves_each_kind_of_leaf_and_keeps_its_type(when, moved):
+    def weights(value, dtype):
+        shapes = {"scalar": (), "bias": (2,), "kernel": (2, 3)}
+        return {name: jnp.full(shape, value) for name, shape in shapes.items()} | {
+            "short": jnp.full(2, value, dtype)
+        }
+
+    found = update_target(weights(6.0, "float32"), weights(2.0, "bfloat16"), 0.25, when)
+    chex.assert_trees_all_equal(found, weights(float(moved), "bfloat16"), strict=True)

@@ -17,7 +17,7 @@ from tests.compilers.support import NUM_ENVS, compile_env, compile_steps, faults
 # The most that one `agent.step` may take. Lower a figure when a change earns it.
 GPU_LAUNCHES = {
     "alphazero": 11_000,
-    "dqn": 140,
+    "dqn": 124,
     "dqn-prioritized": 170,
     "pqn": 1020,
     "ppo": 2700,

@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from jaxrl._checks.shapes import SCALAR, check_alike, check_shapes, shape_of
 from jaxrl._compute import devices
 from jaxrl._compute.joined import Joined
-from jaxrl._trees import select
 from jaxrl.agents.parts.averages import masked_mean
 from jaxrl.core.description import record
 
@@ -173,7 +172,12 @@ def update_target(params: Any, target_params: Any, tau: ArrayLike, when: Any = T
     """Moves a target network by `tau` towards `params`, if `when`, bool[], holds. 1 copies."""
     check_shapes(SCALAR, tau=tau, when=when)
     check_alike("target_params", trainable(target_params), trainable(params))
-    moved = optax.incremental_update(trainable(params), trainable(target_params), jnp.float32(tau))
-    moved = optax.tree.cast_like(moved, trainable(target_params))
-    # A select, because on a GPU a branch waits for the host.
-    return _merged(select(jnp.asarray(when), moved, trainable(target_params)), _fixed(params))
+
+    def move(target: jax.Array, online: jax.Array) -> jax.Array:
+        moved = jnp.asarray(
+            optax.incremental_update(online, target, jnp.float32(tau)), target.dtype
+        )
+        return jnp.where(when, moved, target)  # on a GPU, a branch would wait for the host
+
+    moved = Joined.of(trainable(target_params)).map(move, trainable(params))
+    return _merged(moved.tree, _fixed(params))
