@@ -5,6 +5,7 @@ small environment. These functions stand in for it there. They take and give ord
 `jax.random` accepts, and they give the same bits on every platform. None is cryptographic.
 """
 
+import functools
 import math
 
 import jax
@@ -16,6 +17,7 @@ _GOLDEN = 0x9E3779B9
 _SHUFFLE_ROUNDS = 3
 
 
+@functools.partial(jax.jit, inline=True)  # traced once, though a step calls it over 100 times
 def _mix(word: jax.Array) -> jax.Array:
     """MurmurHash3's 32-bit finaliser, a bijection."""
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
@@ -62,7 +64,8 @@ def _hash(key: jax.Array, indices: np.ndarray | jax.Array) -> jax.Array:
     word = jnp.asarray(indices) * np.uint32(_GOLDEN)
     for part in _words_of(key):
         word = _mix(word + part)
-    return _mix(word)
+    mixed: jax.Array = _mix(word)
+    return mixed
 
 
 def hash_words(key: jax.Array, count: int) -> list[jax.Array]:

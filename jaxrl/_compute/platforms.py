@@ -1,11 +1,13 @@
 """Forms of one computation that differ by platform. Their results agree up to rounding."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import jaxlib.version
 import numpy as np
 
 from jaxrl._trees import select
@@ -22,6 +24,24 @@ DETERMINISTIC = {
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 """By default XLA leaves half of each register unused on a CPU that has AVX-512."""
+
+
+def for_brief_use(options: dict[str, Any] | None) -> dict[str, Any]:
+    """`options`, for a program that runs for little of a run, such as its start.
+
+    On a CPU it then compiles in half the time, and runs up to a fifth slower. `XLA_FLAGS` prevails.
+    """
+    quick: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if jaxlib.version.__version__.startswith("0.10."):  # later ones have one kind of emitter
+        quick["xla_cpu_use_fusion_emitters"] = False
+    flags = os.environ.get("XLA_FLAGS", "")
+    unset = {name: x for name, x in quick.items() if name not in flags}
+    return (options or {}) | (unset if default_platform() == "cpu" else {})
+
+
+def default_platform() -> str:
+    """That of the default device, which need not be the default backend's."""
+    return str(next(iter(jax.device_put(0).devices())).platform)
 
 
 def short_scan(

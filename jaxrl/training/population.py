@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl._compute.platforms import for_brief_use
 from jaxrl._trees import size_in_bytes, stack
 from jaxrl.agents.base import Agent
 from jaxrl.core.seeds import Seeds
@@ -88,9 +89,9 @@ class Population:
             self.shapes = jax.tree.map(
                 lambda leaf, place: leaf.update(sharding=place), self.shapes, self._shardings
             )
-        options: dict[str, Any] = {"compiler_options": compiler_options}
-        self._start: Any = jax.jit(start, out_shardings=self._shardings, **options)
-        self._advance: Any = jax.jit(advance, donate_argnums=1, **options)
+        brief = for_brief_use(compiler_options)
+        self._start: Any = jax.jit(start, out_shardings=self._shardings, compiler_options=brief)
+        self._advance: Any = jax.jit(advance, donate_argnums=1, compiler_options=compiler_options)
         self._load = jax.jit(load, donate_argnums=1, out_shardings=self._shardings)
 
     @staticmethod

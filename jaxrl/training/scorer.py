@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._compute.platforms import default_platform, for_brief_use
 from jaxrl._trees import select, size_in_bytes, stack
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.env import Env
@@ -87,12 +88,14 @@ class Scorer:
         width: int = 1,
     ) -> None:
         self._episodes, self._batch = episodes, min(episodes, DEFAULT_NUM_ENVS)
-        if _platform() == "cpu":
+        if default_platform() == "cpu":
             # A small batch compiles sooner and plays nearly as fast, and evaluations during
             # training can then share its program.
             self._batch = min(self._batch, max(CURVE_EPISODES, -(-episodes // _CPU_BATCHES)))
         self._width = min(width, DEFAULT_NUM_ENVS // self._batch)
-        play = jax.jit(_play, static_argnums=(4, 5), compiler_options=compiler_options)
+        play = jax.jit(
+            _play, static_argnums=(4, 5), compiler_options=for_brief_use(compiler_options)
+        )
         step, before = _counter(0), math.inf
         while True:
             like = jax.tree.map(self._widened, policy) if self._width > 1 else policy
@@ -164,11 +167,7 @@ def state_bytes(env: Env) -> int:
 
 def width_for(members: int) -> int:
     """An accelerator plays several policies in the time of one, and a CPU does not."""
-    return 1 if _platform() == "cpu" else members
-
-
-def _platform() -> str:
-    return str(next(iter(jax.device_put(0).devices())).platform)
+    return 1 if default_platform() == "cpu" else members
 
 
 def _counter(step: int) -> Any:

@@ -81,3 +81,14 @@ def test_reductions_over_few_and_many_actions_agree_with_numpy(width):
     ranks = rng.integers(flags.sum(-1))
     wanted = [np.flatnonzero(row)[rank] for row, rank in zip(flags, ranks, strict=True)]
     np.testing.assert_array_equal(choices.nth_true(flags, ranks), wanted)
+
+
+@pytest.mark.parametrize("flags", ["", "--xla_backend_optimization_level=3"])
+def test_brief_options_are_known_to_this_xla_and_yield_to_the_users(flags, monkeypatch):
+    jax.devices()  # XLA reads its flags once, as it starts
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    with jax.default_device(jax.devices("cpu")[0]):
+        options = platforms.for_brief_use(platforms.DETERMINISTIC)
+        assert jax.jit(jnp.square, compiler_options=options)(3) == 9
+    assert options.items() >= platforms.DETERMINISTIC.items()
+    assert options.get("xla_backend_optimization_level") == (None if flags else 1)
