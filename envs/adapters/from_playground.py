@@ -19,13 +19,13 @@ from jaxrl.core.description import record
 from jaxrl.core.env import Outcome
 from jaxrl.envs.adapters.adapter import space_like
 from jaxrl.envs.adapters.base import Loaded, NamedAdapter, Options, ResetShare
+from jaxrl.envs.adapters.lean import Reset, Step, lean
 
 _PICTURE = (240, 320, 3)
 _POSE = ("qpos", "mocap_pos", "mocap_quat")
 # OpenGL's contexts belong to a thread, and JAX calls back from any.
 _PAINTER = ThreadPoolExecutor(1)
-# MJX takes many seconds to trace, and a run has several programs.
-_traced_once = functools.cache(jax.jit)
+_OURS = ("reset_share", "derived_fields")
 
 
 @record
@@ -40,9 +40,10 @@ class PlaygroundEnv(NamedAdapter):
     """A task of MuJoCo Playground, without the suite's wrappers.
 
     Its options are the plain entries of the task's config, nested ones as `noise_config__level`,
-    and `reset_share`. Reaching `episode_length` is a truncation. Its totals are the sums of the
-    suite's metrics over an episode. It runs MJX's JAX implementation: Warp's keeps the contacts of
-    all instances together, so they could not be reset or saved one by one.
+    `reset_share` and `derived_fields`. Without those fields, `state.inner.data` has `None` for all
+    that the next step works out anew. Reaching `episode_length` is a truncation. Its totals are the
+    sums of the suite's metrics over an episode. It runs MJX's JAX implementation: Warp's keeps the
+    contacts of all instances together, so they could not be reset or saved one by one.
     """
 
     @classmethod
@@ -56,7 +57,8 @@ class PlaygroundEnv(NamedAdapter):
         counts = {name: (Count, options[name][1]) for name in ("episode_length", "action_repeat")}
         # DM Control's episodes all end together, at the time limit. Robots also fall.
         share = 1.0 if suite_id in dm_control_suite.ALL_ENVS else 1 / 16
-        return options | counts | {"reset_share": (ResetShare, share)}
+        own: Options = {"reset_share": (ResetShare, share), "derived_fields": (bool, True)}
+        return options | counts | own
 
     @classmethod
     def _build(cls, options: dict[str, Any]) -> Loaded:
@@ -66,13 +68,15 @@ class PlaygroundEnv(NamedAdapter):
                 f'{mjx_env.MENAGERIE_PATH}; to do that, run: python -c "from mujoco_playground '
                 f"import registry; registry.load('{cls.suite_id}')\""
             )
-        given = {name.replace("__", "."): x for name, x in options.items() if name != "reset_share"}
+        given = {name.replace("__", "."): x for name, x in options.items() if name not in _OURS}
         env = registry.load(cls.suite_id, config_overrides=given | {"impl": "jax"})
-        example = jax.eval_shape(_traced_once(env.reset), jax.random.PRNGKey(0)).obs
+        reset, _ = _reset_and_step(env, options["derived_fields"])
+        example = jax.eval_shape(reset, jax.random.PRNGKey(0)).obs
         return Loaded(env, space_like(example), spaces.Box(-1.0, 1.0, (env.action_size,)))
 
     def suite_reset(self, key: jax.Array) -> PlaygroundState:
-        inner = _traced_once(self.suite_env.reset)(key)
+        reset, _ = _reset_and_step(self.suite_env, vars(self)["derived_fields"])
+        inner = reset(key)
         totals = {name: jnp.float32(0) for name, x in inner.metrics.items() if not jnp.ndim(x)}
         return PlaygroundState(inner, jnp.int32(0), totals)
 
@@ -80,14 +84,15 @@ class PlaygroundEnv(NamedAdapter):
         self, key: jax.Array, state: PlaygroundState, action: Any
     ) -> tuple[PlaygroundState, Outcome]:
         """The suite draws from a key that it keeps in its state."""
+        options = vars(self)
+        _, step = _reset_and_step(self.suite_env, options["derived_fields"])
 
         def repeat(state: PlaygroundState, _: None) -> tuple[PlaygroundState, Any]:
-            inner = _traced_once(self.suite_env.step)(state.inner, action)
+            inner = step(state.inner, action)
             inner = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), inner, state.inner)
             totals = {name: total + inner.metrics[name] for name, total in state.totals.items()}
             return PlaygroundState(inner, state.steps + 1, totals), (inner.reward, inner.done)
 
-        options = vars(self)
         state, (rewards, dones) = jax.lax.scan(repeat, state, length=options["action_repeat"])
         truncated = state.steps >= options["episode_length"]
         return state, Outcome(rewards.sum(), dones.any(), truncated, {"totals": state.totals})
@@ -107,6 +112,18 @@ class PlaygroundEnv(NamedAdapter):
         pose = [getattr(state.inner.data, name) for name in _POSE]
         picture: jax.Array = jax.pure_callback(paint, shape, *pose, vmap_method="sequential")
         return picture
+
+
+@functools.cache
+def _reset_and_step(env: Any, derived_fields: bool) -> tuple[Reset, Step]:
+    """Each is traced once, since MJX takes many seconds to trace and a run has several programs."""
+
+    def is_wanted(path: str) -> bool:
+        return not path.startswith("data.") or path.removeprefix("data.") in _POSE
+
+    if derived_fields:
+        return jax.jit(env.reset), jax.jit(env.step)
+    return lean(env.reset, env.step, np.zeros(env.action_size, np.float32), is_wanted)
 
 
 def _plain_entries(config: dict[str, Any], prefix: str = "") -> Options:

@@ -42,6 +42,19 @@ def test_playgrounds_steps_and_metrics_are_the_suites_and_its_limit_truncates():
         assert (outcome.terminated, outcome.truncated) == (False, number == 2)
 
 
+def test_playground_without_derived_fields_plays_the_suites_episode():
+    env = make("playground/CartpoleSwingup", derived_fields=False)
+    step, their_step = jax.jit(env.step), jax.jit(env.suite_env.step)
+    state, theirs = jax.jit(env.reset)(KEY), jax.jit(env.suite_env.reset)(jax.random.PRNGKey(0))
+    for action in jnp.cos(jnp.arange(20.0))[:, None]:
+        (state, outcome), theirs = step(KEY, state, action), their_step(theirs, action)
+        np.testing.assert_allclose(env.observe(state), theirs.obs, atol=1e-5)
+        np.testing.assert_allclose(outcome.reward, theirs.reward, rtol=1e-4, atol=1e-9)
+    np.testing.assert_allclose(state.inner.data.qpos, theirs.data.qpos, atol=1e-5)
+    assert state.inner.data.xpos is None
+    assert state.inner.data.mocap_pos.shape == (0, 3)  # which a picture needs
+
+
 def test_sac_on_playground_has_fresh_starts_and_resumes_to_the_same_bits(tmp_path):
     small = {"total_steps": 64, "log_every": 16, "eval_every": 0, "eval_episodes": 2, "devices": 1}
     small |= {
