@@ -69,6 +69,15 @@ def test_a_gif_written_in_parts_shows_its_frames(tmp_path):
     np.testing.assert_array_equal(shown, frames.repeat(2, 1).repeat(2, 2))
 
 
+@pytest.mark.parametrize(("colours", "error"), [(1, 0), (3, 0), (256, 0), (257, 32)])
+def test_a_gif_is_exact_up_to_256_colours(colours, error, tmp_path):
+    palette = np.random.default_rng(0).integers(256, size=(colours, 3), dtype=np.uint8)
+    frame = np.resize(palette, (2, 320, 3))
+    write_gif([frame], 1, tmp_path / "a.gif", 100)
+    with Image.open(tmp_path / "a.gif") as gif:
+        np.testing.assert_allclose(np.array(gif.convert("RGB"), int), frame, atol=error)
+
+
 @dataclasses.dataclass(frozen=True)
 class Drawn(Corridor):
     side: int = jaxrl.static(0)

@@ -30,9 +30,10 @@ def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, milliseconds
         for number, frame in enumerate(frames, 1):
             zoom = math.ceil(_MIN_WIDTH / frame.shape[1])
             top, bottom, left, right = _changed_box(before, frame)
-            part = frame[top:bottom, left:right].repeat(zoom, 0).repeat(zoom, 1)
-            # Exact for a picture of few colours, so that a part matches what lies around it.
-            image = Image.fromarray(part).quantize(method=Image.Quantize.MAXCOVERAGE)
+            image = _with_palette(frame[top:bottom, left:right])
+            image = image.resize(
+                (zoom * image.width, zoom * image.height), Image.Resampling.NEAREST
+            )
             if before is None:
                 info = {"loop": 0, "comment": _COMMENT}
                 file.writelines(GifImagePlugin.getheader(image.copy(), info=info)[0])
@@ -44,6 +45,24 @@ def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, milliseconds
             file.writelines(GifImagePlugin.getdata(image, (left * zoom, top * zoom), **options))
             before = frame
         file.write(b";")
+
+
+def _with_palette(picture: np.ndarray) -> Image.Image:
+    """Exact for a picture of few colours, so that a part matches what lies around it."""
+    image = Image.fromarray(picture)
+    if (counted := image.getcolors(256)) is None:
+        return image.quantize(method=Image.Quantize.MAXCOVERAGE)
+    # Pillow's exact methods take five times as long as looking the colours up.
+    palette = np.array(sorted(colour for _, colour in counted), np.uint8)
+    indexed = Image.fromarray(np.searchsorted(_code(palette), _code(picture)).astype(np.uint8))
+    indexed.putpalette(palette.tobytes())
+    return indexed
+
+
+def _code(colours: np.ndarray) -> np.ndarray:
+    red, green, blue = np.moveaxis(colours, -1, 0).astype(np.int32)
+    code: np.ndarray = red << 16 | green << 8 | blue
+    return code
 
 
 def _changed_box(before: np.ndarray | None, frame: np.ndarray) -> tuple[int, int, int, int]:
