@@ -18,7 +18,7 @@ from tests.compilers.support import NUM_ENVS, compile_env, compile_steps, faults
 GPU_LAUNCHES = {
     "alphazero": 11_000,
     "dqn": 124,
-    "dqn-prioritized": 170,
+    "dqn-prioritized": 158,
     "pqn": 1020,
     "ppo": 2700,
     "pqn-lstm": 11_900,
