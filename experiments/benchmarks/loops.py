@@ -9,28 +9,13 @@ import jax
 from experiments.benchmarks.worker import Work
 
 
-def repeated(
-    advance: Callable[..., Any],
-    carry: Any,
-    *arguments: Any,
-    units: int,
-    first: tuple[Any, ...] | None = None,
-    options: dict[str, Any] | None = None,
-) -> Work:
-    """A round is `carry = advance(carry, *arguments)`, compiled, with the carry donated.
-
-    Args:
-        first: The arguments of one call before any round.
-        options: The compiler's.
-    """
+def repeated(advance: Callable[..., Any], carry: Any, *arguments: Any, units: int) -> Work:
+    """A round is `carry = advance(carry, *arguments)`, compiled, with the carry donated."""
     began = time.perf_counter()
-    jitted = jax.jit(advance, donate_argnums=0, compiler_options=options)
-    program = jitted.lower(carry, *arguments).compile()
+    program = jax.jit(advance, donate_argnums=0).lower(carry, *arguments).compile()
     compile_seconds = time.perf_counter() - began
     # Leaves that share a buffer cannot be donated.
     carry = jax.tree.map(lambda leaf: jax.device_put(leaf, may_alias=False), carry)
-    if first is not None:
-        carry = program(carry, *first)
 
     def run() -> None:
         nonlocal carry

@@ -1,14 +1,17 @@
 """jaxrl's side of each race. Every `Work` states the least that it must move and multiply."""
 
 import dataclasses
+import functools
+import time
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxrl
 from experiments.benchmarks.arithmetic import product_flops
-from experiments.benchmarks.loops import repeated, scanned
+from experiments.benchmarks.loops import scanned
 from experiments.benchmarks.peers import workloads
 from experiments.benchmarks.peers.workloads import BATCH, LENGTH, NUM_ENVS
 from experiments.benchmarks.worker import Work
@@ -16,10 +19,10 @@ from jaxrl import replay
 from jaxrl._checks.fields import INT32_MAX
 from jaxrl._trees import size_in_bytes
 from jaxrl.envs import make
-from jaxrl.runs.backend import compiler_options
+from jaxrl.runs import backend
 from jaxrl.runs.config.schema import apply_overrides, resolve
 from jaxrl.runs.config.sources import read_source
-from jaxrl.training import loop
+from jaxrl.training.population import Population
 
 
 def steps(name: str, observes: bool, num_envs: int, length: int, **options: Any) -> Work:
@@ -66,55 +69,60 @@ def snake_bytes() -> Work:
     return Work(lambda: None, 1, facts={"bytes_per_transition": size / agent.capacity})
 
 
-def preset(name: str, iterations: int, deterministic: bool = True, **changes: Any) -> Work:
-    """Training with a preset, whose agent's settings `changes` replace."""
-    return training(preset_agent(name, changes), iterations, deterministic)
+def preset(
+    name: str, iterations: int, deterministic: bool = True, devices: int = 1, **changes: Any
+) -> Work:
+    """Training with a preset. `changes` replace settings of its agent, or any dotted key."""
+    backend.start(devices=devices)
+    return training(preset_agent(name, changes), iterations, deterministic, devices=devices)
 
 
 def cartpole(algorithm: Literal["dqn", "ppo"], steps: int, **changes: Any) -> Work:
     """Training with the settings that Rejax's side has."""
+    backend.start()
     network = jaxrl.networks.MLP(**workloads.CARTPOLE_NETWORKS[algorithm])
     settings = workloads.CARTPOLE_AGENTS[algorithm] | changes
     agent = {"dqn": jaxrl.DQN, "ppo": jaxrl.PPO}[algorithm](make("cartpole"), network, **settings)
     return training(agent, steps // agent.steps_per_iteration, total=workloads.CARTPOLE_STEPS)
 
 
-def pendulum_sac(width: int, steps: int, **changes: Any) -> Work:
+def pendulum_sac(width: int, steps: int, devices: int = 1, **changes: Any) -> Work:
     """Likewise."""
+    backend.start(devices=devices)
     network = jaxrl.networks.MLP((width, width), layer_norm=False)
     agent = jaxrl.SAC(make("pendulum"), network, **workloads.PENDULUM_SAC | changes)
-    return training(agent, steps // agent.steps_per_iteration)
+    return training(agent, steps // agent.steps_per_iteration, devices=devices)
 
 
 def preset_agent(name: str, changes: dict[str, Any]) -> Any:
-    overrides = {f"agent.{key}": value for key, value in changes.items()}
+    overrides = {key if "." in key else f"agent.{key}": x for key, x in changes.items()}
     return resolve(apply_overrides(read_source(name), overrides))[1][0].agent
 
 
-def training(agent: Any, iterations: int, deterministic: bool = True, total: int = 10**9) -> Work:
-    """Rounds of the loop that `jaxrl train` runs, metrics included. Any replay is filled first."""
+def training(
+    agent: Any, iterations: int, deterministic: bool = True, total: int = 10**9, devices: int = 1
+) -> Work:
+    """Rounds of the program that `jaxrl train` runs, with its metrics. Replay is filled first."""
+    options, began = backend.compiler_options(deterministic), time.perf_counter()
+    population = Population([agent], [(0, 0)], total, options, jax.devices()[:devices])
+    program = population.lower().compile()
+    compile_seconds = time.perf_counter() - began
+    progress = population.start()
 
-    def advance(progress: Any, agent: Any, iterations: jax.Array) -> Any:
-        return loop.advance(agent, progress, iterations)
+    def advance(agent: Any, iterations: int) -> None:
+        nonlocal progress
+        progress, _ = program(agent, progress, np.int32(iterations), np.True_)
+        jax.block_until_ready(progress)
 
-    progress = jax.jit(loop.start, static_argnums=2)(agent, jax.random.key(0), total)
-    stride, filling = agent.steps_per_iteration, None
-    if isinstance(agent, jaxrl.DQN | jaxrl.SAC):
+    if isinstance(agent, jaxrl.OffPolicy):
         rows = max(agent.replay.buffer.rows, agent.learning_starts // agent.num_envs + 1)
-        filling = dataclasses.replace(agent, learning_starts=INT32_MAX), jnp.int32(rows)
+        advance(dataclasses.replace(agent, learning_starts=INT32_MAX), rows)
+    stride, state = agent.steps_per_iteration, jax.eval_shape(agent.init, jax.random.key(0))
     facts = {
-        "flops": product_flops(agent.step, progress.state) / stride,
+        "flops": product_flops(agent.step, state) / stride,
         # Each environment is read and written, and so are the weights and Adam's two moments.
-        "bytes": 2 * size_in_bytes((progress.state.envs, [progress.state.params] * 3)) / stride,
+        "bytes": 2 * size_in_bytes((state.envs, [state.params] * 3)) / stride,
         "precision": "bfloat16" if agent.precision == "bfloat16" else "float32",
     }
-    work = repeated(
-        advance,
-        progress,
-        *jax.device_put((agent, jnp.int32(iterations))),
-        units=iterations * stride,
-        first=filling,
-        options=compiler_options(deterministic),
-    )
-    work.facts = facts
-    return work
+    run = functools.partial(advance, agent, iterations)
+    return Work(run, iterations * stride, compile_seconds, facts, program)
