@@ -15,6 +15,8 @@ from jaxrl._trees import select
 Carry = TypeVar("Carry")
 T = TypeVar("T")
 
+_SLICES = 8
+
 DETERMINISTIC = {
     "xla_gpu_deterministic_ops": True,
     # It cuts a CPU's loops by the number of cores, whatever the pool, and the pieces round apart.
@@ -126,6 +128,36 @@ def kept_whole(values: T) -> T:
         values, cpu=jax.lax.optimization_barrier, default=lambda same: same
     )
     return stored
+
+
+def narrow_product(features: jax.Array, kernel: jax.Array, *_: Any, **options: Any) -> jax.Array:
+    """`features @ kernel`, as the `dot_general` of a `flax.linen.Dense` with few outputs.
+
+    On a CPU, the kernel's gradient takes a quarter of the time with its long axis last.
+    """
+    if kernel.shape[1] == 1:
+        products = jnp.multiply(*(x.astype(_at_least_32(x)) for x in (features, kernel[:, 0])))
+        return products.sum(-1, keepdims=True).astype(features.dtype)
+    axes = ((features.ndim - 1,), (1,)), ((), ())
+    return jax.lax.dot_general(features, kept_whole(kernel.T), axes, **options)
+
+
+def _at_least_32(array: jax.Array) -> Any:
+    return jnp.promote_types(array.dtype, jnp.float32)
+
+
+def sum_of_squares(array: jax.Array) -> jax.Array:
+    """A CPU would store every square and add them one by one, so there it first adds up slices."""
+
+    def by_slices(vector: jax.Array) -> jax.Array:
+        size = len(vector) // _SLICES
+        *slices, rest = (x * x for x in jnp.split(vector, size * np.arange(1, _SLICES + 1)))
+        return jnp.sum(sum(slices)) + rest.sum()
+
+    total: jax.Array = jax.lax.platform_dependent(
+        array.ravel(), cpu=by_slices, default=lambda vector: jnp.sum(vector * vector)
+    )
+    return total
 
 
 def read_first(values: T) -> T:

@@ -17,6 +17,7 @@ from jaxrl._checks.refusals import refuse
 from jaxrl._checks.shapes import SCALAR, check_shapes
 from jaxrl._compute import devices
 from jaxrl._compute.hashing import branch, fold
+from jaxrl._compute.platforms import sum_of_squares
 from jaxrl._compute.scans import scan_packed
 from jaxrl._trees import is_known
 from jaxrl.agents.base import Agent, AgentState, ValueMeaning
@@ -242,7 +243,8 @@ def _clip(max_norm: jax.Array) -> optax.GradientTransformation:
     """`optax.clip_by_global_norm` as one factor, where that divides and selects each entry."""
 
     def clip(gradients: Any, _params: Any) -> Any:
-        squared = jnp.maximum(optax.tree.norm(gradients, squared=True), _LEAST_SQUARED_NORM)
+        squared = sum(map(sum_of_squares, jax.tree.leaves(gradients)))
+        squared = jnp.maximum(squared, _LEAST_SQUARED_NORM)
         return optax.tree.scale(jnp.minimum(max_norm / jnp.sqrt(squared), 1), gradients)
 
     return optax.stateless(clip)

@@ -45,17 +45,13 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, image: jax.Array) -> jax.Array:
         check_axes("image", image, "...", "height", "width", "channels")
-        names = ("kernel_size", "strides", "kernel_dilation")
-        size, strides, dilation = (_pair(name, getattr(self, name)) for name in names)
+        size, strides, dilation = self._geometry()
         shape = (*size, image.shape[-1], check("features", Count, self.features))
         kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)
         image, kernel = promote_dtype(image, kernel, dtype=self.dtype)
 
-        margins = self._margins(image.shape[-3:-1], _reach(size, dilation), strides)
-        if np.any(margins):
-            image = jnp.pad(image, [*[(0, 0)] * (image.ndim - 3), *margins, (0, 0)])
         features: jax.Array = jax.lax.platform_dependent(
-            image,
+            self._padded(image, image.ndim - 3),
             kernel,
             cpu=functools.partial(as_matrix_product, strides=strides, dilation=dilation),
             default=functools.partial(as_convolution, strides=strides, dilation=dilation),
@@ -65,6 +61,24 @@ class Conv(nn.Module):
         bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
         return features + bias.astype(features.dtype)
 
+    @nn.nowrap
+    def shifted(self, image: jax.Array, first_axis: int) -> list[jax.Array]:
+        """What each cell of the kernel meets, of an image whose height is on `first_axis`."""
+        return _shifted(self._padded(image, first_axis), first_axis, *self._geometry())
+
+    @nn.nowrap
+    def _geometry(self) -> list[Pair]:
+        names = ("kernel_size", "strides", "kernel_dilation")
+        return [_pair(name, getattr(self, name)) for name in names]
+
+    @nn.nowrap
+    def _padded(self, image: jax.Array, first_axis: int) -> jax.Array:
+        (size, strides, dilation), axes = self._geometry(), slice(first_axis, first_axis + 2)
+        margins = [(0, 0)] * image.ndim
+        margins[axes] = self._margins(image.shape[axes], _reach(size, dilation), strides)
+        return jnp.pad(image, margins) if np.any(margins) else image
+
+    @nn.nowrap
     def _margins(self, sides: Sequence[int], reach: Sequence[int], strides: Pair) -> Any:
         if self.padding in ("SAME", "VALID"):
             return jax.lax.padtype_to_pads(sides, reach, strides, str(self.padding))
@@ -86,22 +100,24 @@ def _reach(size: Sequence[int], dilation: Pair) -> list[int]:
     return [(cells - 1) * gap + 1 for cells, gap in zip(size, dilation, strict=True)]
 
 
+def _shifted(
+    image: jax.Array, first_axis: int, size: Sequence[int], strides: Pair, dilation: Pair
+) -> list[jax.Array]:
+    def along(axis: int, image: jax.Array) -> list[jax.Array]:
+        reach, place = _reach(size, dilation)[axis], first_axis + axis
+        length = image.shape[place] - reach + 1
+        return [  # indexing with a step would gather
+            jax.lax.slice_in_dim(image, start, start + length, strides[axis], place)
+            for start in range(0, reach, dilation[axis])
+        ]
+
+    return [cells for rows in along(0, image) for cells in along(1, rows)]
+
+
 def as_matrix_product(
     image: jax.Array, kernel: jax.Array, strides: Pair = (1, 1), dilation: Pair = (1, 1)
 ) -> jax.Array:
-    reach = _reach(kernel.shape[:2], dilation)
-    height, width = image.shape[-3] - reach[0] + 1, image.shape[-2] - reach[1] + 1
-    batch = image.shape[:-3]
-    patches = [
-        jax.lax.slice(  # indexing with a step would gather
-            image,
-            (*[0] * len(batch), down, right, 0),
-            (*batch, down + height, right + width, image.shape[-1]),
-            (*[1] * len(batch), *strides, 1),
-        )
-        for down in range(0, reach[0], dilation[0])
-        for right in range(0, reach[1], dilation[1])
-    ]
+    patches = _shifted(image, image.ndim - 3, kernel.shape[:2], strides, dilation)
     return jnp.concatenate(patches, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
 
 

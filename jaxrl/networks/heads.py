@@ -4,6 +4,7 @@ Those that can have memory come in three stages, so that only `remember` has to 
 `features(observation)`, `remember(carry, features) -> (carry, features)` and `outputs(features)`.
 """
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -11,10 +12,13 @@ import jax
 import jax.numpy as jnp
 from flax.linen.initializers import orthogonal
 
+from jaxrl._compute.platforms import narrow_product
 from jaxrl.networks.initializers import GivenWeights, initializers
 from jaxrl.networks.modules import as_linen
 from jaxrl.networks.privileged import without
 from jaxrl.networks.torsos import CNN, MLP
+
+_output_layer = functools.partial(nn.Dense, dot_general=narrow_product)
 
 
 class WithHead(nn.Module):
@@ -59,7 +63,7 @@ class Critic(nn.Module):
 
     @nn.compact
     def __call__(self, observation: Any, action: jax.Array) -> jax.Array:
-        return nn.Dense(1)(_joint_features(self.torso, observation, action, "joint"))[0]
+        return _output_layer(1)(_joint_features(self.torso, observation, action, "joint"))[0]
 
 
 def _joint_features(torso: nn.Module, observation: Any, action: jax.Array, name: str) -> Any:
@@ -114,9 +118,9 @@ class QNetwork(nn.Module):
         torso = self.torso
         torch_init = isinstance(torso, MLP | CNN) and torso.torch_init
         starts = initializers(features.shape[-1], torch_init=torch_init)
-        q_values = nn.Dense(self.num_actions, name="head", **starts)(features)
+        q_values = _output_layer(self.num_actions, name="head", **starts)(features)
         if self.dueling:
-            q_values += nn.Dense(1, name="value", **starts)(features) - q_values.mean()
+            q_values += _output_layer(1, name="value", **starts)(features) - q_values.mean()
         return q_values
 
 
@@ -169,14 +173,14 @@ class ActorCritic(nn.Module):
         size, zeros, log_std = self.num_outputs, nn.initializers.zeros, None
         policy = layers("policy", features[0], self.policy_hidden)
         if self.gaussian and self.state_dependent_std:
-            log_std = nn.Dense(size, kernel_init=zeros, name="log_std")(policy)
+            log_std = _output_layer(size, kernel_init=zeros, name="log_std")(policy)
         elif self.gaussian:
             log_std = self.param("log_std", zeros, (size,), jnp.float32)
         value = layers("value", features[-1], self.value_hidden)
         return (
-            nn.Dense(size, kernel_init=orthogonal(0.01), name="policy")(policy),
+            _output_layer(size, kernel_init=orthogonal(0.01), name="policy")(policy),
             log_std,
-            nn.Dense(1, kernel_init=orthogonal(1.0), name="value")(value)[0],
+            _output_layer(1, kernel_init=orthogonal(1.0), name="value")(value)[0],
         )
 
 
@@ -196,7 +200,7 @@ class SoftActorCritic(nn.Module):
         features = jnp.ravel(self.torso(without(observation, self.critic_only)))
         small = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
         return jnp.split(
-            nn.Dense(2 * self.action_size, kernel_init=small, name="actor")(features), 2
+            _output_layer(2 * self.action_size, kernel_init=small, name="actor")(features), 2
         )
 
     @nn.compact
@@ -206,6 +210,6 @@ class SoftActorCritic(nn.Module):
         def critic(name: str) -> jax.Array:
             torso = self.torso.copy(parent=self, name=f"{name}_torso")
             features = _joint_features(torso, observation, action, f"{name}_joint")
-            return nn.Dense(1, name=name)(features)
+            return _output_layer(1, name=name)(features)
 
         return jnp.concatenate([critic("critic_0"), critic("critic_1")])

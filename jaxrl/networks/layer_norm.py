@@ -41,7 +41,7 @@ class LayerNorm(nn.Module):
             check("epsilon", NonNegative, self.epsilon)
         dtype, shape = features.dtype, features.shape[-1:]
         wide = features.astype(jnp.promote_types(dtype, jnp.float32))
-        result = _standardize(self.reduction_axes, self.epsilon, wide)
+        result = standardize(self.reduction_axes, self.epsilon, wide)
         if self.use_scale:
             scale = self.param("scale", self.scale_init, shape, self.param_dtype)
             result, dtype = result * scale, jnp.result_type(dtype, scale)
@@ -58,11 +58,12 @@ def _with_gain(axes: Axes, epsilon: float, values: jax.Array) -> tuple[jax.Array
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _standardize(axes: Axes, epsilon: float, values: jax.Array) -> jax.Array:
+def standardize(axes: Axes, epsilon: float, values: jax.Array) -> jax.Array:
+    """To a mean of 0 and a variance of 1 along `axes`."""
     return _with_gain(axes, epsilon, values)[0]
 
 
-@_standardize.defjvp
+@standardize.defjvp
 def _derivative(
     axes: Axes, epsilon: float, primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:

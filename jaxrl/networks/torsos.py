@@ -1,6 +1,7 @@
 """The built-in feature networks."""
 
 import dataclasses
+import math
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -11,6 +12,7 @@ from jaxrl._checks.fields import Count, PlainlyAnnotated, check_fields
 from jaxrl._checks.refusals import refuse
 from jaxrl.core import spaces
 from jaxrl.networks.conv import Conv
+from jaxrl.networks.conv_stack import convolve, in_turn
 from jaxrl.networks.initializers import initializers
 from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.privileged import PRIVILEGED, without
@@ -110,18 +112,22 @@ class CNN(PlainlyAnnotated, nn.Module):
         return MLP(*options, torch_init=self.torch_init)(features)
 
     def _convolve(self, image: jax.Array) -> jax.Array:
-        layers = self._layers()
+        layers, activation = self._layers(), getattr(nn, self.activation)
+        shape, modules = image.shape, []
         for index, (width, size, stride) in enumerate(layers):
             if stride == "auto":
                 # Halving must skip no cell, and leave room for the later kernels.
                 needed = 2 * sum(later - 1 for _, later, _ in layers[index + 1 :]) + size
-                is_large = min(image.shape[:2]) > max(_LARGEST_UNSTRIDED_SIDE, needed)
+                is_large = min(shape[:2]) > max(_LARGEST_UNSTRIDED_SIDE, needed)
                 stride = 2 if is_large and size > 1 else 1
             padding: Any = "VALID" if index else "SAME"
-            starts = initializers(size * size * image.shape[-1], self.orthogonal, self.torch_init)
-            image = Conv(width, size, padding, strides=stride, **starts)(image)
-            image = getattr(nn, self.activation)(LayerNorm()(image) if self.layer_norm else image)
-        return image
+            starts = initializers(size * size * shape[-1], self.orthogonal, self.torch_init)
+            conv = Conv(width, size, padding, strides=stride, **starts)
+            modules.append((conv, LayerNorm() if self.layer_norm else None))
+            cut = size - 1 if index else 0
+            shape = (*(math.ceil((side - cut) / stride) for side in shape[:2]), width)
+        apply = in_turn if self.is_mutable_collection("params") else convolve
+        return apply(modules, activation, image)
 
     @nn.nowrap
     def _layers(self) -> list[tuple[int, int, Any]]:

@@ -92,3 +92,20 @@ def test_brief_options_are_known_to_this_xla_and_yield_to_the_users(flags, monke
         assert jax.jit(jnp.square, compiler_options=options)(3) == 9
     assert options.items() >= platforms.DETERMINISTIC.items()
     assert options.get("xla_backend_optimization_level") == (None if flags else 1)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_narrow_product_and_its_gradients_are_numpys(outputs):
+    rng = np.random.default_rng(0)
+    x, kernel, weights = (
+        np.float32(rng.normal(size=s)) for s in [(4, 5), (5, outputs), (4, outputs)]
+    )
+    found, pull = jax.vjp(jax.vmap(platforms.narrow_product, (0, None)), x, kernel)
+    wanted = x @ kernel, (weights @ kernel.T, x.T @ weights)
+    chex.assert_trees_all_close((found, pull(weights)), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 8, 67])
+def test_a_sum_of_squares_leaves_no_entry_out(size):
+    found = jax.jit(platforms.sum_of_squares)(np.arange(1, size + 1, dtype=np.float32))
+    assert found == size * (size + 1) * (2 * size + 1) // 6

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxrl._checks.shapes import SCALAR, check_alike, check_shapes, shape_of
 from jaxrl._compute import devices
 from jaxrl._compute.joined import Joined
+from jaxrl._compute.platforms import sum_of_squares
 from jaxrl.agents.parts.averages import masked_mean
 from jaxrl.core.description import record
 
@@ -103,7 +104,7 @@ def compute_updates(
     scalars = {name: x for name, x in report.items() if jnp.ndim(x) == 0} | {"loss": value}
     gradients, scalars = devices.mean((gradients, scalars))
     if report_norm:  # of one vector, as the clip takes it, so that XLA works it out once
-        scalars["grad_norm"] = optax.tree.norm(ravel_pytree(gradients)[0])
+        scalars["grad_norm"] = jnp.sqrt(sum_of_squares(ravel_pytree(gradients)[0]))
     updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
     return updates, optimizer_state, report | scalars
 
