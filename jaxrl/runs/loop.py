@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -54,6 +55,7 @@ class Loop:
         self._loggers = loggers if self._writes else ()
         self._saver, self._stops = Saver(folder, plan), Stops()
         self._recording: tuple[Member, Recording] | None = None
+        self._helper = ThreadPoolExecutor(1)
         self._memory_bytes = 0
 
     def run(self, recover: Callable[[], Start] = Start) -> Result:
@@ -64,6 +66,7 @@ class Loop:
                 requests = stop_requests(watcher.stopping, owns_process=watcher.owns_process)
                 self._stops = stack.enter_context(requests)
                 self._stops.is_saving = stack.enter_context(self._saver).is_busy
+                stack.enter_context(self._helper)
                 watcher.began(folder.path, plan)
                 start = recover() if self._writes else Start()
                 metrics = [row for row in start.history if not is_evaluation(row)]
@@ -137,6 +140,8 @@ class Loop:
                 self._saver.save(group, trainer, log)
                 saved_at = time.monotonic()
             self._stop_on(int(stop), trainer.step)
+        if self._plan.pictures and self._writes:  # saving and scoring leave a core to Matplotlib
+            self._helper.submit(importlib.import_module, "jaxrl.runs.reports.plots")
         return self._saver.save(group, trainer, log)
 
     def _tell(self, trainer: Trainer, chunk: Chunk) -> None:
@@ -211,10 +216,9 @@ class Loop:
             plot_runs([path], path / "curve.png")
 
         self._watcher.working("drawing")
-        with ThreadPoolExecutor(1) as pool:  # the game's drawing compiles while Matplotlib loads
-            pictures: dict[str, Callable[[], None]] = {"curve.png": curve}
-            for name, draw in (pictures | {"game.gif": pool.submit(game).result}).items():
-                try:
-                    draw()
-                except Exception as error:  # such as from a user's `render`
-                    self._watcher.warn(f"the run's pictures lack {name}: {error}")
+        pictures: dict[str, Callable[[], None]] = {"curve.png": curve}
+        for name, draw in (pictures | {"game.gif": self._helper.submit(game).result}).items():
+            try:
+                draw()
+            except Exception as error:  # such as from a user's `render`
+                self._watcher.warn(f"the run's pictures lack {name}: {error}")

@@ -86,7 +86,7 @@ def _as_expected(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def _place(array: np.ndarray, sharding: Any) -> jax.Array:
     """A copy that can be donated. No device ever holds more than its own share."""
     if not isinstance(sharding, NamedSharding):
-        return jnp.array(array)
+        return jax.device_put(np.array(array))  # `jnp.array` would compile for each shape
     return jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part]))
 
 
