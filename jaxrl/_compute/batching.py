@@ -23,9 +23,9 @@ def with_batch_form(
     leaves, structure = jax.tree.flatten(arguments)
 
     def whole(axes: list[int | None], leaves: list[Any]) -> jax.Array:
-        return batched(structure.unflatten(axes), *structure.unflatten(leaves))
+        return batched(jax.tree.unflatten(structure, axes), *jax.tree.unflatten(structure, leaves))
 
-    traced = jax.make_jaxpr(lambda *leaves: single(*structure.unflatten(leaves)))(*leaves)
+    traced = jax.make_jaxpr(lambda *leaves: single(*jax.tree.unflatten(structure, leaves)))(*leaves)
     result: jax.Array = _call.bind(*leaves, single=traced, batched=whole)
     return result
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Count, Fraction, NonNegative, Positive
 from jaxrl.agents.base import AgentState, Weights
 from jaxrl.agents.onpolicy import OnPolicy
-from jaxrl.agents.parts.averages import masked_mean
+from jaxrl.agents.parts.averages import masked_means
 from jaxrl.agents.parts.gradients import Report
 from jaxrl.agents.parts.model import over_batch
 from jaxrl.agents.parts.search import Search
@@ -100,7 +100,7 @@ class AlphaZero(OnPolicy):
             "value_loss": jnp.square(values - returns),
             "entropy": prior.entropy(),
         }
-        report = {name: masked_mean(term, None) for name, term in terms.items()}
+        report = masked_means(terms, None)
         return report["policy_loss"] + self.value_weight * report["value_loss"], report
 
     def learn(self, key: jax.Array, state: AgentState, rollout: Step) -> tuple[AgentState, Metrics]:

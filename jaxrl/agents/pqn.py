@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Count, Fraction, Positive
 from jaxrl.agents.base import AgentState, ValueMeaning, Weights
 from jaxrl.agents.onpolicy import OnPolicy
-from jaxrl.agents.parts.averages import masked_mean
+from jaxrl.agents.parts.averages import masked_means
 from jaxrl.agents.parts.gradients import Report
 from jaxrl.agents.parts.minibatches import on_policy
 from jaxrl.agents.parts.model import over_batch
@@ -107,8 +107,9 @@ class PQN(OnPolicy):
         seen = self.recall.replay(weights, step, self.rollout_steps)
         q_values = over_batch(self.q_values, weights, seen)
         chosen = action_value(q_values, step.action)
-        loss = masked_mean(0.5 * jnp.square(chosen - target), step.valid)
-        return loss, {"mean_q": masked_mean(chosen, step.valid)}
+        terms = {"loss": 0.5 * jnp.square(chosen - target), "mean_q": chosen}
+        report = masked_means(terms, step.valid)
+        return report.pop("loss"), report
 
     def targets(self, state: AgentState, rollout: Step) -> jax.Array:
         """float32[time, rows]: λ-returns of the best legal actions' values."""

@@ -86,7 +86,8 @@ def _as_expected(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def _place(array: np.ndarray, sharding: Any) -> jax.Array:
     """A copy that can be donated. No device ever holds more than its own share."""
     if not isinstance(sharding, NamedSharding):
-        return jax.device_put(np.array(array))  # `jnp.array` would compile for each shape
+        placed: jax.Array = jax.device_put(np.array(array))  # `jnp.array` compiles for each shape
+        return placed
     return jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part]))
 
 

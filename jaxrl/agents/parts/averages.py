@@ -23,6 +23,12 @@ def masked_mean(values: jax.Array, valid: jax.Array | None) -> jax.Array:
     return jnp.where(valid, values, 0).sum() / count
 
 
+def masked_means(terms: dict[str, jax.Array], valid: jax.Array | None) -> dict[str, jax.Array]:
+    """The `masked_mean` of each of `terms`, which have one shape, in a single reduction."""
+    means = jax.vmap(masked_mean, (0, None))(jnp.stack(list(terms.values())), valid)
+    return dict(zip(terms, means, strict=True))
+
+
 def standardize(values: jax.Array, valid: jax.Array | None = None) -> jax.Array:
     """`values` with a mean of 0 and a deviation of 1 over all devices' valid rows, and else 0.
 

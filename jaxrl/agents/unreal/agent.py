@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, ValueMeaning, Weights
-from jaxrl.agents.parts.averages import masked_mean
+from jaxrl.agents.parts.averages import masked_means
 from jaxrl.agents.parts.gradients import Report, gradient_step
 from jaxrl.agents.unreal.network import Carry
 from jaxrl.agents.unreal.settings import UNREALSettings
@@ -113,7 +113,7 @@ class UNREAL(UNREALSettings):
             "value_loss": 0.5 * jnp.square(returns - values),
             "entropy": policy.entropy(),
         }
-        report = {name: masked_mean(term, frames.valid) for name, term in terms.items()}
+        report = masked_means(terms, frames.valid)
         loss = report["policy_loss"] + self.value_weight * report["value_loss"]
         return loss - self.entropy_weight * report["entropy"], report
 
