@@ -76,7 +76,11 @@ def training(platform: str) -> Rows:
     def cartpole(**work: Any) -> dict[str, Side]:
         return {"jaxrl": _ours("cartpole", **work), "Rejax": _peer("rejax", "cartpole", **work)}
 
+    devices = 2 if platform == "cpu" else 1
     return {
+        "`snake-dqn`": {
+            "jaxrl": _ours("preset", name="snake-dqn", iterations=400, devices=devices)
+        },
         "`snake-dqn-rlop`": {
             "jaxrl": _ours("preset", name="snake-dqn-rlop", iterations=150),
             "SB3": _peer("sb3", "rlop", steps=150 * 16),
@@ -93,17 +97,22 @@ def training(platform: str) -> Rows:
 
 
 def sac(platform: str) -> Rows:
-    def pendulum(**work: Any) -> dict[str, Side]:
+    def pendulum(devices: int = 1, **work: Any) -> dict[str, Side]:
         return {
-            "jaxrl": _ours("pendulum_sac", **work),
+            "jaxrl": _ours("pendulum_sac", devices=devices, **work),
             "Rejax": _peer("rejax", "pendulum_sac", **work),
         }
 
-    return {
-        "Pendulum SAC, 64 × 64, replay of 1,024": pendulum(width=64, steps=6400),
-        "Pendulum SAC, 256 × 256, replay of 1,024": pendulum(width=256, steps=1280),
+    narrow, wide = {"width": 64, "steps": 6400}, {"width": 256, "steps": 1280}
+    rows = {
+        "Pendulum SAC, 64 × 64, replay of 1,024": pendulum(**narrow),
+        "Pendulum SAC, 256 × 256, replay of 1,024": pendulum(**wide),
         "Pendulum SAC, 64 × 64, replay of 65,536": pendulum(width=64, steps=640, capacity=65_536),
     }
+    if platform == "cpu":
+        rows["The first, on two virtual devices"] = pendulum(2, **narrow)
+        rows["The second, on two virtual devices"] = pendulum(2, **wide)
+    return rows
 
 
 def scaling(platform: str) -> Rows:

@@ -1,7 +1,8 @@
 """jaxrl from launch to a Snake return of 40. The one argument is the seed.
 
-Compiling takes longer than training, so the network is small and has no LayerNorm. The search, on
-seed 100, covered DQN and one-step PQN, LayerNorm, the discount and the learning rate.
+Compiling takes longer than training, so the smallest program wins: one-step PQN, with one hidden
+layer. The search, on seeds from 100 up, covered DQN too, the width and depth, LayerNorm, the
+discount and the learning rate.
 """
 
 import sys
@@ -17,18 +18,17 @@ STEPS = 384_000
 
 
 def main(seed: int) -> None:
-    agent = jaxrl.DQN(
+    agent = jaxrl.PQN(
         make("snake", observation="egocentric"),
-        jaxrl.networks.MLP((64, 64), layer_norm=False),
-        num_envs=256,
-        capacity=65_536,
-        learning_starts=2_000,
-        batch_size=256,
-        learning_rate=5e-3,
+        jaxrl.networks.MLP((128,), layer_norm=False),
+        num_envs=128,
+        rollout_steps=1,
+        epochs=1,
+        batch_size=128,
+        learning_rate=4e-3,
         learning_rate_decay=1.0,
-        gamma=0.96,
-        huber_delta=1.0,
-        target_interval=2_560,
+        gamma=0.965,
+        td_lambda=0.0,
         epsilon_end=0.01,
     )
     train = jax.jit(

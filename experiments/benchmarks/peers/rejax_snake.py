@@ -5,7 +5,7 @@ Compiling takes longer than training, so the smallest program wins: PQN with one
 The search covered PQN, PPO and DQN on the egocentric view, and then PQN's width, depth, number of
 environments, discount, learning rate and exploration. PPO compiled longest and learned slowest.
 DQN's sampling costs time in proportion to its buffer, and with a small one it learned less than
-PQN. Longer rollouts, wider layers and LayerNorm gained no time.
+PQN. Longer rollouts, a second hidden layer and LayerNorm gained no time.
 """
 
 import sys
@@ -28,7 +28,7 @@ STEPS = NUM_ENVS * UPDATES
 
 def main(seed: int) -> None:
     env = jaxrl.envs.make("snake", observation="egocentric")
-    network = EpsilonGreedyPolicy(DiscreteQNetwork)((64, 64), nn.relu, env.action_space.n)
+    network = EpsilonGreedyPolicy(DiscreteQNetwork)((128,), nn.relu, env.action_space.n)
     agent = rejax.PQN.create(
         env=GymnaxEnv(env),
         total_timesteps=STEPS,
