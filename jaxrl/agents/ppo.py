@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Count, Fraction, NonNegative, Positive
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, ValueMeaning, Weights, action_advice
 from jaxrl.agents.onpolicy import OnPolicy
-from jaxrl.agents.parts.averages import explained_variance, masked_mean, standardize
+from jaxrl.agents.parts.averages import explained_variance, masked_means, standardize
 from jaxrl.agents.parts.gradients import Report
 from jaxrl.agents.parts.model import Model, over_batch
 from jaxrl.agents.parts.reward_normalizer import RewardNormalizer
@@ -49,6 +49,7 @@ class PPO(OnPolicy):
         value_clip_range: How far a value may move from the one at acting time; 0 for no limit.
         normalize_advantages: Whether each minibatch's advantages are standardised.
         entropy_weight: That of the entropy bonus in the loss.
+        entropy_decay: The share of `entropy_weight` that is gone by the end of the run, linearly.
         value_weight: That of the value's mean squared error.
         target_kl: An iteration's updates stop at the first minibatch whose approximate KL
             divergence is over 1.5 times this; 0 for never. The skipped updates are still computed.
@@ -71,6 +72,7 @@ class PPO(OnPolicy):
     value_clip_range: NonNegative = 0.0
     normalize_advantages: bool = static(True)
     entropy_weight: NonNegative = 0.01
+    entropy_decay: Fraction = 0.0
     value_weight: NonNegative = 0.5
     target_kl: NonNegative = 0.0
     reward_scale: Positive = 1.0
@@ -184,9 +186,10 @@ class PPO(OnPolicy):
             "kl": jnp.expm1(log_ratios) - log_ratios,
             "clip_fraction": jnp.float32(jnp.abs(jnp.expm1(log_ratios)) > self.clip_range),
         }
-        report = {name: masked_mean(term, step.valid) for name, term in terms.items()}
+        report = masked_means(terms, step.valid)
         loss = report["policy_loss"] + self.value_weight * report["value_loss"]
-        return loss - self.entropy_weight * report["entropy"], report
+        left = 1 - self.entropy_decay * self.progress_before_rollout(state)
+        return loss - left * self.entropy_weight * report["entropy"], report
 
     def learn(self, key: jax.Array, state: PPOState, rollout: Step) -> tuple[PPOState, Metrics]:
         def is_too_far(report: Report) -> jax.Array:

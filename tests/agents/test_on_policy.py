@@ -40,6 +40,13 @@ def test_ppo_stops_its_updates_when_the_policy_has_moved_too_far():
     assert updates(1e-5) == 1
 
 
+def test_ppos_entropy_bonus_falls_linearly_over_the_run():
+    agent = small("ppo", Corridor(), entropy_weight=0.4, entropy_decay=0.5, value_weight=0.0)
+    _, rows = jaxrl.train(KEY, agent, 4 * agent.steps_per_iteration, 4)
+    weights = (rows["policy_loss"] - rows["loss"]) / rows["entropy"]
+    np.testing.assert_allclose(weights, [0.4, 0.35, 0.3, 0.25], rtol=1e-4)
+
+
 def test_ppo_takes_rlops_shared_trunk_and_heads():
     heads = {"shared_network": True, "policy_hidden": (256,), "value_hidden": (64,)}
     agent = jaxrl.PPO(make("snake"), jaxrl.networks.CNN(hidden=(), orthogonal=True), **heads)

@@ -11,7 +11,7 @@ import pytest
 
 import jaxrl
 from jaxrl import spaces
-from jaxrl.agents import Batch, Step, Weights
+from jaxrl.agents import Batch, Step
 from jaxrl.networks import MLP
 from tests.agents.problems import Dartboard, Treadmill, small, with_a_dial
 from tests.toys import Corridor
@@ -82,7 +82,7 @@ OTHER_VALUES = {
     | ROLLOUTS
     | ACTOR_CRITIC
     | {"clip_range": 0.001, "value_clip_range": 0.001, "normalize_advantages": False}
-    | {"target_kl": 1e-6, "reward_scale": 3.0, "shared_network": True}
+    | {"target_kl": 1e-6, "reward_scale": 3.0, "shared_network": True, "entropy_decay": 1.0}
     | {"scale_actions": False, "policy_hidden": (2,), "value_hidden": (2,)}
     | {"normalize_rewards": True, "state_dependent_std": True}
     | MEMORY,
@@ -221,6 +221,6 @@ def test_ppos_loss_matches_worked_values(options, policy_loss, value_loss):
     old = {"action": cells, "log_probability": halves, "value": jnp.zeros(2)}
     batch = Step(cells, *[None] * 5, valid=None, extras=old), jnp.array([2.0, 4])
     agent = small("ppo", Corridor(), **options)
-    report = jax.jit(agent.loss)(params, Weights(params, None), batch)[1]
+    report = jax.jit(lambda: agent.loss(params, agent.init(KEY), batch))()[1]
     assert report["policy_loss"] == pytest.approx(policy_loss, abs=1e-6)
     assert report["value_loss"] == pytest.approx(value_loss)
