@@ -18,7 +18,8 @@ def with_batch_form(
     """`single(*arguments)`, and under `jax.vmap`, `batched(axes, *arguments)`.
 
     `axes` has 0 for each leaf that is mapped and `None` for the others, and the result is mapped on
-    its first axis. Neither function may close over a traced array.
+    its first axis. A derivative that is taken inside the `vmap` is that of `single`. Neither
+    function may close over a traced array.
     """
     leaves, structure = jax.tree.flatten(arguments)
 

@@ -133,7 +133,8 @@ def kept_whole(values: T) -> T:
 def narrow_product(features: jax.Array, kernel: jax.Array, *_: Any, **options: Any) -> jax.Array:
     """`features @ kernel`, as the `dot_general` of a `flax.linen.Dense` with few outputs.
 
-    On a CPU, the kernel's gradient takes a quarter of the time with its long axis last.
+    On a CPU, the kernel's gradient takes a quarter of the time with its long axis last. One output
+    is a sum of products in 32 bits or more, which fuses with its neighbours and needs no `options`.
     """
     if kernel.shape[1] == 1:
         products = jnp.multiply(*(x.astype(_at_least_32(x)) for x in (features, kernel[:, 0])))

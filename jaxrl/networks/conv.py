@@ -62,8 +62,8 @@ class Conv(nn.Module):
         return features + bias.astype(features.dtype)
 
     @nn.nowrap
-    def shifted(self, image: jax.Array, first_axis: int) -> list[jax.Array]:
-        """What each cell of the kernel meets, of an image whose height is on `first_axis`."""
+    def _patches(self, image: jax.Array, first_axis: int) -> list[jax.Array]:
+        """A slice of `image` for each cell of the kernel, by rows. Its height is `first_axis`."""
         return _shifted(self._padded(image, first_axis), first_axis, *self._geometry())
 
     @nn.nowrap

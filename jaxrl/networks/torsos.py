@@ -12,7 +12,7 @@ from jaxrl._checks.fields import Count, PlainlyAnnotated, check_fields
 from jaxrl._checks.refusals import refuse
 from jaxrl.core import spaces
 from jaxrl.networks.conv import Conv
-from jaxrl.networks.conv_stack import convolve, in_turn
+from jaxrl.networks.conv_stack import convolve
 from jaxrl.networks.initializers import initializers
 from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.privileged import PRIVILEGED, without
@@ -126,8 +126,7 @@ class CNN(PlainlyAnnotated, nn.Module):
             modules.append((conv, LayerNorm() if self.layer_norm else None))
             cut = size - 1 if index else 0
             shape = (*(math.ceil((side - cut) / stride) for side in shape[:2]), width)
-        apply = in_turn if self.is_mutable_collection("params") else convolve
-        return apply(modules, activation, image)
+        return convolve(modules, activation, image)
 
     @nn.nowrap
     def _layers(self) -> list[tuple[int, int, Any]]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl._checks.fields import Steps, check
+from jaxrl._trees import select
 from jaxrl.core.description import record
 
 T = TypeVar("T")
@@ -63,8 +64,9 @@ class Clock:
         return Clock(self.steps + steps, self.total)
 
     def rewind(self, steps: int) -> "Clock":
-        """As it was `steps` ago."""
-        return Clock(self.steps + (2**64 - steps), self.total)
+        """As it was `steps` ago, or at its start."""
+        earlier = self.steps + (2**64 - steps)
+        return Clock(select(self.steps.clipped() >= steps, earlier, Counter.of(0)), self.total)
 
     @property
     def progress(self) -> jax.Array:

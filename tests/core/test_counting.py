@@ -98,3 +98,8 @@ def test_metrics_of_steps_add_up_to_a_row():
     assert (twice["episode_return"], twice["episodes"], twice["epsilon"]) == (3, 4, 0.125)
     assert (cleared["episodes"], cleared["epsilon"]) == (0, 0.25)
     assert np.isnan(cleared["episode_return"])
+
+
+def test_a_clock_rewinds_no_further_than_its_start():
+    rewound = jax.jit(lambda steps: Clock.start(100).tick(steps).rewind(8).steps)
+    assert [int(rewound(Counter.of(n))) for n in (0, 7, 9, 2**32 + 1)] == [0, 0, 1, 2**32 - 7]

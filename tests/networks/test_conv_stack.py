@@ -70,3 +70,29 @@ def test_only_a_cpu_puts_the_batch_last(mapping):
     assert "tensor<5x3x2x16xf32>" in cpu
     assert "tensor<5x3x2x16xf32>" not in gpu
     assert "stablehlo.convolution" in gpu
+
+
+def test_an_interceptor_and_a_capture_see_the_layers_of_a_batch():
+    def silence(call, arguments, options, context):
+        output = call(*arguments, **options)
+        return 0 * output if context.module.path == ("LayerNorm_1",) else output
+
+    def capture(image):
+        return NETWORK.apply(drawn(0), image, capture_intermediates=True)[1]["intermediates"]
+
+    with nn.intercept_methods(silence):
+        assert not jax.jit(jax.vmap(lambda image: NETWORK.apply(drawn(0), image)))(IMAGES).any()
+    assert jax.eval_shape(jax.vmap(capture), IMAGES)["Conv_1"]["__call__"][0].shape == (16, 3, 2, 5)
+
+
+def test_a_batch_may_have_a_symbolic_size_an_explicit_sharding_or_boxed_parameters():
+    params, batched = drawn(0), jax.jit(jax.vmap(NETWORK.apply, (None, 0)))
+    any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 7, 6, 2"), np.float32)
+    found = [
+        jax.export.export(batched)(params, any_batch).call(params, IMAGES),
+        batched(jax.tree.map(lambda x: nn.Partitioned(x, (None,) * x.ndim), params), IMAGES),
+    ]
+    with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+        found.append(batched(params, jax.device_put(IMAGES, jax.P("rows"))))
+    wanted = jax.jit(jax.vmap(Reference().apply, (None, 0)))(params, IMAGES)
+    np.testing.assert_allclose(found, [wanted] * 3, atol=2e-3)
