@@ -1,5 +1,6 @@
 """Finds an environment class by name."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from jaxrl._checks.fields import build
@@ -11,6 +12,7 @@ from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
 from jaxrl.envs.game2048 import Game2048
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.snake import ClassicSnake, Snake, SnakeArena
+from jaxrl.host import naming
 
 # A change of dynamics takes a new number. Old versions stay, oldest first, so that old runs open.
 _CLASSES: dict[str, type[Env]] = {
@@ -25,6 +27,7 @@ _CLASSES: dict[str, type[Env]] = {
     "2048-v0": Game2048,
     "catch-v0": Catch,
 }
+_SUITES = (*adapters.SUITES, *naming.SUITES)
 
 
 def names() -> list[str]:
@@ -38,30 +41,40 @@ def make(name: str, /, **options: Any) -> Env:
     Args:
         name: A versioned name (`snake-v0`), a bare one for the newest version (`snake`), one from
             another suite (`gymnax/Breakout-MinAtar`, `jumanji/Game2048-v1`, `pgx/2048`,
-            `playground/CheetahRun`, `craftax/Craftax-Symbolic-v1`), or
-            `package.module:Class` for a subclass of `jaxrl.Env` or of gymnax's `Environment`,
-            whose module is imported.
+            `playground/CheetahRun`, `craftax/Craftax-Symbolic-v1`, `gymnasium/LunarLander-v3`,
+            `envpool/Pong-v5`), or `package.module:Name`, whose module is imported. That is a
+            subclass of `jaxrl.Env`, of gymnax's `Environment` or of `gymnasium.Env`, or a function
+            that makes a Gymnasium environment.
         **options: The environment's fields.
 
     Raises:
         ValueError: The name or an option is unknown, or a value is not allowed.
     """
-    return build(resolve(name)[1], options)
+    return build(resolve(name, options)[1], options)
 
 
-def resolve(name: str) -> tuple[str, type[Env]]:
-    """Returns the full name that a run records, and the class."""
+def resolve(name: str, keys: Iterable[str] = ()) -> tuple[str, type[Env]]:
+    """Returns the full name that a run records, and the class.
+
+    `keys` are the options that are given, which a constructor with `**kwargs` would take.
+    """
     if not isinstance(name, str):
         raise ValueError(f"name must be a string, got {name!r}")
     if "/" in name:
-        return adapters.resolve(name)
+        prefix = name.partition("/")[0]
+        if suite := match_name(prefix, naming.SUITES):
+            return naming.resolve(suite, name, keys)
+        if suite := match_name(prefix, adapters.SUITES):
+            return adapters.resolve(suite, name)
+        raise ValueError(f"name {name!r} starts with an unknown suite; {suggest(prefix, _SUITES)}")
     if ":" in name:
-        adapter = adapters.resolve_class(name, import_object(name))
+        found = import_object(name)
+        adapter = adapters.resolve_class(name, found) or naming.resolve_own(name, found, keys)
         return name, adapter or import_subclass(name, Env)  # type: ignore[type-abstract]
     newest = {full.rpartition("-v")[0]: full for full in _CLASSES}
     known = match_name(name, [*_CLASSES, *newest])
     if known is None:
-        suites = [f"{suite}/ID" for suite in adapters.SUITES]
+        suites = [f"{suite}/ID" for suite in _SUITES]
         hint = suggest(name, [*newest, *suites, "package.module:Class"])
         raise ValueError(f"name {name!r} is not an environment; {hint}")
     full = newest.get(known, known)

@@ -21,17 +21,13 @@ _MODULES = {"playground": "mujoco_playground"}
 _FIXED_IDS = ("craftax", "pgx")  # these have no way to register another
 
 
-def resolve(name: str) -> tuple[str, type[NamedAdapter]]:
+def resolve(suite: str, name: str) -> tuple[str, type[NamedAdapter]]:
     """Returns the name as the suite spells it, and a class whose fields are the suite's options.
 
     `suite/module:id` first imports the module, which registers that id.
     """
-    prefix, _, given = name.partition("/")
-    suite = match_name(prefix, SUITES)
-    if suite is None:
-        raise ValueError(f"name {name!r} starts with an unknown suite; {suggest(prefix, SUITES)}")
     adapter = _adapter(suite, name)
-    module, _, given = given.rpartition(":")
+    module, _, given = name.partition("/")[2].rpartition(":")
     if module:
         import_named(name, module)
     suite_id = match_name(given, adapter.ids())
@@ -77,7 +73,8 @@ def _specialize(adapter: type[NamedAdapter], name: str, suite_id: str) -> type[N
 
 
 def _remake(name: str, options: dict[str, Any]) -> NamedAdapter:
-    cls = resolve(name)[1] if "/" in name else resolve_class(name, import_object(name))
+    suite, slash, _ = name.partition("/")
+    cls = resolve(suite, name)[1] if slash else resolve_class(name, import_object(name))
     if cls is None:
         raise ValueError(f"name {name!r} is no longer a gymnax class")
     return cls(**options)

@@ -18,6 +18,13 @@ importer = contextvars.ContextVar[Callable[[str], ModuleType]](
 """What imports the module of a name. It is replaced while names come from a folder."""
 
 
+may_call = contextvars.ContextVar[Callable[[str], None]]("may_call", default=lambda name: None)
+"""Raises `ValueError` unless the function that `module:name` names may be called.
+
+It is replaced likewise: a module that is already imported, such as `os`, has harmful ones.
+"""
+
+
 class Refused(ImportError):
     """An `importer` would not run a module. The message says why."""
 

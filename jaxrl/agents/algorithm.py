@@ -26,10 +26,12 @@ from jaxrl.agents.parts.model import Model
 from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import MultiPlayerEnv, has_task_reward
+from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.seeds import Seeds, stream
 from jaxrl.networks.normalizer import Normalizer
+from jaxrl.simulation.host import blank_instances
 from jaxrl.simulation.monitor import Monitor, monitored
-from jaxrl.simulation.rollouts import Step, View, initial_carry, take_step
+from jaxrl.simulation.rollouts import Decision, Step, View, conclude, decide, initial_carry
 from jaxrl.statistics.counter import Clock
 from jaxrl.statistics.metrics import Metrics
 
@@ -121,14 +123,10 @@ class Algorithm(Agent):
         return ValueMeaning(self.gamma)
 
     def step(self, state: Any) -> tuple[Any, Metrics]:
-        key, *others = branch(state.key, 3)
-        learning_key = others.pop(self._learning_branch - 1)
-        [acting_key] = others
-        collected, rollout, acting = self.collect(acting_key, replace(state, key=key))
-        seen = (state if self.holds_normalizer else collected).normalizer
-        learning_key = devices.own_key(learning_key)
-        state, learning = self.learn(learning_key, replace(collected, normalizer=seen), rollout)
-        return replace(state, normalizer=collected.normalizer), acting | learning
+        state, acting_key, learning_key = self._split_keys(state)
+        collected, rollout, acting = self.collect(acting_key, state)
+        state, learning = self._learn_from(learning_key, collected, rollout, self._held(state))
+        return state, acting | learning
 
     def collect(self, key: jax.Array, state: Any) -> tuple[Any, Any, Metrics]:
         """Takes `rollout_length` vector steps.
@@ -136,23 +134,40 @@ class Algorithm(Agent):
         Returns:
             The state, what `record` kept of each step as `[time, rows]`, and metrics.
         """
-        held = state.normalizer if self.holds_normalizer else None
-        keys = fold(key, jnp.arange(self.rollout_length))
-        state, (rollout, steps) = scan_packed(
-            lambda state, key: self._collect_step(key, state, held), state, keys, _successors
-        )
-        monitor, metrics = state.monitor.update(steps, self.env.action_space)
-        rollout = jax.tree.map(_with_valid, rollout, is_leaf=_is_step)
-        return replace(state, monitor=monitor), rollout, metrics
+        held = self._held(state)
 
-    def _collect_step(self, key: jax.Array, state: Any, held: Normalizer | None) -> tuple[Any, Any]:
+        def take_step(state: Any, key: jax.Array) -> tuple[Any, Any]:
+            decision = self._decide(key, state, held)
+            envs, moved = self.envs.advance(state.envs, decision.actions)
+            return self._absorb(state, decision, envs, moved, held)
+
+        keys = fold(key, jnp.arange(self.rollout_length))
+        state, (rollout, steps) = scan_packed(take_step, state, keys, _successors)
+        return self._summarize(state, rollout, steps)
+
+    # `phases` puts the next seven together in another way, for environments on the host.
+
+    def _split_keys(self, state: Any) -> tuple[Any, jax.Array, jax.Array]:
+        key, *others = branch(state.key, 3)
+        learning_key = others.pop(self._learning_branch - 1)
+        return replace(state, key=key), others[0], learning_key
+
+    def _held(self, state: Any) -> Normalizer | None:
+        return state.normalizer if self.holds_normalizer else None
+
+    def _decide(self, key: jax.Array, state: Any, held: Normalizer | None) -> Decision:
         acting = replace(state, normalizer=held or state.normalizer)
 
         def choose(key: jax.Array, carry: Any, view: View) -> Any:
             return self._behave(acting, key, carry, replace(view, mask=self.mask(view.mask)))
 
         keys = fold(key, self.envs.row_ids(state.envs))
-        envs, carry, step = take_step(keys, self.envs, choose, self, state.envs, state.carry)
+        return decide(keys, self.envs, choose, state.envs, state.carry)
+
+    def _absorb(
+        self, state: Any, decision: Decision, envs: Any, moved: Any, held: Normalizer | None
+    ) -> tuple[Any, Any]:
+        carry, step = conclude(self.envs, self, state.carry, decision, moved)
         normalizer = state.normalizer
         if normalizer is not None:
             encoded = spaces.encode(self.env.observation_space, step.observation)
@@ -163,6 +178,28 @@ class Algorithm(Agent):
         state = replace(state, envs=envs, clock=clock, carry=carry, normalizer=held or normalizer)
         state, kept = self.record(state, step)
         return replace(state, normalizer=normalizer), (kept, monitored(step))
+
+    def _summarize(self, state: Any, rollout: Any, steps: Any) -> tuple[Any, Any, Metrics]:
+        monitor, metrics = state.monitor.update(steps, self.env.action_space)
+        rollout = jax.tree.map(_with_valid, rollout, is_leaf=_is_step)
+        return replace(state, monitor=monitor), rollout, metrics
+
+    def _learn_from(
+        self, key: jax.Array, state: Any, rollout: Any, held: Normalizer | None
+    ) -> tuple[Any, Metrics]:
+        seen = replace(state, normalizer=held or state.normalizer)
+        learned, metrics = self.learn(devices.own_key(key), seen, rollout)
+        return replace(learned, normalizer=state.normalizer), metrics
+
+    def _drop_episodes(self, state: Any, rows: jax.Array) -> Any:
+        """A subclass's part of `state`, where the episodes of `rows`, bool[rows], will not go on."""
+        return state
+
+    def _check_host_env(self) -> None:
+        for name in ("step", "collect"):
+            if getattr(type(self), name) is not getattr(Algorithm, name):
+                who = f"{type(self).__name__}, which has its own {name},"
+                require_pure(self.env, who, "move that work to explore, record and learn")
 
     def _behave(self, state: Any, key: jax.Array, carry: Any, view: View) -> tuple[Any, Any, Any]:
         return self.explore(state, key, carry, view)
@@ -176,12 +213,16 @@ class Algorithm(Agent):
             raise ValueError(f'envs must have auto_reset="same_step" to train, got {auto_reset!r}')
         if optimizer_state is None:
             optimizer_state = self.make_optimizer().init(trainable(params))
-        example = spaces.encode(space, space.zeros())
+        example, env_key = spaces.encode(space, space.zeros()), stream(seeds.env, "envs")
+        if isinstance(self.env, HostEnv):
+            envs = blank_instances(self.env, self.num_envs, env_key)
+        else:
+            envs = self.envs.reset(env_key)
         return AgentState(
             params=params,
             normalizer=Normalizer.empty(example) if self.normalize_observations else None,
             optimizer_state=optimizer_state,
-            envs=self.envs.reset(stream(seeds.env, "envs")),
+            envs=envs,
             monitor=Monitor.start(self.envs.num_rows, task_returns=has_task_reward(self.env)),
             key=stream(seeds.agent, "training"),
             clock=Clock.start(total_steps),

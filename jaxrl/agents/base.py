@@ -15,8 +15,10 @@ from jaxrl._trees import named_leaves
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import Env
+from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds
+from jaxrl.host.accepting import accepted
 from jaxrl.networks.modules import as_linen, require_one_input
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.networks.privileged import PRIVILEGED, check_critic_only, entry_names, without
@@ -84,7 +86,8 @@ class Agent(Description, abc.ABC):
     has diverged when a metric named `loss` or `..._loss`, or any weight, is not finite.
 
     Attributes:
-        env: One instance. In a game of several players, the agent plays them all.
+        env: One instance. In a game of several players, the agent plays them all. It may also be
+            a Gymnasium environment, which is copied, or a Gymnasium vector environment.
         network: A Flax module, of linen or NNX, from one observation to features. It gets floats,
             with `Discrete` entries one-hot, and the agent adds its output layers. By default a
             `CNN` for images and an `MLP` otherwise.
@@ -118,8 +121,10 @@ class Agent(Description, abc.ABC):
     def __post_init__(self) -> None:
         is_default = isinstance(self.critic_only, _Derived)
         super().__post_init__()
-        if not isinstance(self.env, Env):
-            raise ValueError(f"env must be a jaxrl.Env, got {self.env!r}")
+        object.__setattr__(self, "env", accepted(self.env))
+        if isinstance(self.env, HostEnv):
+            self._check_host_env()
+            self._fit_to(self.env)
         if self.network is not None:
             object.__setattr__(self, "network", as_linen(self.network))
             require_one_input(self.network)
@@ -127,6 +132,25 @@ class Agent(Description, abc.ABC):
             object.__setattr__(self, "critic_only", _default_critic_only(self.env))
         check_critic_only(self.critic_only, self.env.observation_space)
         check_network(self.torso, self.env.observation_space)
+
+    def _check_host_env(self) -> None:
+        who = f"{type(self).__name__}, which steps the environments itself,"
+        require_pure(self.env, who, "write it on jaxrl.OnPolicy, OffPolicy or Algorithm")
+
+    def _fit_to(self, env: HostEnv) -> None:
+        facts = env.host_facts
+        if facts.num_envs not in (None, self.num_envs):
+            if self.num_envs != type(self).num_envs:
+                raise ValueError(
+                    f"num_envs must be the {facts.num_envs} of the vector environment, or be left "
+                    f"out, got {self.num_envs}"
+                )
+            object.__setattr__(self, "num_envs", facts.num_envs)
+        if facts.choices is not None and not self.use_mask:
+            raise ValueError(
+                "use_mask must be true where the parts of an action differ in their number of "
+                "choices, since a mask rules out those that do not exist"
+            )
 
     @property
     @abc.abstractmethod
@@ -312,6 +336,8 @@ class AgentPolicy:
         self, key: jax.Array, carry: Any, observation: Any, mask: Any = None
     ) -> tuple[Any, Any, Any]:
         spaces.require_shape(self.env.observation_space, observation, "observation")
+        if mask is None and isinstance(self.env, HostEnv):
+            mask = self.env.host_facts.choices
         return self.agent.act(self.weights, key, carry, observation, mask)
 
     # `jax.jit(policy)` hashes its function, and arrays cannot be hashed.

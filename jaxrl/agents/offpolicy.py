@@ -274,6 +274,10 @@ class OffPolicy(Networked):
             extras,
         )
 
+    def _drop_episodes(self, state: Any, rows: jax.Array) -> Any:
+        ring = state.replay.ring.break_off(rows, keep=True)  # a host's successors are all stored
+        return replace(state, replay=replace(state.replay, ring=ring))
+
     def _check_replay(self) -> Replay:
         """Making one raises `ValueError` for sizes that do not fit together."""
         return self.replay

@@ -203,3 +203,6 @@ class PPO(OnPolicy):
         state, metrics = self.fit(key, state, rollout, returns, is_too_far)
         explained = explained_variance(rollout.extras["value"], returns, rollout.valid)
         return state, metrics | {"explained_variance": explained}
+
+    def _drop_episodes(self, state: PPOState, rows: jax.Array) -> PPOState:
+        return dataclasses.replace(state, rewards=state.rewards and state.rewards.dropping(rows))

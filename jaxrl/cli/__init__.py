@@ -7,6 +7,7 @@ from pathlib import Path
 
 import typer
 
+from jaxrl._checks.failures import EnvError
 from jaxrl._checks.names import named_modules
 from jaxrl._checks.versions import UnsoundCompiler
 from jaxrl.cli.commands import app
@@ -36,7 +37,7 @@ def main(arguments: list[str] | None = None) -> None:
     except typer.TyperException as error:
         tell(f"error: {error.format_message()}", "red")
         status = 2
-    except (InputError, RunError, OSError, UnsoundCompiler) as error:
+    except (InputError, RunError, EnvError, OSError, UnsoundCompiler) as error:
         tell(f"error: {error}", "red")
         status = 2 if isinstance(error, InputError) else 1
     except Interrupted as stop:

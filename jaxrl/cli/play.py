@@ -17,6 +17,7 @@ from jaxrl.cli.screen import Screen
 from jaxrl.cli.text import plain, say
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
+from jaxrl.core.host import require_pure
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.reports.marks import HIDDEN_STATE, marked
 from jaxrl.simulation.evaluation import sees_hidden_state
@@ -32,6 +33,7 @@ class Game:
 
     def __init__(self, env: Env, policy: Policy | None, seed: int) -> None:
         with as_input_error():
+            require_pure(env, "play", "watch a run with jaxrl render")
             self._batch = PlayerBatch(VectorEnv(env, 1, auto_reset="off"))
         self._policy = policy or random_policy(env.action_space)
         self._is_manual = policy is None

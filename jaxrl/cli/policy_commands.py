@@ -26,7 +26,10 @@ from jaxrl.runs.trust import trusting
 
 def evaluate(
     folder: Folder,
-    episodes: Annotated[int, whole_number(1, 10**7, "Whole episodes to play.")] = 1000,
+    episodes: Annotated[
+        int | None,
+        whole_number(1, 10**7, "Whole episodes; by default 1,000, or fewer on the host."),
+    ] = None,
     seed: Annotated[
         int | None, whole_number(0, MAX_SEED, "By default that of the run's evaluation.")
     ] = None,
@@ -60,8 +63,9 @@ def render(
     seed: Seed = 0,
     member: Member = 0,
     fps: Annotated[
-        float, Option(min=0.1, max=10_000, help="Moves a second. Above 50, not all are drawn.")
-    ] = 12.5,
+        float | None,
+        Option(min=0.1, max=10_000, help="Moves a second; by default the game's own, or 12.5."),
+    ] = None,
     max_steps: Annotated[int, whole_number(1, 10_000, "Cuts longer games.")] = 500,
     best: Best = False,
     search: Search = 0,

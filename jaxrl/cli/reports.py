@@ -159,8 +159,10 @@ def print_verdict(verdict: Verdict) -> int:
         say(f"matched: all {verdict.rows:,} rows of metrics {rest}", "green")
     else:
         say(f"mismatch, first at {verdict.mismatch}", "red")
-        if not verdict.changes:
+        if not (verdict.changes or verdict.inexact_resumes):
             say("no version, hardware or setting is known to differ")
     for change in verdict.changes:
         say(f"changed: {change}")
+    for resume in verdict.inexact_resumes:
+        say(resume, "yellow")
     return 0 if verdict.mismatch is None else 1

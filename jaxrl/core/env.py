@@ -134,6 +134,10 @@ class Env(Description, abc.ABC):
         """The environment under all wrappers."""
         return self
 
+    @property
+    def _may_change_rewards(self) -> bool:
+        return self.unwrapped is not self
+
 
 @dataclasses.dataclass(frozen=True)
 class MultiPlayerEnv(Env):
@@ -220,7 +224,7 @@ def may_truncate(env: Env) -> bool:
 
 def has_task_reward(env: Env) -> bool:
     """Whether `env` wraps a task whose own reward it changes."""
-    return env.unwrapped is not env and "task_reward" in _traced_outcome(env).info
+    return env._may_change_rewards and "task_reward" in _traced_outcome(env).info
 
 
 def total_names(env: Env) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.core.host import require_pure
 from jaxrl.inspection.census import copies_of, take_census
 from jaxrl.inspection.hlo import Array
 from jaxrl.inspection.report import Report
@@ -13,7 +14,7 @@ from jaxrl.inspection.topology import described_devices
 from jaxrl.replay.uniform import UniformState
 from jaxrl.runs.config.plan import make_recipe
 from jaxrl.runs.config.schema import resolve
-from jaxrl.runs.errors import InputError, RunError
+from jaxrl.runs.errors import InputError, RunError, as_input_error
 from jaxrl.runs.trainers import make_trainer
 from jaxrl.training.members import Member, by_shape
 from jaxrl.training.population import Population
@@ -24,6 +25,8 @@ def inspect_config(raw: Mapping[str, Any], target: str) -> Iterator[Report]:
     if raw.get("devices") in ("auto", "all"):  # there is no machine whose devices could be counted
         raw = {**raw, "devices": 1}
     config, members = resolve(raw)
+    with as_input_error():
+        require_pure(members[0].agent.env, "inspect", "such a run is no one program")
     assert isinstance(config.devices, int)
     devices = described_devices(target, config.devices)
     # All are built first, so that bad input does not wait for a compilation.

@@ -15,6 +15,7 @@ from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.per_env import per_env
 from jaxrl.core.transition import StateTransition, Transition
 from jaxrl.replay.ring import Sample
+from jaxrl.replay.stacks import Frames, Stacks
 from jaxrl.replay.storage import Storage, StorageMode
 from jaxrl.replay.uniform import Uniform
 from jaxrl.replay.windows import extend_transitions
@@ -101,9 +102,13 @@ class EnvReplay(Description):
 
     def init(self, extras: Any = None) -> EnvReplayState:
         """Empty replay. Given one transition's `extras` as an example, it stores those too."""
-        rows, storage = self._batch.num_rows, self._storage
+        rows, storage, stacks = self._batch.num_rows, self._storage, self._stacks
+        example = replace(storage.example(), extras=extras)
+        stored = self._buffer.init(stacks.example(example) if stacks else example)
+        if stacks:
+            stored = _with_frames(stored, stacks.empty(self._buffer.rows, rows))
         return EnvReplayState(
-            self._buffer.init(replace(storage.example(), extras=extras)),
+            stored,
             jax.tree.map(
                 lambda x: jnp.zeros((rows, *x.shape), x.dtype), storage.snapshot_example()
             ),
@@ -128,6 +133,9 @@ class EnvReplay(Description):
 
     def append(self, buffer_state: Any, step: StateTransition) -> Any:
         """`add` on the buffer's state alone, for a loop that leaves no gaps."""
+        if stacks := self._stacks:
+            frames, step = stacks.add(buffer_state.ring.frames, step)
+            buffer_state = _with_frames(buffer_state, frames)
         packed = replace(self._storage.pack(step), extras=step.extras)
         return self._buffer.add(buffer_state, packed, valid=step.valid)
 
@@ -191,6 +199,8 @@ class EnvReplay(Description):
             stored, discount, last_row = extend_transitions(
                 ring, replace(sample, items=stored), self.n_step, jnp.float32(self.gamma)
             )
+        if stacks := self._stacks:
+            stored = stacks.read(ring.frames, stored, sample.env)
         cells = last_row, sample.env
         stored = storage.with_successors(stored, ring, cells, state.newest, state.env_ids)
         steps = storage.unpack(storage.with_instances(stored, sample.env, state.env_ids))
@@ -228,7 +238,16 @@ class EnvReplay(Description):
 
     @property
     def _storage(self) -> Storage:
-        return Storage.choose(self._batch, self.storage, needs_successors=False)
+        mode = "states" if self._stacks else self.storage
+        return Storage.choose(self._batch, mode, needs_successors=False)
+
+    @property
+    def _stacks(self) -> Stacks | None:
+        return None if self.storage == "observations" else Stacks.of(self._batch.envs.env)
+
+
+def _with_frames(buffer_state: Any, frames: Frames) -> Any:
+    return replace(buffer_state, ring=replace(buffer_state.ring, frames=frames))
 
 
 def _rows_differ(first: Any, second: Any, rows: int) -> jax.Array:

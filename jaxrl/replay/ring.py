@@ -18,6 +18,7 @@ from jaxrl.replay.blocks import Blocks, empty_blocks, from_blocks, to_blocks
 from jaxrl.replay.items import marked, read_field
 
 _INVALID, _VALID, _LAST = range(3)
+_SAVED_AS_THEY_ARE = ("marks", "head", "size", "frames")
 
 
 @record
@@ -48,6 +49,7 @@ class Ring(Packed):
     head: jax.Array  # int32[]: the row that is written next
     size: jax.Array  # int32[]: rows written, up to `rows`
     layout: Layout = static()
+    frames: Any = None  # what the items point into, if they are no more than places
 
     @staticmethod
     def empty(example: Any, rows: int, num_envs: int) -> "Ring":
@@ -70,11 +72,12 @@ class Ring(Packed):
 
     def unpacked(self) -> dict[str, Any]:
         items = from_blocks(self.layout, self.blocks, self.marks.shape, raw_keys=True)
-        return {"items": items, "marks": self.marks, "head": self.head, "size": self.size}
+        return {"items": items} | {name: getattr(self, name) for name in _SAVED_AS_THEY_ARE}
 
     def repacked(self, unpacked: dict[str, Any]) -> "Ring":
         blocks = to_blocks(self.layout, unpacked["items"], self.marks.shape)
-        return Ring(blocks, unpacked["marks"], unpacked["head"], unpacked["size"], self.layout)
+        others = {name: unpacked[name] for name in _SAVED_AS_THEY_ARE}
+        return Ring(blocks, layout=self.layout, **others)
 
     def append(self, items: Any, valid: Any = None, ends: Any = None) -> "Ring":
         """Writes one row over the oldest. Under `jit` that happens in place."""
@@ -87,7 +90,8 @@ class Ring(Packed):
             (to_blocks(self.layout, strengthen(items), marks.shape), marks),
         )
         head = jnp.where(self.head + 1 == self.rows, 0, self.head + 1)
-        return Ring(blocks, marks, head, jnp.minimum(self.size + 1, self.rows), self.layout)
+        size = jnp.minimum(self.size + 1, self.rows)
+        return Ring(blocks, marks, head, size, self.layout, self.frames)
 
     def break_off(self, where: jax.Array, keep: Any) -> "Ring":
         """Ends windows at the newest row in the columns of `where`, bool[num_envs].

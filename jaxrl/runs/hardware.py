@@ -1,5 +1,6 @@
 """The devices that a run uses: choosing them and describing them."""
 
+import contextlib
 import importlib.metadata
 import os
 import platform
@@ -17,6 +18,7 @@ from jaxrl.runs.errors import InputError
 from jaxrl.training import processes
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy")
+_SIMULATORS = ("gymnasium", "ale-py", "box2d", "mujoco", "envpool")
 _ROWS_TO_A_WAIT = 128
 
 
@@ -96,6 +98,15 @@ def describe_setup(devices: Sequence[Any], deterministic: bool) -> dict[str, Any
             "xla_flags": os.environ.get("XLA_FLAGS", ""),
         },
     }
+
+
+def simulator_versions() -> dict[str, str]:
+    """Of the installed libraries on which a host environment may depend."""
+    versions = {}
+    for name in _SIMULATORS:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
 
 
 def differences(launches: Sequence[dict[str, Any]], setup: dict[str, Any]) -> list[str]:

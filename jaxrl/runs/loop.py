@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from jaxrl._checks.failures import EnvError
 from jaxrl.runs import cluster
 from jaxrl.runs.config.plan import Group, Plan
 from jaxrl.runs.errors import Interrupted, RunError
@@ -26,7 +27,7 @@ from jaxrl.runs.tracking.tracker import Tracker
 from jaxrl.runs.trainers import Trainers
 from jaxrl.simulation.evaluation import Recording
 from jaxrl.training import processes
-from jaxrl.training.members import Member
+from jaxrl.training.members import Member, describe_inexact
 from jaxrl.training.trainer import Chunk, Snapshot, Trainer
 
 
@@ -67,6 +68,7 @@ class Loop:
                 self._stops = stack.enter_context(requests)
                 self._stops.is_saving = stack.enter_context(self._saver).is_busy
                 stack.enter_context(self._helper)
+                stack.callback(self._trainers.close)
                 watcher.began(folder.path, plan)
                 start = recover() if self._writes else Start()
                 metrics = [row for row in start.history if not is_evaluation(row)]
@@ -78,6 +80,8 @@ class Loop:
                 return self._conclude(positions, draws=plan.pictures and not start.had_finished)
         except KeyboardInterrupt as interrupt:
             raise Interrupted(signal.SIGINT, folder.path, "without saving") from interrupt
+        except EnvError as error:
+            raise RunError(f"{error}; {self._what_is_kept()}") from error
 
     def _finish_group(self, group: Group, position: Position) -> Position:
         if position.result is not None:
@@ -86,6 +90,7 @@ class Loop:
         trainer, log = self._restore(group, processes.from_leader(position.step))
         try:
             last = trainer.snapshot() if trainer.has_finished else self._train(group, trainer, log)
+            trainer.population.close()
             self._watcher.working("evaluating")
             results = trainer.results(last, lambda: self._stop_if_asked(last.step))
             members = [result.as_json() for result in results]
@@ -114,6 +119,8 @@ class Loop:
         self._watcher.working("compiling")
         self._note_memory(self._trainers.prepare(trainer))
         self._stop_if_asked(trainer.step)
+        if trainer.population.must_rebuild:
+            self._rebuild(trainer)
 
         saved_at = time.monotonic()
         for chunk in trainer.chunks():
@@ -144,6 +151,13 @@ class Loop:
             self._helper.submit(importlib.import_module, "jaxrl.runs.reports.plots")
         return self._saver.save(group, trainer, log)
 
+    def _rebuild(self, trainer: Trainer) -> None:
+        self._watcher.working("rebuilding the environments")
+        if resumes := trainer.rebuild():
+            self._folder.record_inexact(resumes)
+        for resume in resumes:
+            self._watcher.warn(describe_inexact(resume))
+
     def _tell(self, trainer: Trainer, chunk: Chunk) -> None:
         if len(self._plan.members) > 1:  # a lone member's error is the run's
             for error in chunk.errors:
@@ -173,13 +187,14 @@ class Loop:
         return self._folder.read_result() or result  # as JSON has it, with lists for tuples
 
     def _what_is_kept(self) -> str:
-        """By a run whose members have all diverged."""
+        """By a run whose members have all diverged, or whose environment has failed."""
         if not self._writes:
             return "process 0 says what is kept"
         if earlier := self._folder.read_result():
             return f"the run keeps its result of {earlier['env_steps']:,} steps"
-        checkpoints = self._folder.checkpoints_of(0)
-        if steps := checkpoints.steps():
+        groups = (self._folder.checkpoints_of(group.index) for group in reversed(self._plan.groups))
+        for checkpoints in (x for x in groups if x.steps()):
+            steps = checkpoints.steps()
             finite_until = checkpoints.read(steps[-1]).snapshot.statuses[0].finite_until
             if step := checkpoints.newest_up_to(finite_until):
                 return f"the last good checkpoint is {checkpoints.path(step)}"
@@ -205,7 +220,7 @@ class Loop:
         path = self._folder.path
 
         def game() -> None:
-            if self._recording is None:  # an earlier process did the evaluation
+            if self._recording is None:  # as when an earlier process did the evaluation
                 save_games(load_policy(path, member), path / "game.gif")
             else:
                 save_recording(self._recording[0].agent.env, self._recording[1], path / "game.gif")
@@ -216,8 +231,10 @@ class Loop:
             plot_runs([path], path / "curve.png")
 
         self._watcher.working("drawing")
-        pictures: dict[str, Callable[[], None]] = {"curve.png": curve}
-        for name, draw in (pictures | {"game.gif": self._helper.submit(game).result}).items():
+        # Pygame and OpenGL, with which host environments draw, need the main thread.
+        finish_game = game if self._recording is None else self._helper.submit(game).result
+        pictures: dict[str, Callable[[], None]] = {"curve.png": curve, "game.gif": finish_game}
+        for name, draw in pictures.items():
             try:
                 draw()
             except Exception as error:  # such as from a user's `render`

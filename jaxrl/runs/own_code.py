@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from jaxrl.core.host import HostEnv
 from jaxrl.runs import trust
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.fingerprints import class_names
@@ -13,8 +14,10 @@ from jaxrl.training.members import Member
 def check_envs(members: Sequence[Member], warn: Callable[[str], None]) -> None:
     """Raises `InputError` for a fault that would corrupt training.
 
-    It checks one environment for each set of a user's classes.
+    It checks one environment for each set of a user's classes. A host environment is checked at
+    each of its steps instead, and those may be too slow to spend on a trial.
     """
+    members = [member for member in members if not isinstance(member.agent.env, HostEnv)]
     envs = {frozenset(class_names({"env": x.tables["env"]})): x for x in reversed(members)}
     for member in (member for names, member in envs.items() if names):
         opening = f"{member.tables['env']['name']} fails jaxrl check-env"

@@ -1,8 +1,10 @@
 """Reruns a run in memory, and compares it with its folder."""
 
+import contextlib
 import dataclasses
 import json
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.runs.store.log import Row, is_evaluation, merged
 from jaxrl.runs.trainers import Trainers
 from jaxrl.runs.trust import opening
+from jaxrl.training.members import describe_inexact
 from jaxrl.training.trainer import TIMING_KEYS
 
 
@@ -24,6 +27,7 @@ class Verdict:
     rows: int  # in the folder
     finished: bool  # whether there were final states to compare too
     changes: list[str]  # in versions, hardware, settings or the config, since the run
+    inexact_resumes: Sequence[str] = ()  # after which no rerun can match
 
 
 def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdict:
@@ -52,10 +56,12 @@ def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdi
         mismatches = (
             _compare_group(group, trainers, recorded, entries, watcher) for group in plan.groups
         )
-        mismatch = next(filter(None, mismatches), None)
+        with contextlib.closing(trainers):
+            mismatch = next(filter(None, mismatches), None)
     if mismatch is None and (left := next(filter(None, recorded.values()), None)):
         mismatch = f"{_place(left[0])}: the log has a row that the rerun does not"
-    return Verdict(mismatch, len(rows), result is not None, changes)
+    inexact = list(map(describe_inexact, folder.inexact_resumes()))
+    return Verdict(mismatch, len(rows), result is not None, changes, inexact)
 
 
 def _compare_group(

@@ -14,7 +14,12 @@ from jaxrl.runs import cluster, hardware, own_code
 from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.parts import describe_agent
 from jaxrl.runs.config.plan import Plan, limit_episodes, planned, start_backend
-from jaxrl.runs.config.schema import OPERATIONAL_KEYS, apply_overrides
+from jaxrl.runs.config.schema import (
+    HOST_OPERATIONAL_KEYS,
+    OPERATIONAL_KEYS,
+    apply_overrides,
+    decisive,
+)
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.listeners import Watcher, checked_loggers, make_loggers
@@ -189,6 +194,9 @@ def _same_config(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
     if changes.get("devices") == "auto":  # it has been settled, and others would give other bits
         del changes["devices"]
     raw = folder.config_to_resume() | changes
+    if "env" in raw and raw["env"] != decisive(raw)["env"]:
+        own = given.get("env", {})
+        raw["env"] |= {key: own[key] for key in HOST_OPERATIONAL_KEYS if key in own}
     start_backend(raw)
     if given.get("total_steps") in folder.totals()[1:]:
         given = {**given, "total_steps": raw["total_steps"]}

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from jaxrl.agents import AGENTS
+from jaxrl.core.host import HostEnv
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs import hardware
 from jaxrl.runs.config.parts import NETWORKS
@@ -19,6 +20,7 @@ from jaxrl.runs.reports.animation import drawing_bytes
 from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.simulation.checker.calls import abstract_key, problems_of
 from jaxrl.training.checker import check_shapes
+from jaxrl.training.host_population import HostPopulation
 from jaxrl.training.members import Member
 from jaxrl.training.population import Population, check_devices
 from jaxrl.training.recipe import Recipe
@@ -39,7 +41,8 @@ def make_trainer(members: Sequence[Member], recipe: Recipe, devices: Sequence[An
         raise InputError(f"{type(agents[0]).__name__} breaks the contract: {problems[0]}")
     total_steps = recipe.legs[0].total
     with as_input_error():
-        population = Population(agents, seeds, total_steps, recipe.compiler_options, devices)
+        kind = HostPopulation if isinstance(agents[0].env, HostEnv) else Population
+        population = kind(agents, seeds, total_steps, recipe.compiler_options, devices)
     return Trainer(members, recipe, population)
 
 
@@ -81,12 +84,18 @@ class Trainers:
 
     def of(self, group: Group) -> Trainer:
         if self._current is None or self._current.members is not group.members:
-            self._current = None
+            self.close()
             if self._count and self._count % _GROUPS_TO_A_CACHE == 0:
                 forget_programs()
             self._count += 1
             self._current = make_trainer(group.members, self._plan.recipe, self._plan.devices)
         return self._current
+
+    def close(self) -> None:
+        """Drops the trainer that it holds, with any processes of its environments."""
+        current, self._current = self._current, None
+        if current is not None:
+            current.population.close()
 
     def restore(self, group: Group, snapshot: Snapshot) -> None:
         with as_input_error(MISFIT):

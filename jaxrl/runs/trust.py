@@ -20,7 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from jaxrl._checks.names import Refused, importer
+from jaxrl._checks.names import Refused, importer, may_call
 from jaxrl._checks.origins import is_users
 from jaxrl.runs.fingerprints import imports_of, source_files
 
@@ -32,12 +32,15 @@ _directories = contextvars.ContextVar[tuple[str, ...]]("directories", default=()
 
 def remember(names: Iterable[str]) -> None:
     """Notes the imported modules behind these `module:Class` names as this user's own."""
+    names = list(names)
     try:
         for module, file in source_files(names).items():
             _marks().mkdir(mode=0o700, parents=True, exist_ok=True)
             _content_mark(module, file).touch()
             if not _is_trusting.get():  # which does not cover whatever lies there next
                 _place_mark(module, file).touch()
+            for name in (name for name in names if name.startswith(f"{module}:")):
+                _name_mark(name, file).touch()
     except (OSError, RuntimeError) as error:  # the second is for a user without a home
         message = f"your modules cannot be noted as yours ({error}), so this will need --trust"
         warnings.warn(message, stacklevel=2)
@@ -84,7 +87,15 @@ def opening(folder: Path, own_words: Any = ()) -> Iterator[None]:
             return _import_unchanged(module, folder)
         raise _refusal(module, folder)
 
-    with _setting(importer, load_if_own):
+    def require_own(name: str) -> None:
+        is_own = name.partition(":")[0] in own or _is_trusting.get()
+        if not (is_own or _has(_name_mark, name, folder)):
+            raise ValueError(
+                f"name {name!r}: {folder} would call this function, which you have not trained "
+                "with; if you trust it, add --trust (in Python, trust=True)"
+            )
+
+    with _setting(importer, load_if_own), _setting(may_call, require_own):
         yield
 
 
@@ -157,6 +168,10 @@ def _place_mark(module: str, file: Path) -> Path:
 
 def _content_mark(module: str, file: Path) -> Path:
     return _marks() / _hash(f"{module} is ".encode() + file.read_bytes())
+
+
+def _name_mark(name: str, _file: Path) -> Path:
+    return _marks() / _hash(f"{name} is called".encode())
 
 
 def _hash(content: bytes) -> str:

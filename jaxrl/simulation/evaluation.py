@@ -10,9 +10,10 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl._checks.fields import Count, check
-from jaxrl._trees import select
+from jaxrl._trees import is_known, select, stack
 from jaxrl.core.description import record
 from jaxrl.core.env import (
     Env,
@@ -22,8 +23,11 @@ from jaxrl.core.env import (
     total_names,
     with_overall_totals,
 )
+from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.seeds import as_key, instance_keys, stream
 from jaxrl.core.transition import Transition
+from jaxrl.host.accepting import accepted, is_gymnasium_class
+from jaxrl.simulation.host_play import Player
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
 from jaxrl.simulation.statistics import Episodes, EvaluationSummary
@@ -35,6 +39,8 @@ MAX_EPISODE_STEPS = 10_000
 DEFAULT_NUM_ENVS = 1024
 CURVE_EPISODES = 32
 """In an evaluation during training, by default."""
+
+_HOST_NUM_ENVS = 8
 
 Column = tuple[jax.Array, jax.Array]
 """A value for each row, and whether it counts."""
@@ -103,27 +109,20 @@ def evaluate(
     """Plays `num_episodes` episodes, each to its end, so that short ones are not favoured.
 
     Args:
-        num_envs: How many play at once; by default all, up to 1,024. Instance `i` plays a quota of
-            `(num_episodes + i) // num_envs`. Starts and dynamics do not depend on it.
+        env: It may be Gymnasium's too, outside `jit`.
+        num_envs: How many play at once; by default all, up to 1,024, or 8 on the host. Starts and
+            dynamics do not depend on it.
         max_steps: Ends an episode that the environment does not. By default 10,000, or the
             environment's own limit if that is higher.
     """
+    env = accepted(env) if is_gymnasium_class(type(env)) else env
     num_episodes = check("num_episodes", Count, num_episodes)
     limit = step_limit(env) if max_steps is None else check("max_steps", Count, max_steps)
-    num_envs = DEFAULT_NUM_ENVS if num_envs is None else check("num_envs", Count, num_envs)
-    num_envs = min(num_envs, num_episodes)
-
-    def play(episode_ids: jax.Array) -> tuple[Any, ...]:
-        played = play_round(key, env, policy, episode_ids, limit)
-        each = played.episodes, played.task_returns, played.unfinished, played.final_states
-        return each, played.rewards, played.saw_nan
-
-    idle = -num_episodes % num_envs
-    rounds = jnp.arange(-idle, num_episodes).reshape(-1, num_envs)
-    results, rewards, saw_nan = jax.lax.map(play, rounds)
-    episodes, task_returns, unfinished, final_states = jax.tree.map(
-        lambda leaf: jax.lax.collapse(leaf, 0, 2)[idle:], results
-    )
+    most = _HOST_NUM_ENVS if isinstance(env, HostEnv) else DEFAULT_NUM_ENVS
+    num_envs = min(most if num_envs is None else check("num_envs", Count, num_envs), num_episodes)
+    play = _play_on_host if isinstance(env, HostEnv) else _play_rounds
+    results, rewards, saw_nan = play(key, env, policy, num_episodes, num_envs, limit)  # type: ignore[arg-type]
+    episodes, task_returns, unfinished, final_states = results
     played = episodes.lengths > 0
     summary = EvaluationSummary(
         rewards.merge_axis(),
@@ -136,6 +135,39 @@ def evaluate(
     )
     own = episodes.returns if task_returns is None else task_returns
     return Evaluation(episodes.returns, episodes.lengths, unfinished, final_states, summary, own)
+
+
+def _play_rounds(
+    key: jax.Array, env: Env, policy: Policy, num_episodes: int, num_envs: int, limit: Any
+) -> tuple[Any, Moments, jax.Array]:
+    """What there is of each episode; and of each round, its rewards and whether it saw NaN."""
+
+    def play(episode_ids: jax.Array) -> tuple[Any, ...]:
+        played = play_round(key, env, policy, episode_ids, limit)
+        each = played.episodes, played.task_returns, played.unfinished, played.final_states
+        return each, played.rewards, played.saw_nan
+
+    idle = -num_episodes % num_envs
+    rounds = jnp.arange(-idle, num_episodes).reshape(-1, num_envs)
+    results, rewards, saw_nan = jax.lax.map(play, rounds)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[idle:], results), rewards, saw_nan
+
+
+def _play_on_host(
+    key: jax.Array, env: HostEnv, policy: Policy, num_episodes: int, num_envs: int, limit: Any
+) -> tuple[Any, Moments, jax.Array]:
+    if not is_known(key, policy, limit):
+        require_pure(env, "evaluate, under jit or vmap,", "call it outside them")
+    facts, each, rewards, saw_nan = env.host_facts, [], [], []
+    width = facts.num_envs or num_envs
+    for games in Player(env, policy).episodes(as_key(key), policy, num_episodes, width, int(limit)):
+        episodes = Episodes(games.returns, games.lengths)  # type: ignore[arg-type]
+        task_returns = games.task_returns if facts.changes_rewards else None
+        each.append((episodes, task_returns, games.running, games.state))
+        rewards.append(Moments.of(jnp.asarray(np.concatenate(games.rewards))))
+        saw_nan.append(games.saw_nan)
+    results = jax.tree.map(lambda *rows: jnp.asarray(np.concatenate(rows)[:num_episodes]), *each)
+    return results, jax.tree.map(jnp.asarray, stack(rewards)), jnp.array(saw_nan)
 
 
 class Spread(Protocol):
@@ -173,7 +205,8 @@ def curve_key(env_key: jax.Array, step: Counter) -> jax.Array:
 
 def step_limit(env: Env) -> Any:
     """The steps after which evaluation cuts an episode, unless it is told otherwise."""
-    return jnp.array([MAX_EPISODE_STEPS, *episode_limits(env)]).max()
+    on_host = [env.host_facts.episode_limit] if isinstance(env, HostEnv) else []
+    return jnp.array([MAX_EPISODE_STEPS, *episode_limits(env), *on_host]).max()
 
 
 def play_round(

@@ -60,6 +60,16 @@ class Step(Transition):
         return StateTransition(**vars(self.as_transition()) | states)
 
 
+@record
+class Decision:
+    """What all rows saw and chose, before the environments answer."""
+
+    observations: Any
+    actions: Any
+    extras: Any
+    next_carry: Any
+
+
 def rollout(
     key: jax.Array,
     envs: VectorEnv,
@@ -103,47 +113,55 @@ def act(
         return policy(key, carry, view.observation, view.mask)
 
     keys = instance_keys(key, batch.row_ids(state))
-    state, carry, step = take_step(keys, batch, choose, policy, state, carry)
+    decision = decide(keys, batch, choose, state, carry)
+    state, moved = batch.advance(state, decision.actions)
+    carry, step = conclude(batch, policy, carry, decision, moved)
     return state, carry, step.as_transition()
 
 
-def take_step(
+def decide(
     keys: jax.Array,
     batch: PlayerBatch,
     choose: Callable[[jax.Array, Any, View], tuple[Any, Any, Any]],
-    actor: object,
     state: VectorState,
     carry: Any,
-) -> tuple[VectorState, Any, Step]:
-    """The one way to act: training, rollouts and evaluation all step through it.
+) -> Decision:
+    """The first half of a step, in training, rollouts and evaluation alike.
 
     Args:
         keys: key[rows].
         choose: `(key, carry, view) -> (carry, action, extras)`, for one row.
-        actor: The agent or the policy, for any `initial_carry` and `observe_reward`.
-
-    Returns:
-        The environments and the carries for the next step, and this one.
     """
     observations = batch.observe(state)
     env_states = None if isinstance(batch.envs.env, MultiPlayerEnv) else state.env_state
     views = View(observations, batch.action_mask(state), batch.row_ids(state), env_states)
     next_carry, actions, extras = jax.vmap(choose)(keys, carry, views)
-    state, moved = batch.advance(state, actions)
+    return Decision(observations, actions, extras, next_carry)
+
+
+def conclude(
+    batch: PlayerBatch, actor: object, carry: Any, decision: Decision, moved: StateTransition
+) -> tuple[Any, Step]:
+    """The second half, once the environments have moved: the next step's carries, and this step.
+
+    Args:
+        actor: The agent or the policy, for any `initial_carry` and `observe_reward`.
+    """
+    next_carry, rows = decision.next_carry, len(moved.reward)
     if next_carry is not None and hasattr(actor, "observe_reward"):
         next_carry = jax.vmap(actor.observe_reward)(next_carry, moved.reward)
     step = replace(
         Step(**vars(moved)),
-        observation=observations,
-        next_observation=jax.vmap(batch.look, axis_size=len(keys))(moved.next_observation)[0],
-        extras=extras,
+        observation=decision.observations,
+        next_observation=jax.vmap(batch.look, axis_size=rows)(moved.next_observation)[0],
+        extras=decision.extras,
         snapshot=moved.observation,
         next_snapshot=moved.next_observation,
         carry=carry,
         next_carry=next_carry,
     )
-    fresh = initial_carry(actor, len(keys))
-    return state, select(moved.done | ~moved.valid, fresh, next_carry), step
+    fresh = initial_carry(actor, rows)
+    return select(moved.done | ~moved.valid, fresh, next_carry), step
 
 
 def initial_carry(policy: object, rows: int) -> Any:

@@ -12,6 +12,7 @@ from jaxrl._checks.fields import Natural, check
 from jaxrl._checks.refusals import already_accepted
 from jaxrl._trees import is_key, raw_data, strengthen
 from jaxrl.agents.base import Agent, Weights
+from jaxrl.core.host import require_pure
 from jaxrl.core.seeds import Seeds
 from jaxrl.core.spaces import Discrete
 from jaxrl.simulation.checker.calls import Unusable, abstract_key, call, paths, problems_of
@@ -38,6 +39,7 @@ def check_agent(agent: Agent, *, seed: int = 0, learning_steps: int = 100_000) -
     """
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an instance of jaxrl.Agent, got {agent!r}")
+    require_pure(agent.env, "check_agent", 'check the agent on one, such as "cartpole"')
     key = jax.random.key(check("seed", Natural, seed))
     stages = (
         check_shapes(agent),

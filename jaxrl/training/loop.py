@@ -60,13 +60,19 @@ def advance(agent: Agent, progress: Progress, iterations: jax.Array) -> Progress
     """
 
     def iterate(_: jax.Array, progress: Progress) -> Progress:
-        state, metrics = _step(agent, progress.state)
-        tally = progress.tally.add(metrics)
-        diverged = progress.diverged | ~_is_finite(tally.losses())
-        return Progress(state, tally, progress.finite_iterations + ~diverged, diverged)
+        return after_iteration(progress, *_step(agent, progress.state))
 
-    progress = jax.lax.fori_loop(jnp.int32(0), iterations, iterate, progress)
-    # The last update may have ruined the parameters, which only the next loss would show.
+    return checked(agent, jax.lax.fori_loop(jnp.int32(0), iterations, iterate, progress))
+
+
+def after_iteration(progress: Progress, state: Any, metrics: Metrics) -> Progress:
+    tally = progress.tally.add(metrics)
+    diverged = progress.diverged | ~_is_finite(tally.losses())
+    return Progress(state, tally, progress.finite_iterations + ~diverged, diverged)
+
+
+def checked(agent: Agent, progress: Progress) -> Progress:
+    """The last update may have ruined the parameters, which only the next loss would show."""
     finite = _is_finite(agent.weights(progress.state))
     return replace(progress, diverged=progress.diverged | ~finite)
 
@@ -80,7 +86,12 @@ def advance_and_log(
     agent: Agent, progress: Progress, iterations: jax.Array, close_row: Any = True
 ) -> tuple[Progress, dict[str, jax.Array]]:
     """Also returns the metrics since the last row. With `close_row`, the next row starts here."""
-    progress = advance(agent, progress, iterations)
+    return logged(agent, advance(agent, progress, iterations), close_row)
+
+
+def logged(
+    agent: Agent, progress: Progress, close_row: Any
+) -> tuple[Progress, dict[str, jax.Array]]:
     tally = select(jnp.asarray(close_row), progress.tally.cleared(), progress.tally)
     row = with_overall_totals(agent.env, progress.tally.as_row(), "episode_{}")
     return replace(progress, tally=tally), row

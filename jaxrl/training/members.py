@@ -35,6 +35,13 @@ class Member:
         )
 
 
+def describe_inexact(resume: dict[str, Any]) -> str:
+    return (
+        f"member {resume['member']} was not resumed exactly at step {resume['step']:,}, because "
+        f"{resume['cause']}; it went on from new episodes, with its learner and replay whole"
+    )
+
+
 def by_shape(members: Sequence[Member]) -> list[list[Member]]:
     """Members train as one group, with one compilation, when their static settings agree."""
     groups: dict[Any, list[Member]] = {}
@@ -55,6 +62,7 @@ class Status:
     final_digest: str | None = None  # of its state, once it has stopped early
     weights: Arrays | None = None  # as of its stop, or of the last snapshot in which it trained
     best_weights: Arrays | None = None
+    inexact_resumes: Sequence[dict[str, Any]] = ()  # a `step` and a `cause` for each
 
     @property
     def is_training(self) -> bool:
@@ -73,6 +81,7 @@ class MemberResult:
     error: str | None = None  # of its training
     best: tuple[int, Score] | None = None  # the step and the score of its best policy
     stopped_at: int | None = None
+    inexact_resumes: Sequence[dict[str, Any]] = ()
 
     def as_json(self) -> dict[str, Any]:
         """Its entry of `members` in result.json."""
@@ -92,6 +101,8 @@ class MemberResult:
             entry["best"] = {"step": self.best[0]} | self.best[1].as_json()
         if self.stopped_at is not None:
             entry["stopped_at"] = self.stopped_at
+        if self.inexact_resumes:
+            entry["inexact_resumes"] = list(self.inexact_resumes)
         return entry
 
 

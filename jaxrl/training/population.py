@@ -17,6 +17,10 @@ from jaxrl.agents.base import Agent
 from jaxrl.core.seeds import Seeds
 from jaxrl.statistics.counter import Counter, reschedule
 from jaxrl.training import loop, sharding
+from jaxrl.training.arrays import Arrays, from_arrays, to_arrays
+
+METRICS = ("tally.",)
+"""The prefix of the arrays that a later version of an agent may add or drop."""
 
 _MEMBERS = "jaxrl_members"
 
@@ -62,7 +66,7 @@ class Population:
         """`seeds` holds an environment seed and an agent seed for each of `agents`."""
         self.size = len(agents)
         self.seat(agents, seeds)
-        mapped = jax.tree.map(_differ, *agents)
+        self._mapped = mapped = jax.tree.map(_differ, *agents)
 
         check_devices(agents, len(devices))
         self.shares_envs = self.size == 1 and len(devices) > 1
@@ -143,6 +147,26 @@ class Population:
             stacked = weights[0] if self.size == 1 else stack(weights)
             progress = self._load(self._agent, progress, stacked)
         return progress
+
+    def to_arrays(self, progress: loop.Progress) -> Arrays:
+        """The saved form of all that it needs to go on."""
+        return to_arrays(progress)
+
+    def from_arrays(self, arrays: Arrays) -> loop.Progress:
+        """Raises `ValueError` if the arrays are not those of these members."""
+        return from_arrays(self.shapes, arrays, METRICS)
+
+    @property
+    def must_rebuild(self) -> bool:
+        """Whether `from_arrays` has left work for `rebuild`, which needs the compiled programs."""
+        return False
+
+    def rebuild(self, progress: loop.Progress) -> tuple[loop.Progress, dict[int, str]]:
+        """Also returns, by position, why a member does not go on exactly as it would have."""
+        return progress, {}
+
+    def close(self) -> None:
+        """Frees what it holds outside JAX."""
 
     def reschedule(self, progress: loop.Progress, total_steps: int) -> loop.Progress:
         """With schedules that run until `total_steps`."""

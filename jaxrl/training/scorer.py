@@ -143,7 +143,7 @@ class Scorer:
         between_batches: Callable[[], None],
     ) -> tuple[list[Score], Recording]:
         policy = jax.device_put(stack(policies) if self._width > 1 else policies[0])
-        sheets = [_Sheet(one) for one in policies]
+        sheets = [Sheet(one) for one in policies]
         for first in range(-(-episodes % self._batch), episodes, self._batch):
             if first > 0:
                 between_batches()
@@ -199,7 +199,7 @@ def _play(
     return jax.tree.map(lambda leaf: leaf[None], found), recording
 
 
-class _Sheet:
+class Sheet:
     """One policy's episodes so far."""
 
     def __init__(self, policy: AgentPolicy) -> None:

@@ -13,6 +13,7 @@ from jaxrl._checks.fields import INT32_MAX
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.training import processes
 from jaxrl.training.arrays import Arrays, as_json, digest, from_arrays, to_arrays
+from jaxrl.training.host_scorer import HostScorer, make_scorer
 from jaxrl.training.members import Member, MemberResult, Status
 from jaxrl.training.population import Population
 from jaxrl.training.recipe import Recipe
@@ -23,9 +24,6 @@ Row = dict[str, Any]
 
 TIMING_KEYS = ("seconds", "steps_per_second")
 """The entries of a row that differ from one run of a config to the next."""
-
-METRICS = ("tally.",)
-"""The prefix of the arrays that a later version of an agent may add or drop."""
 
 _CHUNK_SECONDS = 0.25
 _STATE = "state."
@@ -76,7 +74,7 @@ class Trainer:
     def compile(self) -> dict[str, int]:
         """Returns the bytes of working memory that `training` and `evaluation` each need."""
 
-        def scorers() -> list[Scorer]:
+        def scorers() -> list[Scorer | HostScorer]:
             return [self._curve_scorer, self._scorer] if self.recipe.eval_every else [self._scorer]
 
         training = self.population.compile(meanwhile=scorers)
@@ -88,10 +86,25 @@ class Trainer:
 
     def restore(self, snapshot: Snapshot) -> None:
         """Raises `ValueError` if the arrays are not those of these members."""
-        self._progress = from_arrays(self.population.shapes, snapshot.arrays, METRICS)
+        self._progress = self.population.from_arrays(snapshot.arrays)
         self.step, self.statuses = snapshot.step, list(map(dataclasses.replace, snapshot.statuses))
         self._logged_at, self._evaluated_at = snapshot.logged_at, snapshot.evaluated_at
         self.train_seconds, self.compile_seconds = snapshot.train_seconds, snapshot.compile_seconds
+
+    def rebuild(self) -> list[dict[str, Any]]:
+        """Brings host environments to where a restored state has them, once it has compiled.
+
+        Returns the `member`, the `step` and the `cause` for each whose could not be rebuilt.
+        """
+        if not self.population.must_rebuild:
+            return []
+        self._progress, causes = self.population.rebuild(self._progress)
+        resumes = []
+        for position in (x for x in self._training() if x in causes):
+            resume, status = {"step": self.step, "cause": causes[position]}, self.statuses[position]
+            status.inexact_resumes = [*status.inexact_resumes, resume]
+            resumes.append({"member": self.members[position].index} | resume)
+        return resumes
 
     def snapshot(self) -> Snapshot:
         """A copy, which later chunks leave alone."""
@@ -100,7 +113,7 @@ class Trainer:
                 status.weights = _copied(policy.weights)
         statuses = list(map(dataclasses.replace, self.statuses))
         times = self._logged_at, self._evaluated_at, self.train_seconds, self.compile_seconds
-        return Snapshot(self.step, to_arrays(self._progress), statuses, *times)
+        return Snapshot(self.step, self.population.to_arrays(self._progress), statuses, *times)
 
     def unequal_copies(self) -> list[str]:
         """The paths in the state that one member's devices should hold alike, and do not."""
@@ -124,6 +137,7 @@ class Trainer:
 
     def chunks(self, until: int | None = None) -> Iterator[Chunk]:
         """Trains to the end, or to `until`. No chunk crosses a row, so none depends on chunks."""
+        self.rebuild()
         timetable, fixed = self.timetable, self.recipe.chunk_steps
         stride, last = timetable.stride, timetable.round_up(until or timetable.end)
         most = timetable.round_up(fixed) // stride if fixed else 1
@@ -178,7 +192,7 @@ class Trainer:
             stopped_at = status.best_step if status.final_digest else None
             if status.diverged_at is None:
                 score, recording = play(member, status.weights)
-                self.recording = self.recording or (member, recording)
+                self.recording = self.recording or (recording and (member, recording))
                 state = status.final_digest or self._digest(snapshot.arrays, position)
             else:
                 error = member.describe_divergence(status.diverged_at)
@@ -186,7 +200,9 @@ class Trainer:
                 known = score if status.best_step in (self.step, stopped_at) else None
                 best = status.best_step, known or play(member, status.best_weights)[0]
             origin = member.index, member.seed, member.overrides
-            yield MemberResult(*origin, score, state, error, best, stopped_at)
+            yield MemberResult(
+                *origin, score, state, error, best, stopped_at, status.inexact_resumes
+            )
 
     def _training(self) -> list[int]:
         return [position for position, status in enumerate(self.statuses) if status.is_training]
@@ -271,21 +287,21 @@ class Trainer:
         return AgentPolicy(agent, jax.eval_shape(agent.weights, self.population.member_shapes))
 
     @functools.cached_property
-    def _scorer(self) -> Scorer:
+    def _scorer(self) -> Scorer | HostScorer:
         recipe = self.recipe
         if recipe.eval_episodes is None:
             return self._curve_scorer
         frames = recorded_frames(self._policy.env) if recipe.records_a_game else 0
         settings = recipe.eval_episodes, recipe.eval_max_steps, recipe.compiler_options
-        return Scorer(self._policy, *settings, frames=frames)
+        return make_scorer(self._policy, *settings, frames=frames)
 
     @functools.cached_property
-    def _curve_scorer(self) -> Scorer:
+    def _curve_scorer(self) -> Scorer | HostScorer:
         recipe, width = self.recipe, width_for(len(self.members))
         if width == 1 and recipe.eval_episodes is not None:
             return self._scorer
         settings = recipe.curve_episodes, recipe.eval_max_steps, recipe.compiler_options
-        return Scorer(self._policy, *settings, width=width)
+        return make_scorer(self._policy, *settings, width=width)
 
 
 def _copied(weights: Any) -> Arrays:

@@ -12,6 +12,7 @@ from jaxrl._checks.fields import INT32_MAX, Count, Interval, Steps, check
 from jaxrl._compute.platforms import DETERMINISTIC, WIDE_VECTORS
 from jaxrl._trees import is_known, named_leaves, select
 from jaxrl.agents.base import Agent, AgentPolicy
+from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.seeds import Seeds
 from jaxrl.simulation.evaluation import (
     CURVE_EPISODES,
@@ -24,6 +25,7 @@ from jaxrl.simulation.evaluation import (
 from jaxrl.statistics.counter import Clock, Counter, reschedule
 from jaxrl.statistics.moments import Moments
 from jaxrl.training import loop
+from jaxrl.training.host_run import run_rows
 from jaxrl.training.progress_bar import ProgressBar
 from jaxrl.training.sharding import across_devices
 
@@ -47,6 +49,9 @@ def train(
 
     It is a pure function: `vmap` it over keys for several seeds, or over an agent's leaves for a
     sweep. Under `jit`, all arguments but `key`, `agent` and `state` are static.
+
+    On a Gymnasium environment it is a loop in Python, which cannot be under `jit` or `vmap`. Going
+    on from a `state` then starts new episodes.
 
     Args:
         total_steps: Environment transitions, rounded up to whole iterations of the agent.
@@ -74,7 +79,12 @@ def train(
     if not isinstance(mesh, Mesh | None):
         raise ValueError(f"mesh must be a jax.sharding.Mesh, got {mesh!r}")
     is_deterministic = check("deterministic", bool, deterministic) and not _is_inside_a_program()
-    result: tuple[Any, Rows] = _compiled(is_deterministic)(
+    function = _compiled(is_deterministic)
+    if isinstance(agent.env, HostEnv):
+        if _is_inside_a_program() or not is_known(key, agent, state):
+            require_pure(agent.env, "train, under jit or vmap,", "for several seeds, use jaxrl.run")
+        function = functools.partial(_train, host_options=_options(is_deterministic))
+    result: tuple[Any, Rows] = function(
         Seeds.of(key),
         agent,
         state,
@@ -90,8 +100,11 @@ def train(
 
 @functools.cache
 def _compiled(deterministic: bool) -> Any:
-    options = DETERMINISTIC | WIDE_VECTORS if deterministic else None
-    return jax.jit(_train, static_argnums=range(3, 9), compiler_options=options)
+    return jax.jit(_train, static_argnums=range(3, 9), compiler_options=_options(deterministic))
+
+
+def _options(deterministic: bool) -> dict[str, Any] | None:
+    return DETERMINISTIC | WIDE_VECTORS if deterministic else None
 
 
 def _is_inside_a_program() -> bool:
@@ -109,6 +122,7 @@ def _train(
     eval_every: int,
     eval_episodes: int,
     shows_progress: bool,
+    host_options: dict[str, Any] | None = None,
 ) -> tuple[Any, Rows]:
     stride = agent.steps_per_iteration
     num_logs = min(num_logs, -(-total_steps // stride))
@@ -116,8 +130,10 @@ def _train(
     if np.diff(ends).max() > INT32_MAX:
         raise ValueError(f"num_logs must leave under 2**31 iterations to a row, got {num_logs}")
     steps, done = ends * stride, Counter.of(0)
+    is_host = isinstance(agent.env, HostEnv)  # this is then not under jit
     if state is None:
-        first = loop.start(agent, seeds, total_steps, mesh)
+        start = jax.jit(loop.start, static_argnums=(2, 3), compiler_options=host_options)
+        first = (start if is_host else loop.start)(agent, seeds, total_steps, mesh)
     else:
         _require_own_state(agent, seeds, state)
         done = _steps_taken(state)
@@ -139,8 +155,14 @@ def _train(
     is_due = np.diff(steps // (eval_every or 1)) > 0
     is_due[-1] = True
     counters = Counter(*(jnp.asarray(x.astype(np.uint32)) for x in np.divmod(steps[1:], 2**32)))
-    plans = jnp.arange(num_logs), jnp.asarray(np.diff(ends), jnp.int32), counters, is_due
-    last, rows = jax.lax.scan(one_row, first, plans)
+    if is_host:
+        each = zip(range(num_logs), np.diff(ends), int(done) + steps[1:], is_due, strict=True)
+        own = first if state is None else jax.tree.map(jnp.copy, first)  # it is consumed
+        scoring = seeds.env, eval_episodes if eval_every else 0
+        last, rows = run_rows(agent, own, each, *scoring, mesh, bar, host_options)
+    else:
+        plans = jnp.arange(num_logs), jnp.asarray(np.diff(ends), jnp.int32), counters, is_due
+        last, rows = jax.lax.scan(one_row, first, plans)
     fits = state is None and steps[-1] <= INT32_MAX
     step = counters.low.astype(jnp.int32) if fits else (done + counters).to_float()
     return last.state, {"step": step, **rows}

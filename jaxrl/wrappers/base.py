@@ -9,6 +9,7 @@ import jax
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
+from jaxrl.core.host import require_pure
 
 
 @record
@@ -27,6 +28,8 @@ class Wrapper(Env):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        advice = "name one of Gymnasium's wrappers instead, such as FrameStackObservation"
+        require_pure(self.env, type(self).__name__, advice)
         if not isinstance(self.env, Env) or isinstance(self.env, MultiPlayerEnv):
             raise ValueError(
                 f"env must be a jaxrl.Env for one player, got {type(self.env).__name__}"

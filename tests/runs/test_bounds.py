@@ -63,7 +63,7 @@ def test_a_gpus_refusal_names_the_variable_that_sizes_its_pool():
 def test_a_gif_written_in_parts_shows_its_frames(tmp_path):
     frames = np.zeros((4, 20, 160, 3), np.uint8)
     frames[1:, 3:5, 7], frames[3, 19, 159] = (200, 10, 33), (1, 2, 3)
-    write_gif(iter(frames), 4, tmp_path / "a.gif", 100)
+    write_gif(iter(frames), tmp_path / "a.gif", 100)
     with Image.open(tmp_path / "a.gif") as gif:
         shown = [gif.seek(n) or np.array(gif.convert("RGB")) for n in range(gif.n_frames)]
     np.testing.assert_array_equal(shown, frames.repeat(2, 1).repeat(2, 2))
@@ -73,7 +73,7 @@ def test_a_gif_written_in_parts_shows_its_frames(tmp_path):
 def test_a_gif_is_exact_up_to_256_colours(colours, error, tmp_path):
     palette = np.random.default_rng(0).integers(256, size=(colours, 3), dtype=np.uint8)
     frame = np.resize(palette, (2, 320, 3))
-    write_gif([frame], 1, tmp_path / "a.gif", 100)
+    write_gif([frame], tmp_path / "a.gif", 100)
     with Image.open(tmp_path / "a.gif") as gif:
         np.testing.assert_allclose(np.array(gif.convert("RGB"), int), frame, atol=error)
 

@@ -25,6 +25,10 @@ class RewardNormalizer:
     def empty(rows: int) -> "RewardNormalizer":
         return RewardNormalizer(jnp.zeros(rows, jnp.float32), Moments.empty())
 
+    def dropping(self, rows: jax.Array) -> "RewardNormalizer":
+        """Without the sums of the episodes in `rows`, bool[rows]."""
+        return RewardNormalizer(jnp.where(rows, 0, self.sums), self.moments)
+
     def __call__(self, rollout: Step, gamma: float) -> tuple["RewardNormalizer", jax.Array]:
         """The normaliser after a rollout, and its rewards as scaled and clipped to ±10."""
         kept = jnp.where(rollout.done, 0, jnp.float32(gamma))

@@ -14,6 +14,7 @@ from jaxrl._trees import select, strengthen
 from jaxrl.core import spaces
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.host import require_pure
 from jaxrl.core.masks import legal
 from jaxrl.simulation.kept_keys import with_new_keys
 
@@ -83,6 +84,7 @@ class Search:
     @staticmethod
     def check(env: Env, who: str) -> None:
         """Raises `ValueError`, which names `who`, unless `env` can be searched."""
+        require_pure(env, who, "a search must try moves from any state")
         if isinstance(env, MultiPlayerEnv):
             raise ValueError(f"{who} needs a game for one player, and this has {env.num_players}")
         space = env.action_space

@@ -136,6 +136,12 @@ class UNREAL(UNREALSettings):
         metrics: Metrics = {name: Moments.of(x, counts.get(name)) for name, x in report.items()}
         return replace(state, params=params, optimizer_state=optimizer_state), metrics
 
+    def _drop_episodes(self, state: UNREALState, rows: jax.Array) -> UNREALState:
+        if (replay := state.replay) is None:
+            return state
+        ring, run = replay.ring.break_off(rows, keep=True), jnp.where(rows, 0, replay.run)
+        return replace(state, replay=replace(replay, ring=ring, run=run))
+
     def _remember(self, weights: Weights, carry: Carry, observation: Any) -> Any:
         """The memory after one observation."""
         feedback = self.feedback(carry.action, carry.reward)

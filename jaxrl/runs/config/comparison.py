@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.runs.config.schema import OPERATIONAL_KEYS, resolve
+from jaxrl.runs.config.schema import decisive, resolve
 
 _SEEDS = ("seed", "env_seed", "agent_seed")
 
@@ -13,12 +13,12 @@ def differences(stored: Mapping[str, Any], given: Mapping[str, Any], defaults: i
     """A phrase for each key that shapes the result and differs. A random seed is the stored one."""
     drawn = {key: stored[key] for key in _SEEDS if given.get(key) == "random" and key in stored}
     theirs, ours = (
-        _flat(resolve(raw, defaults)[0].as_dict()) for raw in (stored, {**given, **drawn})
+        _flat(decisive(resolve(raw, defaults)[0].as_dict())) for raw in (stored, {**given, **drawn})
     )
     return [
         f"{key} is {theirs.get(key, 'not set')} there and {ours.get(key, 'not set')} here"
         for key in theirs | ours
-        if key not in OPERATIONAL_KEYS and theirs.get(key) != ours.get(key)
+        if theirs.get(key) != ours.get(key)
     ]
 
 

@@ -15,6 +15,7 @@ from jaxrl._checks.names import import_object, import_subclass, match_name, sugg
 from jaxrl._checks.refusals import already_accepted
 from jaxrl.agents import AGENTS, Agent, Algorithm
 from jaxrl.core.env import Env
+from jaxrl.core.host import HostEnv
 from jaxrl.envs import registry
 from jaxrl.envs.adapters.base import NamedAdapter
 from jaxrl.networks import CNN, MLP
@@ -122,17 +123,23 @@ def describe_agent(agent: Agent) -> dict[str, Table]:
     Raises:
         InputError: It names a setting that a config cannot hold.
     """
-    env = agent.env
+    return {
+        "env": _describe_env(agent.env),
+        "agent": _written("agent", agent, AGENTS, "env", "network"),
+        "network": _written("network", agent.torso, NETWORKS, "parent", "name"),
+    }
+
+
+def _describe_env(env: Env) -> Table:
+    if isinstance(env, HostEnv):
+        with as_input_error("env: "):
+            return env.as_table()
     wrappers: list[Table] = []
     while isinstance(env, Wrapper):
         wrappers.insert(0, _written("env.wrappers", env, WRAPPERS, "env"))
         env = env.env
     built_in = {name: registry.resolve(name)[1] for name in registry.names()}
-    return {
-        "env": _written("env", env, built_in) | {"wrappers": wrappers},
-        "agent": _written("agent", agent, AGENTS, "env", "network"),
-        "network": _written("network", agent.torso, NETWORKS, "parent", "name"),
-    }
+    return _written("env", env, built_in) | {"wrappers": wrappers}
 
 
 def _written(where: str, part: Any, classes: Mapping[str, type], *elsewhere: str) -> Table:
@@ -181,10 +188,14 @@ def build_env(table: Table) -> tuple[Env, Table]:
     wrappers = options.pop("wrappers", [])
     wrappers = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
     name, env_class = find_class("env", options)
-    env = _build("env", env_class, options)
     with as_input_error():
         limits.check_wrapper_count(len(wrappers))
+    is_host = issubclass(env_class, HostEnv)  # whose wrappers are Gymnasium's, and lie inside it
+    env = _build("env", env_class, (options | {"wrappers": wrappers}) if is_host else options)
+    with as_input_error():
         limits.check_env("env", env)
+    if is_host:
+        return env, env.as_table()
     described: Table = _describe(name, env, options) | {"wrappers": []}
     for index, entry in enumerate(wrappers):
         where = f"env.wrappers[{index}]"
@@ -206,7 +217,7 @@ def find_class(where: str, table: Table) -> tuple[str, Any]:
     if "name" not in table:
         raise InputError(f"env.name is required; allowed: {', '.join(registry.names())}")
     with as_input_error("env."):
-        return registry.resolve(table["name"])
+        return registry.resolve(table["name"], table)
 
 
 def _find_network(table: Table) -> tuple[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxrl._checks.fields import check
+from jaxrl.core.host import HostEnv
 from jaxrl.runs import backend, hardware
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.schema import Config, Devices, Threads, resolve
@@ -74,6 +75,9 @@ def planned(
     if devices[0].platform == "cpu":
         settled["threads"] = backend.threads()
     sources = fingerprint(member.tables for member in members)
+    setup = hardware.describe_setup(devices, config.deterministic)
+    if any(isinstance(member.agent.env, HostEnv) for member in members):
+        setup["versions"] |= hardware.simulator_versions()
     with backend.computing_on(hardware.own_device(devices)):
         yield Plan(
             groups=[Group(n, x, recipe.timetable(x[0].agent)) for n, x in enumerate(groups)],
@@ -83,7 +87,7 @@ def planned(
             keep_checkpoints=config.keep_checkpoints,
             loggers=config.loggers,
             pictures=config.pictures,
-            setup=hardware.describe_setup(devices, config.deterministic) | {"sources": sources},
+            setup=setup | {"sources": sources},
             config=config.as_dict() | settled,
         )
 

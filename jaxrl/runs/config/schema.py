@@ -27,6 +27,7 @@ from jaxrl._checks.fields import (
 )
 from jaxrl._checks.names import suggest
 from jaxrl._checks.refusals import already_accepted
+from jaxrl.core.host import HostEnv
 from jaxrl.runs.backend import DEFAULT_THREADS
 from jaxrl.runs.config import limits
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, TOP_LEVEL, earlier_defaults
@@ -115,6 +116,17 @@ OPERATIONAL_KEYS = (
     "pictures",
 )
 """Keys that may be edited in a run folder before it is resumed."""
+
+HOST_OPERATIONAL_KEYS = ("subprocesses", "step_timeout")
+"""Likewise, in the `[env]` of a host environment."""
+
+
+def decisive(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A resolved config without its operational keys."""
+    kept, env = {k: x for k, x in config.items() if k not in OPERATIONAL_KEYS}, config.get("env")
+    if isinstance(env, dict) and env.keys() >= set(HOST_OPERATIONAL_KEYS):
+        kept["env"] = {key: x for key, x in env.items() if key not in HOST_OPERATIONAL_KEYS}
+    return kept
 
 
 def apply_overrides(
@@ -213,6 +225,8 @@ def resolve(
     for point, member in zip(positions, members[:: config.seeds], strict=True):
         for key, position in zip(sweep, point, strict=True):
             sweep[key][position] = member.overrides[key]
+    if "eval_episodes" not in raw and isinstance(env := members[0].agent.env, HostEnv):
+        config = dataclasses.replace(config, eval_episodes=env.host_facts.eval_episodes)
     episodes = config.curve_episodes if config.eval_every else config.eval_every_episodes
     resolved = dataclasses.replace(
         config,

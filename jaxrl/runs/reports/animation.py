@@ -1,8 +1,9 @@
 """Games as pictures."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ from PIL import Image
 from jaxrl._trees import size_in_bytes
 from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.env import Env
+from jaxrl.core.host import HostEnv
 from jaxrl.core.seeds import stream
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.reports.gif import GIF, write_gif
+from jaxrl.runs.reports.host_games import drawn_games
 from jaxrl.runs.store.files import require_replaceable
 from jaxrl.simulation.checker.calls import abstract_key
 from jaxrl.simulation.evaluation import Recording
+from jaxrl.simulation.host_play import Games
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import act, initial_carry
 from jaxrl.simulation.vector import VectorEnv
@@ -51,6 +55,14 @@ def play_games(
         The frames, uint8[time, games, height, width, 3], and the return so far, [time, games]: in a
         game of several players, the first one's.
     """
+    if isinstance(policy.env, HostEnv):
+        shown, so_far = [], []
+        for pictures, played in drawn_games(policy, seed, games, max_steps):
+            shown.append(np.stack(pictures))
+            so_far.append(played.task_returns.copy())
+            if len(shown) * shown[0].nbytes >= RECORDED_BYTES:
+                break
+        return np.stack(shown), np.stack(so_far)
     states, returns, _ = _played(policy, seed, games, max_steps)
     frames: list[np.ndarray] = []
     while len(frames) < len(returns) and sum(x.nbytes for x in frames) < RECORDED_BYTES:
@@ -105,16 +117,34 @@ def save_games(
     *,
     seed: int = 0,
     games: int = 1,
-    fps: float = _FPS,
+    fps: float | None = None,
     max_steps: int = RECORDED_STEPS,
 ) -> tuple[np.ndarray, bool]:
     """Writes a GIF of one game or a grid. Returns the task's returns, and whether one was cut."""
     if path.suffix.lower() != ".gif":
         raise InputError(f"out must end in .gif, got {path}")
     require_replaceable(path, GIF)
+    if isinstance(policy.env, HostEnv):
+        pace = _pace(fps or policy.env.host_facts.frame_rate)
+        return _save_as_played(drawn_games(policy, seed, games, max_steps), path, *pace)
     states, returns, is_cut = _played(policy, seed, games, max_steps)
-    _save(policy.env, states, len(returns), games, path, fps)
+    _save(policy.env, states, len(returns), games, path, fps or _FPS)
     return returns[-1], is_cut
+
+
+def _save_as_played(
+    steps: Iterator[tuple[list[np.ndarray], Games]], path: Path, stride: int, milliseconds: int
+) -> tuple[np.ndarray, bool]:
+    def grids() -> Iterator[np.ndarray]:
+        for time, (pictures, games) in enumerate(steps):
+            last[:] = [games]
+            if time % stride == 0 or not games.running.any():
+                yield _grid(pictures, len(pictures))
+
+    last: list[Games] = []
+    with contextlib.closing(steps):  # type: ignore[type-var]
+        write_gif(grids(), path, milliseconds)
+    return last[0].task_returns, bool(last[0].running.any())
 
 
 def save_recording(env: Env, recording: Recording, path: Path) -> None:
@@ -124,14 +154,17 @@ def save_recording(env: Env, recording: Recording, path: Path) -> None:
 
 
 def _save(env: Env, states: Any, count: int, games: int, path: Path, fps: float) -> None:
+    stride, milliseconds = _pace(fps)
+    times = [*range(0, count - 1, stride), count - 1]
+    write_gif((_grid(_draw_games(env, states, x, games), games) for x in times), path, milliseconds)
+
+
+def _grid(frames: Iterable[np.ndarray], games: int) -> np.ndarray:
     def shrink(frame: np.ndarray) -> np.ndarray:
         factor = math.ceil(max(frame.shape[:2]) * math.ceil(math.sqrt(games)) / _MAX_SIDE)
         return np.asarray(Image.fromarray(frame).reduce(factor)) if factor > 1 else frame
 
-    stride, milliseconds = _pace(fps)
-    times = [*range(0, count - 1, stride), count - 1]
-    grids = (map(shrink, _draw_games(env, states, time, games)) for time in times)
-    write_gif((tile(np.stack(list(grid))) for grid in grids), len(times), path, milliseconds)
+    return tile(np.stack(list(map(shrink, frames))))
 
 
 def _pace(fps: float) -> tuple[int, int]:

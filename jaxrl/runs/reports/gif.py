@@ -1,5 +1,6 @@
 """Writes a GIF a frame at a time. Pillow's own writer holds all frames at once."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,11 +24,12 @@ _MIN_WIDTH = 320
 _FINAL_PAUSE_MS = 1000
 
 
-def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, milliseconds: int) -> None:
-    """`frames` are `count` pictures, uint8[height, width, 3]. Small ones are enlarged."""
+def write_gif(frames: Iterable[np.ndarray], path: Path, milliseconds: int) -> None:
+    """`frames` are uint8[height, width, 3]. Small ones are enlarged."""
     with replacing(path) as file:
         before = None
-        for number, frame in enumerate(frames, 1):
+        for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+            assert frame is not None
             zoom = math.ceil(_MIN_WIDTH / frame.shape[1])
             top, bottom, left, right = _changed_box(before, frame)
             image = _with_palette(frame[top:bottom, left:right])
@@ -38,7 +40,7 @@ def write_gif(frames: Iterable[np.ndarray], count: int, path: Path, milliseconds
                 info = {"loop": 0, "comment": _COMMENT}
                 file.writelines(GifImagePlugin.getheader(image.copy(), info=info)[0])
             options = {
-                "duration": _FINAL_PAUSE_MS if number == count else milliseconds,
+                "duration": _FINAL_PAUSE_MS if following is None else milliseconds,
                 "disposal": 1,  # the next part is drawn over this one
                 "include_color_table": True,
             }

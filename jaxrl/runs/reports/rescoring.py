@@ -10,11 +10,14 @@ import numpy as np
 
 from jaxrl.agents import Planner
 from jaxrl.agents.base import AgentPolicy
+from jaxrl.core.host import HostEnv
 from jaxrl.runs import backend
+from jaxrl.runs.config.schema import Config
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.policies import REMEDY, failures, read_policy, read_tables, saved_members
 from jaxrl.runs.summary import sound_return
+from jaxrl.training.host_scorer import HostScorer, make_scorer
 from jaxrl.training.members import MemberResult
 from jaxrl.training.scorer import Scorer
 
@@ -44,7 +47,7 @@ def searching(policy: AgentPolicy, simulations: int) -> Any:
 
 def evaluate_saved(
     folder: Path,
-    episodes: int,
+    episodes: int | None,
     seed: int | None,
     member: int | None,
     max_steps: int | None = None,
@@ -58,7 +61,7 @@ def evaluate_saved(
         failed |= _without_a_best(RunFolder.open(folder), failed)
     folder = policy_source(folder, best=best)
     saved = saved_members(folder)
-    scorers: dict[Any, Scorer] = {}
+    scorers: dict[Any, Scorer | HostScorer] = {}
     for index in sorted({*saved, *failed}) if member is None else [member]:
         try:
             path, tables = read_tables(folder, index)
@@ -73,7 +76,11 @@ def evaluate_saved(
         if shape not in scorers:
             if scorers:  # a sweep's programs would pile up
                 jax.clear_caches()
-            scorers = {shape: Scorer(policy, episodes, limit, backend.compiler_options())}
+            scorers = {
+                shape: make_scorer(
+                    policy, episodes or _default_episodes(policy), limit, backend.compiler_options()
+                )
+            }
         score, _ = scorers[shape].final(policy, tables.get("env_seed", 0) if seed is None else seed)
         error = tables.get("error") or failed.get(index, {}).get("error")
         result = MemberResult(
@@ -81,6 +88,11 @@ def evaluate_saved(
         )
         entries.append(result.as_json())
     return entries
+
+
+def _default_episodes(policy: AgentPolicy) -> int:
+    env = policy.env
+    return env.host_facts.eval_episodes if isinstance(env, HostEnv) else Config.eval_episodes
 
 
 def _without_a_best(run: RunFolder, failed: Container[int]) -> dict[int, dict[str, Any]]:

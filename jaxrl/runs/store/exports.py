@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 from jaxrl._trees import named_leaves, select, strengthen
 from jaxrl.agents.base import AgentPolicy
+from jaxrl.core.env import Env
+from jaxrl.core.host import HostEnv
 from jaxrl.runs.errors import RunError
 from jaxrl.runs.store.files import Output, require_replaceable, write_atomically
 
@@ -55,7 +57,10 @@ def export_policy(policy: AgentPolicy, out: Path) -> dict[str, Any]:
 
 def _act(policy: AgentPolicy, row: Row) -> Any:
     """The action for one row of the arguments, and with memory the next carry."""
-    observation = _like(policy.env.observation_space.zeros(), row["observations"])
+    env = policy.env
+    observation = _like(_example_observation(env), row["observations"])
+    if isinstance(env, HostEnv):
+        observation = env.to_observation(observation)
     carry = first = strengthen(policy.initial_carry)
     if "carry" in row:
         carry = _like(first, row["carry"])
@@ -63,6 +68,8 @@ def _act(policy: AgentPolicy, row: Row) -> Any:
         carry = select(row["is_first"], first, carry)
     key = jax.random.key(row.get("seeds", 0))
     carry, action, _ = policy(key, carry, observation, row.get("masks"))
+    if isinstance(env, HostEnv):
+        action = env.to_action(action)
     if "carry" not in row:
         return _plain(action)
     return _plain(action), _only(_plain(carry), named_leaves(row["carry"]))
@@ -106,10 +113,11 @@ def _without_the_critics(policy: AgentPolicy, row: Row) -> Row:
 def _example_row(policy: AgentPolicy) -> Row:
     env, carry = policy.env, strengthen(policy.initial_carry)
     observation, space = env.observation_space.zeros(), env.action_space
-    row: Row = {"observations": _plain(observation)}
+    row: Row = {"observations": _plain(_example_observation(env))}
     has_mask = jax.eval_shape(lambda key: env.action_mask(env.reset(key)), jax.random.key(0))
     mask = None if has_mask is None else jnp.ones((*space.shape, space.n), bool)  # type: ignore[attr-defined]
-    if policy.agent.mask(mask) is not None:
+    gives_masks = not isinstance(env, HostEnv) or env.host_facts.gives_masks
+    if gives_masks and policy.agent.mask(mask) is not None:
         row["masks"] = mask
     if jax.tree.leaves(carry):
         row |= {"carry": _plain(carry), "is_first": jnp.array(True)}
@@ -118,6 +126,11 @@ def _example_row(policy: AgentPolicy) -> Row:
     if _reads(lambda key: policy(key, carry, observation, mask)[:2], jax.random.key(0)):
         row["seeds"] = jnp.uint32(0)
     return row
+
+
+def _example_observation(env: Env) -> Any:
+    """An export of a host environment takes and gives what the environment itself does."""
+    return env.example_observation() if isinstance(env, HostEnv) else env.observation_space.zeros()
 
 
 def _reads(function: Any, argument: jax.Array) -> bool:

@@ -19,7 +19,7 @@ import tomli_w
 
 from jaxrl.runs.backend import DEFAULT_THREADS
 from jaxrl.runs.config.plan import Plan
-from jaxrl.runs.config.schema import OPERATIONAL_KEYS
+from jaxrl.runs.config.schema import decisive
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import Damaged, InputError, RunError, writing
 from jaxrl.runs.store import migrations
@@ -158,6 +158,16 @@ class RunFolder:
             run["changed_at"] = [leg.until for leg in legs[:-1]]
         self._write_run(run, setup)
 
+    def record_inexact(self, resumes: Sequence[dict[str, Any]]) -> None:
+        """In the last launch: members whose environments it could not rebuild."""
+        run = self.read_run()
+        run["launches"][-1].setdefault("inexact_resumes", []).extend(resumes)
+        write_json(self.run_file, run)
+
+    def inexact_resumes(self) -> list[dict[str, Any]]:
+        launches = self.read_run()["launches"]
+        return [resume for launch in launches for resume in launch.get("inexact_resumes", ())]
+
     def _write_run(self, run: dict[str, Any], setup: dict[str, Any]) -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         write_json(self.run_file, run | {"launches": [*run["launches"], {"time": now, **setup}]})
@@ -243,10 +253,10 @@ class RunFolder:
 
 
 def _digest(config: dict[str, Any]) -> str:
-    decisive = {key: value for key, value in config.items() if key not in OPERATIONAL_KEYS}
-    if isinstance(decisive.get("sweep"), dict):  # the order of its keys numbers the members
-        decisive["sweep"] = list(decisive["sweep"].items())
-    return hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()
+    kept = decisive(config)
+    if isinstance(kept.get("sweep"), dict):  # the order of its keys numbers the members
+        kept["sweep"] = list(kept["sweep"].items())
+    return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _read_json(path: Path, required: Sequence[str], remedy: str) -> dict[str, Any] | None:

@@ -27,7 +27,8 @@ from jaxrl.statistics.moments import Moments
 from jaxrl.training.arrays import Arrays, digest, on_host, to_arrays
 from jaxrl.training.loop import Progress
 from jaxrl.training.members import Status
-from jaxrl.training.trainer import METRICS, Snapshot, Trainer
+from jaxrl.training.population import METRICS
+from jaxrl.training.trainer import Snapshot, Trainer
 
 FORMAT_VERSION = 3
 

@@ -10,7 +10,10 @@ import numpy as np
 from jaxrl._checks.fields import Count, Natural, check
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
+from jaxrl.core.host import HostEnv
+from jaxrl.host.accepting import accepted, is_gymnasium_class
 from jaxrl.simulation.checker.calls import Harmless, call, problems_of
+from jaxrl.simulation.checker.host import check_host
 from jaxrl.simulation.checker.purity import check_purity
 from jaxrl.simulation.checker.shapes import check_shapes
 from jaxrl.simulation.checker.values import check_values
@@ -21,9 +24,12 @@ _ARRAY_LIKE = (bool, int, float, np.generic, np.ndarray, jax.Array)
 def check_env(env: Env, *, seed: int = 0, num_envs: int = 16, num_steps: int = 256) -> None:
     """Checks `env`'s options, purity, shapes and dtypes, then its values over random play.
 
+    Of a Gymnasium environment it checks the values, and that it repeats itself from a seed.
+
     Raises:
         ValueError: With a line for each problem, which names the field and the fix.
     """
+    env = accepted(env) if is_gymnasium_class(type(env)) else env
     problems = find_problems(env, seed, num_envs, num_steps)
     if problems:
         raise ValueError("\n".join([f"{type(env).__name__} breaks the contract:", *problems]))
@@ -47,13 +53,15 @@ def find_faults(
         return [problem], []
     seed = check("seed", Natural, seed)
     num_envs, num_steps = check("num_envs", Count, num_envs), check("num_steps", Count, num_steps)
-    stages = (
+    stages = [
         _check_options(env),
         _check_spaces(env),
         check_shapes(env),
         check_purity(env),
         check_values(env, seed, num_envs, num_steps),
-    )
+    ]
+    if isinstance(env, HostEnv):
+        stages = [check_host(env, seed, num_envs, num_steps)]
     fatal: list[str] = []
     harmless: list[str] = []
     for stage in stages:

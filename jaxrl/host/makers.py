@@ -1,0 +1,115 @@
+"""Makes Gymnasium environments. A maker can be sent to a worker process."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+from jaxrl.host.hidden_state import layers_of
+
+Wrap = Callable[[Any], Any]
+
+_KEEP_REWARDS = gymnasium.ObservationWrapper | gymnasium.ActionWrapper | wrappers.TimeLimit
+_SHAPE_REWARDS = wrappers.ClipReward | wrappers.NormalizeReward
+
+
+class TaskRewards(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Lies under the wrappers that change rewards, and sums the task's own until they are taken."""
+
+    _sum = 0.0
+
+    def step(self, action: Any) -> Any:
+        outcome = self.env.step(action)
+        self._sum += float(np.asarray(outcome[1]).item())
+        return outcome
+
+    def take(self) -> float:
+        taken, self._sum = self._sum, 0.0
+        return taken
+
+
+@dataclasses.dataclass(frozen=True)
+class Maker:
+    """Makes one instance.
+
+    Attributes:
+        task: Called with `options`, and to draw with `render_mode` too if it takes that.
+        wraps: Applied in order.
+        reseed_after: The steps after which an episode gets a new seed.
+    """
+
+    task: Callable[..., Any]
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    wraps: Sequence[Wrap] = ()
+    reseed_after: int = 1000
+
+    def __call__(self, *, renders: bool = False) -> tuple[Any, TaskRewards | None]:
+        drawing = (
+            {"render_mode": "rgb_array"} if renders and takes(self.task, "render_mode") else {}
+        )
+        env = task = self.task(**self.options, **drawing)
+        if not isinstance(env, gymnasium.Env) or isinstance(env, gymnasium.vector.VectorEnv):
+            raise ValueError(
+                f"it must give one gymnasium.Env, or take num_envs and give a vector environment, "
+                f"and it gave a {type(env).__name__}"
+            )
+        for wrap in self.wraps:
+            env = wrap(env)
+        return env, _with_task_rewards(env, task)
+
+
+@dataclasses.dataclass(frozen=True)
+class VectorMaker:
+    """Makes all instances at once.
+
+    Attributes:
+        task: Takes their number, a seed, and whether they are to draw.
+        is_seeded_once: Whether that seed is the only one that it takes, as in EnvPool.
+        clips_rewards: Whether learning gets rewards clipped to ±1.
+        is_borrowed: Whether it always gives one object of a caller's, which is never closed.
+    """
+
+    task: Callable[[int, int, bool], Any]
+    is_seeded_once: bool = False
+    clips_rewards: bool = False
+    is_borrowed: bool = False
+
+
+def takes(function: Callable[..., Any], name: str, *, by_name: bool = False) -> bool:
+    parameters = inspect.signature(function).parameters
+    is_open = any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+    return name in parameters or (is_open and not by_name)
+
+
+def registered(spec: Any, **options: Any) -> Any:
+    """Every step is checked anyway, so Gymnasium's checker is left out."""
+    return gymnasium.make(spec, disable_env_checker=True, **options)
+
+
+def atari_wraps(settings: Mapping[str, Any], others: Sequence[Wrap]) -> list[Wrap]:
+    """The usual preprocessing. `others` come before the stack, which replay takes apart again."""
+    first = {name: settings[name] for name in ("noop_max", "frame_skip", "screen_size")}
+    wraps = [functools.partial(wrappers.AtariPreprocessing, **first), *others]
+    if settings["clip_rewards"]:
+        wraps.append(functools.partial(wrappers.ClipReward, min_reward=-1, max_reward=1))
+    stack = functools.partial(wrappers.FrameStackObservation, stack_size=settings["frame_stack"])
+    return [*wraps, stack]
+
+
+def _with_task_rewards(env: Any, task: Any) -> TaskRewards | None:
+    """What `task` gives is the task's own reward, unless it clips or normalises."""
+    layers = list(layers_of(env))
+    added = layers[: next(n for n, layer in enumerate(layers) if layer is task)]
+    changing = [
+        x for x in added if not isinstance(x, _KEEP_REWARDS | wrappers.FrameStackObservation)
+    ]
+    changing += [x for x in layers_of(task) if isinstance(x, _SHAPE_REWARDS)]
+    if not changing or all(isinstance(x, wrappers.AtariPreprocessing) for x in changing):
+        return None
+    changing[-1].env = recorder = TaskRewards(changing[-1].env)
+    return recorder

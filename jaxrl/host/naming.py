@@ -1,0 +1,42 @@
+"""Finds the class of a host environment by its name. A library is imported on first use."""
+
+import importlib
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+from jaxrl._checks.names import may_call
+from jaxrl.core.host import HostEnv
+from jaxrl.host.accepting import is_gymnasium_class
+
+SUITES = ("gymnasium", "envpool")
+
+
+def resolve(suite: str, name: str, keys: Iterable[str]) -> tuple[str, type[HostEnv]]:
+    """For `suite/id`. `keys` are the options that are given, which `**kwargs` would take."""
+    _require(suite, name)
+    module = importlib.import_module(f"jaxrl.host.from_{suite}")
+    found: tuple[str, type[HostEnv]] = module.resolve(name, name.partition("/")[2].strip(), keys)
+    return found
+
+
+def resolve_own(name: str, found: Any, keys: Iterable[str]) -> type[HostEnv] | None:
+    """For `module:Name`, if that is a Gymnasium class, or a function that is to make one."""
+    if not is_gymnasium_class(found):
+        if inspect.isclass(found) or not callable(found):
+            return None
+        may_call.get()(name)
+        _require("gymnasium", name)
+    from jaxrl.host import named
+
+    return named.resolve_own(name, found, keys)
+
+
+def _require(package: str, name: str) -> None:
+    try:
+        importlib.import_module(package)
+    except ImportError as error:
+        raise ValueError(
+            f"name {name!r} needs {package} ({error}); "
+            f'install it from the jaxrl folder with: pip install ".[{package}]"'
+        ) from error

@@ -1,0 +1,129 @@
+"""Instances that are made one by one, and stepped by one of Gymnasium's vector environments."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from jaxrl._checks.failures import EnvError, NotExact
+from jaxrl.core.host import Arrival, HostState, Instances
+from jaxrl.host import faults, tape
+from jaxrl.host.hidden_state import restoring_global_generators
+from jaxrl.host.instance import Instance, Setting
+from jaxrl.host.observations import Misfit
+from jaxrl.host.tape import Tape
+
+_CLOSING_SECONDS = 10
+
+
+class Singles(Instances):
+    """With `subprocesses` each has a process. That changes no result."""
+
+    def __init__(
+        self, setting: Setting, seeds: Sequence[int], *, subprocesses: bool, timeout: float
+    ) -> None:
+        self._setting, self._reader, self._timeout = setting, setting.reader, timeout
+        makers = [
+            functools.partial(Instance, setting, index, seed, in_worker=subprocesses)
+            for index, seed in enumerate(seeds)
+        ]
+        with restoring_global_generators():
+            if subprocesses:
+                self._vector: Any = _in_workers(makers, setting.name)
+            else:
+                self._vector = SyncVectorEnv(makers, False, autoreset_mode=AutoresetMode.SAME_STEP)
+        self._closer = weakref.finalize(self, _close, self._vector)
+
+    def reset(self, seeds: Sequence[int]) -> HostState:
+        return self._state(self._call("reset", seed=list(seeds))[0])
+
+    def step(self, actions: np.ndarray) -> Arrival:
+        following, reward, terminated, truncated, info = self._call(
+            "step", actions.astype(self._reader.actions.dtype)
+        )
+        after = state = self._state(following)
+        if "final_obs" in info:
+            following = [np.array(part) for part in following]
+            for row in np.flatnonzero(terminated | truncated):
+                for part, final in zip(following, info["final_obs"][row], strict=True):
+                    part[row] = final
+            after = self._state(following)
+        shown = len(self._reader.observations.entries) + self._reader.gives_masks
+        task_reward = following[-1].copy() if len(following) > shown else None
+        return Arrival(after, state, reward.astype(np.float32), task_reward, terminated, truncated)
+
+    def save(self) -> bytes:
+        return tape.dumps(self._call("call", "saved_tape"))
+
+    def rebuild(self, tapes: Sequence[Tape]) -> None:
+        """Replays the last episodes of each, or else all. Raises `NotExact` if neither will do."""
+        self._vector.set_attr("loaded_tape", list(tapes))
+        if all(self._call("call", "replay_recent", timeout=0)):
+            return
+        if any(x.kept_from for x in tapes):
+            raise NotExact(
+                f"{self._setting.name} depends on more than its last episodes, and its whole "
+                f"history, of over {tape.MOST_BYTES // 10**6} MB, was not kept"
+            )
+        if not all(are_same := self._call("call", "replay_all", timeout=0)):
+            raise NotExact(
+                f"instance {are_same.index(False)} of {self._setting.name} did not repeat itself "
+                "from the same seeds and actions"
+            )
+
+    def render(self) -> Sequence[np.ndarray] | None:
+        frames: Sequence[np.ndarray] = self._call("call", "picture")
+        return None if frames[0] is None else frames
+
+    def close(self) -> None:
+        self._closer()
+
+    def _call(self, *arguments: Any, timeout: float | None = None, **options: Any) -> Any:
+        seconds = self._timeout if timeout is None else timeout
+        with restoring_global_generators():
+            return faults.call(self._vector, self._setting.name, seconds, *arguments, **options)
+
+    def _state(self, arrays: Sequence[np.ndarray]) -> HostState:
+        try:
+            self._reader.check(arrays)
+        except Misfit as error:
+            raise EnvError(f"instance {error.row} of {self._setting.name} {error}") from None
+        return HostState(*self._reader.arrange([np.array(part) for part in arrays]))
+
+
+def _in_workers(makers: Sequence[Any], name: str) -> Any:
+    vector = AsyncVectorEnv.__new__(AsyncVectorEnv)  # so that a failed start can be cleared up
+    try:
+        AsyncVectorEnv.__init__(
+            vector,
+            makers,
+            shared_memory=False,
+            copy=False,
+            context="spawn",  # JAX does not survive a fork
+            autoreset_mode=AutoresetMode.SAME_STEP,
+        )
+    except BaseException as error:
+        faults.kill_workers(vector)
+        if isinstance(error, EOFError | OSError):
+            raise EnvError(
+                f"a worker of {name} ended as it started ({error!r}); a script must train under "
+                'if __name__ == "__main__", since each worker imports it'
+            ) from error
+        raise
+    return vector
+
+
+def _close(vector: Any) -> None:
+    if not isinstance(vector, AsyncVectorEnv):
+        vector.close()
+    elif not vector.closed:
+        with contextlib.suppress(OSError):
+            for pipe in vector.parent_pipes:
+                pipe.send(("close", None))
+        for process in vector.processes:  # each closes its environment
+            process.join(_CLOSING_SECONDS / len(vector.processes) + 1)
+        faults.kill_workers(vector)
