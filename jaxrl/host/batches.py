@@ -48,7 +48,8 @@ class Batch(Instances):
         if self._maker.is_seeded_once and self._unused_seed != seeds[0]:
             self._make(seeds[0])
         self._tape, self._unused_seed = Tape(seeds[0]), -1
-        seed = self._tape.begin_stretch(tape.MOST_BYTES)
+        self._tape.begin_stretch(tape.MOST_BYTES)
+        seed = self._tape.seed()
         with self._naming_the_instance():
             hidden_state.seed_generators(self._own_layers, seed)
             start = self._call("reset", seed=None if self._maker.is_seeded_once else seed)
@@ -80,8 +81,8 @@ class Batch(Instances):
     def save(self) -> bytes:
         return tape.dumps([self._tape] + [Tape(0)] * (self._count - 1))
 
-    def rebuild(self, tapes: Sequence[Tape]) -> None:
-        saved, actions = tapes[0], self._reader.actions
+    def rebuild(self, content: bytes) -> None:
+        saved, actions = tape.loads(content)[0], self._reader.actions
         if saved.kept_from:
             raise NotExact(
                 f"{self._name} can be rebuilt only from its whole history, which at over "

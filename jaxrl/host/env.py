@@ -81,10 +81,9 @@ class Hosted(HostEnv):
         return Singles(setting, seeds, subprocesses=self.subprocesses, timeout=self.step_timeout)
 
     def reopen(self, saved: bytes) -> Instances:
-        tapes = tape.loads(saved)
-        instances = self.open_instances([x.root for x in tapes])
+        instances = self.open_instances([x.root for x in tape.loads(saved)])
         try:
-            instances.rebuild(tapes)
+            instances.rebuild(saved)
         except BaseException:
             instances.close()
             raise

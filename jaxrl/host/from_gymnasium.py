@@ -21,7 +21,6 @@ from jaxrl.host.named import Named, options_of, specialize
 
 # Replay has room for a truncation every so many steps, at 3% more memory.
 _TRUNCATES_AFTER = 32
-_ATARI_RESEED_AFTER = 4000  # a seed makes the emulator load its game again, in 0.1 s
 _ATARI_FRAME_RATE = 60
 _ATARI_EVAL_EPISODES = 10
 _SET_FOR_ATARI = ("game", "frameskip", "obs_type", "sound_obs")
@@ -59,7 +58,7 @@ class Atari(Named):
         options = self._options() | {"frameskip": 1, "obs_type": "grayscale"}
         wraps = atari_wraps(vars(self), [*self._time_limit(), *self._wraps()])
         task = functools.partial(registered, type(self)._source)
-        return Maker(task, options, wraps, _ATARI_RESEED_AFTER)
+        return Maker(task, options, wraps)
 
     def _amend(self, facts: Facts, space: spaces.Space) -> Facts:
         frames = getattr(self, "max_num_frames_per_episode", None)

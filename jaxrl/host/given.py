@@ -111,7 +111,7 @@ def from_gymnasium(
 
 
 def _given(source: Any, settings: dict[str, Any], num_envs: int | None = None) -> Given:
-    inner = getattr(source, "unwrapped", source)
+    inner = source.unwrapped if isinstance(source, gymnasium.Env | VectorEnv) else source
     spec, name = getattr(inner, "spec", None), getattr(inner, "__name__", type(inner).__name__)
     return _class_named(spec.id if spec else name)(
         source=ByIdentity(source), num_envs=num_envs, **settings

@@ -11,7 +11,6 @@ import gymnasium
 import numpy as np
 
 _KNOWN_PACKAGES = ("gymnasium", "ale_py", "envpool", "jaxrl")  # all of which a seed settles
-_GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 
 
 def layers_of(env: Any) -> Iterator[Any]:
@@ -30,17 +29,22 @@ def own_layers(env: Any) -> list[Any]:
 
 def seed_generators(layers: list[Any], seed: int) -> None:
     """Seeds the global generators, and those among the attributes of `layers`."""
-    found = (x for layer in layers for _, x in _attributes(layer, with_spaces=True))
-    generators = [x for x in found if isinstance(x, _GENERATORS | gymnasium.Space)]
-    seeds = iter(np.random.SeedSequence(seed).generate_state(2 + len(generators)).tolist())
-    np.random.seed(next(seeds))
-    random.seed(next(seeds))
-    for generator in generators:
-        if isinstance(generator, np.random.Generator):
-            bits = generator.bit_generator
-            bits.state = type(bits)(next(seeds)).state
-        else:
-            generator.seed(next(seeds))
+
+    def own_seed(name: str) -> int:
+        """By its name, since an older instance may have more attributes than a new one."""
+        return int(np.random.SeedSequence((seed, zlib.crc32(name.encode()))).generate_state(1)[0])
+
+    np.random.seed(own_seed("numpy"))
+    random.seed(own_seed("random"))
+    for place, layer in enumerate(layers):
+        if layer is layer.unwrapped:  # for one that does not pass its seed on to Gymnasium
+            layer.np_random = np.random.default_rng(0)
+        for name, found in _attributes(layer, str(place), with_spaces=True):
+            if isinstance(found, np.random.Generator):
+                bits = found.bit_generator
+                bits.state = type(bits)(own_seed(name)).state
+            elif isinstance(found, np.random.RandomState | random.Random | gymnasium.Space):
+                found.seed(own_seed(name))
 
 
 def checksum(layers: list[Any]) -> int:
@@ -52,18 +56,19 @@ def checksum(layers: list[Any]) -> int:
     return total
 
 
-def _attributes(owner: Any, *, with_spaces: bool = False, depth: int = 2) -> Iterator[Any]:
+def _attributes(
+    owner: Any, prefix: str = "", *, with_spaces: bool = False, depth: int = 2
+) -> Iterator[tuple[str, Any]]:
     """By name, also those of the objects that it holds, such as a simulator."""
     for name, value in sorted(getattr(owner, "__dict__", {}).items()):
         is_opaque = callable(value) or inspect.ismodule(value) or name == "spec"
         if is_opaque or isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv):
             continue
-        if isinstance(value, gymnasium.Space):
-            yield from [(name, value)] if with_spaces else []
-            continue
-        yield name, value
-        if depth > 1:
-            yield from _attributes(value, with_spaces=with_spaces, depth=depth - 1)
+        path, is_space = f"{prefix}.{name}", isinstance(value, gymnasium.Space)
+        if with_spaces or not is_space:
+            yield path, value
+        if depth > 1 and not is_space:
+            yield from _attributes(value, path, with_spaces=with_spaces, depth=depth - 1)
 
 
 def _plain_parts(value: Any, depth: int = 3) -> Iterator[bytes]:

@@ -20,10 +20,12 @@ from jaxrl.host.faults import Hung, describe
 from jaxrl.host.makers import Maker
 from jaxrl.host.observations import Misfit
 from jaxrl.host.reading import Reader
-from jaxrl.host.tape import Tape
+from jaxrl.host.tape import RECENT_STEPS, Tape, loads
 
 # A terminal and a scheduler send these to every process of a job, and the run must still save.
 _FOR_THE_RUN = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+# A seed makes the emulator load its game again, in 0.1 s, so it gets one only after so many steps.
+_ATARI_STRETCH = 4000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Instance(gymnasium.Env[Any, Any]):
         if in_worker and multiprocessing.parent_process():
             _serve_the_parent()
         self._setting, self._reader, self._index = setting, setting.reader, index
+        self._generators: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         self._guarded(self._make, seed)
         self.metadata = {}  # a vector environment writes to it
         actions = self._reader.actions
@@ -90,13 +93,9 @@ class Instance(gymnasium.Env[Any, Any]):
         self._tape.attributes = hidden_state.checksum(self._own_layers)
         return self._tape
 
-    def load_tape(self, tape: Tape) -> None:
-        self._tape = tape
-
-    loaded_tape = property(fset=load_tape)
-
-    def replay_recent(self) -> bool:
-        """Whether its last episodes alone bring a new instance to where the tape ends."""
+    def replay_recent(self, saved: bytes) -> bool:
+        """Whether its last episodes alone bring a new instance to where its tape in `saved` ends."""
+        self._tape = loads(saved)[self._index]
         is_same = self._replay(self._tape.first_recent)
         return is_same and hidden_state.checksum(self._own_layers) == self._tape.attributes
 
@@ -122,8 +121,6 @@ class Instance(gymnasium.Env[Any, Any]):
         finally:
             self._tape = saved
 
-    _generators: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             with self._generators:
@@ -135,16 +132,22 @@ class Instance(gymnasium.Env[Any, Any]):
     def _make(self, seed: int) -> None:
         with (generators := hidden_state.GlobalGenerators(seed)):
             self._env, self._task_rewards = self._setting.maker(renders=self._setting.renders)
+        self._is_atari = type(self._env.unwrapped).__module__.startswith("ale_py.")
         self._own_layers = hidden_state.own_layers(self._env)
         if self._own_layers:
             self._generators = generators
 
     def _begin_episode(self, is_first: bool = False) -> Any:
+        """Each has a seed, or `default_rng(seed)` in a `reset` would draw on the system's entropy."""
         tape, seed = self._tape, None
-        if is_first or not tape.stretches or tape.running_steps >= self._setting.maker.reseed_after:
-            seed = tape.begin_stretch(self._setting.most_bytes)
+        length = _ATARI_STRETCH if self._is_atari else RECENT_STEPS
+        if is_first or not tape.stretches or tape.running_steps >= length:
+            tape.begin_stretch(self._setting.most_bytes)
+            seed = tape.seed()
             if self._own_layers:
                 hidden_state.seed_generators(self._own_layers, seed)
+        elif not self._is_atari:
+            seed = tape.seed()
         self._steps = 0
         return self._show(*unpacked_reset(self._env.reset(seed=seed)))
 

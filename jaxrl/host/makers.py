@@ -40,13 +40,11 @@ class Maker:
     Attributes:
         task: Called with `options`, and to draw with `render_mode` too if it takes that.
         wraps: Applied in order.
-        reseed_after: The steps after which an episode gets a new seed.
     """
 
     task: Callable[..., Any]
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     wraps: Sequence[Wrap] = ()
-    reseed_after: int = 1000
 
     def __call__(self, *, renders: bool = False) -> tuple[Any, TaskRewards | None]:
         drawing = (

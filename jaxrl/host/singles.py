@@ -15,7 +15,6 @@ from jaxrl.host import faults, tape
 from jaxrl.host.hidden_state import restoring_global_generators
 from jaxrl.host.instance import Instance, Setting
 from jaxrl.host.observations import Misfit
-from jaxrl.host.tape import Tape
 
 _CLOSING_SECONDS = 10
 
@@ -59,12 +58,11 @@ class Singles(Instances):
     def save(self) -> bytes:
         return tape.dumps(self._call("call", "saved_tape"))
 
-    def rebuild(self, tapes: Sequence[Tape]) -> None:
+    def rebuild(self, saved: bytes) -> None:
         """Replays the last episodes of each, or else all. Raises `NotExact` if neither will do."""
-        self._vector.set_attr("loaded_tape", list(tapes))
-        if all(self._call("call", "replay_recent", timeout=0)):
+        if all(self._call("call", "replay_recent", saved, timeout=0)):
             return
-        if any(x.kept_from for x in tapes):
+        if any(x.kept_from for x in tape.loads(saved)):
             raise NotExact(
                 f"{self._setting.name} depends on more than its last episodes, and its whole "
                 f"history, of over {tape.MOST_BYTES // 10**6} MB, was not kept"

@@ -1,6 +1,7 @@
 """What is kept to rebuild an environment: its seed and its actions. Its state cannot be saved."""
 
 import dataclasses
+import hashlib
 import json
 import struct
 import zlib
@@ -18,10 +19,12 @@ RECENT_STEPS = 1000
 
 @dataclasses.dataclass
 class Tape:
-    """The history is cut into stretches. Each has a checksum of what the environment gave in it.
+    """The history is cut into stretches, at whose starts an environment is wholly seeded anew.
+
+    Each has a checksum of what the environment gave in it.
 
     Attributes:
-        root: The seed from which each stretch has its own.
+        root: The seed from which each episode has its own.
         stretches: The steps and the checksum of each, of which the last is under way.
         kept_from: The first whose actions are still held.
         attributes: A checksum of the environment's own attributes, as of the last save.
@@ -43,14 +46,16 @@ class Tape:
         is_short = self.running_steps < RECENT_STEPS and len(self.stretches) > 1
         return len(self.stretches) - 1 - is_short
 
-    def begin_stretch(self, most_bytes: int) -> int:
-        """Returns its seed."""
+    def seed(self) -> int:
+        """For an episode that starts here. It fits an int32, with room for a simulator to add."""
+        place = struct.pack("3Q", self.root, len(self.stretches), self.running_steps)
+        return int.from_bytes(hashlib.blake2s(place, digest_size=4).digest()) >> 2
+
+    def begin_stretch(self, most_bytes: int) -> None:
         self.stretches.append([0, 0])
         if len(self.actions) > most_bytes:
             del self.actions[: self._offset(self.first_recent)]
             self.kept_from = self.first_recent
-        entropy = self.root, len(self.stretches)
-        return int(np.random.SeedSequence(entropy).generate_state(1)[0]) >> 2
 
     def note_step(self, action: np.ndarray, reward: Any) -> None:
         stretch = self.stretches[-1]

@@ -36,6 +36,11 @@ PEERS = {
         ("torch==2.13.0", "pydantic"),
         accelerated=False,
     ),
+    "sbx": Peer(
+        "sbx",
+        ("sbx-rl==0.28.0", "stable-baselines3==2.9.2"),
+        ("torch==2.13.0", "gymnasium[box2d,mujoco]==1.3.0"),
+    ),
     "rejax": Peer("rejax", ("rejax==0.1.3", "gymnax==0.0.9"), ("pydantic",)),
 }
 
