@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 COMPILERS_VENV ?= .venv-compilers
+SIMULATORS_VENV ?= .venv-simulators
 PRESET ?= snake-dqn
 ARGS ?=
 
 BIN := $(VENV)/bin
 CORE_TESTS := tests/core tests/envs/test_snake.py tests/simulation/test_vector.py \
 	tests/replay/test_buffers.py tests/agents/test_dqn.py tests/training \
-	tests/runs/test_resume.py tests/runs/test_format.py
+	tests/runs/test_resume.py tests/runs/test_format.py tests/host/test_training.py
 # CUDA 13 needs driver 580 and compute capability 7.5, on every card. An environment that has
 # CUDA 12 keeps it, because JAX cannot load both plugins.
 CUDA = $(if $(wildcard $(VENV)/.has-cuda),cuda,$(shell \
@@ -22,7 +23,7 @@ ACCELERATOR ?= $(shell \
 # Takes the network away from a command, where the system allows that.
 OFFLINE = $(shell for flags in -n -rn; do unshare $$flags true 2>/dev/null && echo unshare $$flags && break; done)
 
-.PHONY: train test test-slow test-suites test-core install-compilers test-compilers lint docs reference wheel-check bench checkup
+.PHONY: train test test-slow test-suites install-simulators test-simulators test-core install-compilers test-compilers lint docs reference wheel-check bench checkup
 
 train: $(VENV)/.has-$(or $(ACCELERATOR),core)
 	$(BIN)/jaxrl train $(PRESET) $(ARGS)
@@ -35,6 +36,13 @@ test-slow: $(VENV)/.has-test
 
 test-suites: $(VENV)/.has-test-suites
 	$(BIN)/pytest -n 2 tests/suites $(ARGS)
+
+# In an environment of its own, because Gymnasium needs pygame-ce where Craftax needs pygame.
+install-simulators:
+	@$(MAKE) -s VENV=$(SIMULATORS_VENV) $(SIMULATORS_VENV)/.has-test-simulators
+
+test-simulators: install-simulators
+	$(SIMULATORS_VENV)/bin/pytest -n 2 tests/simulators $(ARGS)
 
 # What needs no other suite, some of which hold JAX back.
 test-core: $(VENV)/.has-test-core

@@ -27,9 +27,10 @@ SEEDS = 5
 CURVE_POINTS = 20
 
 _FOR_A_GPU = ("craftax-classic-ppo", "snake-dqn-gpu", "snake-fill-gpu")
-_TOO_LONG = (*_FOR_A_GPU, "snake-dqn-long", "snake-dqn-rlop")
+_TOO_LONG = (*_FOR_A_GPU, "half-cheetah-sac", "snake-dqn-long", "snake-dqn-rlop")
 _MINATAR = ("asterix-pqn", "breakout-pqn", "freeway-pqn", "space-invaders-pqn")
 _FEWER_SEEDS = dict.fromkeys(_MINATAR, 3) | {"cheetah-run-sac": 1, "snake-fill": 3}
+_FEWER_SEEDS["lunar-lander-ppo"] = 3
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[Any, dict[str, Any]]] = {

@@ -115,6 +115,26 @@ def sac(platform: str) -> Rows:
     return rows
 
 
+def host(platform: str) -> Rows:
+    def sides(steps: int, devices: int = 1, **work: Any) -> dict[str, Side]:
+        def peer(library: str, threads: int) -> Side:
+            return _peer("sbx", "training", library=library, steps=steps, threads=threads, **work)
+
+        return {
+            "jaxrl": Side(".on_host:training", {"steps": steps, "devices": devices, **work}),
+            "SBX": peer("sbx", 1),
+            **{f"SB3, {n} threads": peer("stable_baselines3", n) for n in (1, 2)},
+            "Bare": Side(".on_host:bare", {"env_id": work["env_id"], "steps": 8192}),
+        }
+
+    zoo = {"env_id": "LunarLander-v3", "epochs": 4, "learning_rate": 3e-4, "learning_rate_decay": 0}
+    sac = {"preset": "half-cheetah-sac", "env_id": "Hopper-v5", "learning_starts": 1000}
+    return {
+        "PPO on LunarLander": sides(16_384, preset="lunar-lander-ppo", **zoo),
+        "SAC on Hopper": sides(300, **sac),
+    }
+
+
 def scaling(platform: str) -> Rows:
     """Sweeps of our own. A row is a curve, and its sides are named for their sizes."""
     on_cpu = platform == "cpu"

@@ -13,6 +13,8 @@ def describe(name: str, figures: Figures) -> str:
     rows, ceilings = rows_of(figures), figures["ceilings"]
     if name == "scaling":
         body = _sweeps(rows, ceilings)
+    elif name == "host":
+        body = _on_host(rows)
     elif name == "launch":
         body = _launches(rows)
     elif name in ("memory", "startup", "runs"):
@@ -69,6 +71,19 @@ def _races(rows: Figures, ceilings: dict[str, float]) -> str:
             )
     header = ["Work", "Peer", "jaxrl", "Peer's", "Ratio", "Floor", "Compile, s", "Peak, MB"]
     return _table(header, lines, words=2)
+
+
+def _on_host(rows: Figures) -> str:
+    lines = []
+    for row, sides in rows.items():
+        peers, rate = fastest_peers(sides), sides["jaxrl"]["rate"]["median"]
+        cells = [row, _rate(sides["jaxrl"])]
+        for name, form in (("SB3", "**{:.3g}**"), ("SBX", "**{:.3g}**"), ("Bare", "{:.0%}")):
+            side = peers.get(name)
+            cells += [_rate(side), form.format(rate / side["rate"]["median"])] if side else ["", ""]
+        lines.append(cells)
+    header = ["Steps/s", "jaxrl", "SB3", "Ratio", "SBX", "Ratio", "Bare environment", "Share left"]
+    return _table(header, lines)
 
 
 def _sweeps(rows: Figures, ceilings: dict[str, float]) -> str:

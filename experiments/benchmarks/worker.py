@@ -29,8 +29,8 @@ class Work:
 
 def versions() -> dict[str, str]:
     """The versions of the libraries under test that this process has loaded."""
-    names = [name for name in (*_PACKAGES, "stable_baselines3") if name in sys.modules]
-    return {name: importlib.metadata.version(name) for name in names}
+    names = [name for name in (*_PACKAGES, "stable_baselines3", "sbx") if name in sys.modules]
+    return {name: importlib.metadata.version(name.replace("sbx", "sbx-rl")) for name in names}
 
 
 def peak_megabytes() -> dict[str, float]:

@@ -192,7 +192,7 @@ class Algorithm(Agent):
         return replace(learned, normalizer=state.normalizer), metrics
 
     def _drop_episodes(self, state: Any, rows: jax.Array) -> Any:
-        """A subclass's part of `state`, where the episodes of `rows`, bool[rows], will not go on."""
+        """Updates a subclass's fields where the episodes of `rows`, bool[rows], will not go on."""
         return state
 
     def _check_host_env(self) -> None:

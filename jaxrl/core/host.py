@@ -123,7 +123,7 @@ class HostEnv(Env):
 
     @abc.abstractmethod
     def as_table(self) -> dict[str, Any]:
-        """The `[env]` of a config that stands for it, or a `ValueError` that says how to get one."""
+        """The `[env]` of a config for it, or a `ValueError` that says how to get one."""
 
     @abc.abstractmethod
     def to_observation(self, observation: Any) -> Any:

@@ -44,12 +44,13 @@ class Actions:
             counts = self.high - self.low + 1
             self.choices = np.arange(counts.max()) < counts[..., None]
             self.dtype = np.min_scalar_type(counts.max() - 1)
-        self._is_plain = space is self._parts[0] and space.dtype == np.float32
+        is_as_given = space.dtype == np.float32 if self.choices is None else not self.low.any()
+        self._is_plain = space is self._parts[0] and is_as_given
 
     def for_env(self, action: np.ndarray) -> Any:
         """A new element of the environment's space, or a batch of them."""
         if self._is_plain:
-            return action.astype(np.float32)
+            return action.astype(self._space.dtype)[()]
         if self.choices is None:  # a bound may lie between two float32 numbers
             action = np.minimum(np.maximum(action, self.low), self.high)
         parts = zip(self._parts, self.split(action), strict=True)
@@ -75,9 +76,9 @@ class Actions:
         flat, wanted = _flattened(given), int(self.choices.sum())
         if flat.dtype.kind not in "biuf" or flat.size != wanted:
             raise Misfit(
-                f'gave {reprlib.repr(given)} as info["action_mask"], where {wanted} flags are needed'
+                f'gave {reprlib.repr(given)} as info["action_mask"], and not {wanted} flags'
             )
-        mask = self.choices.copy()
+        mask: np.ndarray = self.choices.copy()
         mask[self.choices] = flat != 0
         return mask
 
@@ -94,7 +95,8 @@ def _flattened(mask: Any) -> np.ndarray:
 def _bounds(path: Any, space: Any) -> tuple[Any, Any]:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         start = np.asarray(space.start, np.int64)
-        return start, start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+        count: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return start, start + count - 1
     if isinstance(space, spaces.MultiBinary):
         return np.zeros(space.shape, np.int64), np.ones(space.shape, np.int64)
     if space.dtype.kind == "f":

@@ -30,6 +30,9 @@ class Batch(Instances):
     Only the first reset has a seed, so to rebuild it takes the whole history.
     """
 
+    _unused_seed: int  # that with which it was made, until it is reset
+    _own_layers: list[Any]
+
     def __init__(
         self,
         name: str,
@@ -52,8 +55,10 @@ class Batch(Instances):
         seed = self._tape.seed()
         with self._naming_the_instance():
             hidden_state.seed_generators(self._own_layers, seed)
-            start = self._call("reset", seed=None if self._maker.is_seeded_once else seed)
-            return self._state(self._reader.read_batch(*start, self._count))
+            observation, info = self._call(
+                "reset", seed=None if self._maker.is_seeded_once else seed
+            )
+            return self._state(self._reader.read_batch(observation, info, self._count))
 
     def step(self, actions: np.ndarray) -> Arrival:
         actions = actions.astype(self._reader.actions.dtype)
@@ -105,14 +110,17 @@ class Batch(Instances):
 
     def close(self) -> None:
         vector, self._vector = self._vector, None
-        if vector is not None and not self._maker.is_borrowed:
-            vector.close()
+        if vector is not None:
+            self._call.release()
+            if not self._maker.is_borrowed:
+                vector.close()
 
     def _make(self, seed: int) -> None:
         self.close()
         self._generators = hidden_state.GlobalGenerators(seed)
         with self._naming_the_instance():
             self._vector = vector = self._maker.task(self._count, seed, self._renders)
+        self._call = faults.Caller(vector, self._name, self._timeout)
         self._unused_seed, self._own_layers = seed, hidden_state.own_layers(vector)
         for env in getattr(vector.unwrapped, "envs", ()):
             self._own_layers += hidden_state.own_layers(env)
@@ -129,9 +137,6 @@ class Batch(Instances):
             row = error.row if isinstance(error, Misfit) else None
             name = self._name if row is None else f"instance {row} of {self._name}"
             raise EnvError(f"{name} {faults.describe(error)}") from error
-
-    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        return faults.call(self._vector, self._name, self._timeout, method, *arguments, **options)
 
     def _checked(self, reward: Any, terminated: Any, truncated: Any) -> Arrays:
         arrays = [
@@ -152,7 +157,7 @@ class Batch(Instances):
         if "final_obs" not in info:
             raise Misfit('resets within the step, and gave no info["final_obs"]')
         finals, entries = info["final_obs"], self._reader.observations.entries
-        if isinstance(finals, list) or getattr(finals, "dtype", None) == object:
+        if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
             arrays = [np.stack([x.read(finals[n]) for n in np.flatnonzero(ended)]) for x in entries]
         else:
             arrays = [entry.read(finals, (self._count,))[ended] for entry in entries]
@@ -161,10 +166,10 @@ class Batch(Instances):
 
     def _restarted(self, ended: np.ndarray) -> Arrays:
         """The first observations of their next episodes."""
-        start = self._call("reset", options={"reset_mask": ended.copy()})
+        observation, info = self._call("reset", options={"reset_mask": ended.copy()})
         if self._maker.is_seeded_once:  # EnvPool answers for those instances alone
-            return self._reader.read_batch(*start, int(ended.sum()))
-        return [array[ended] for array in self._reader.read_batch(*start, self._count)]
+            return self._reader.read_batch(observation, info, int(ended.sum()))
+        return [array[ended] for array in self._reader.read_batch(observation, info, self._count)]
 
     def _state(self, arrays: Arrays) -> HostState:
         self._reader.check(arrays)

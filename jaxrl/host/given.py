@@ -25,7 +25,7 @@ from jaxrl.host.observations import Observations
 from jaxrl.host.probing import NoPartialReset
 
 _COMPARED_STEPS = 100
-_FROM_MAKE = wrappers.OrderEnforcing | wrappers.PassiveEnvChecker | wrappers.TimeLimit
+_FROM_MAKE = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
 _NOT_OPTIONS = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs")
 
 

@@ -95,7 +95,7 @@ class GlobalGenerators:
         self._state = random.Random(seed).getstate()
 
     def __enter__(self) -> None:
-        np.random.set_bit_generator(self._bits)  # type: ignore[attr-defined,unused-ignore]
+        np.random.set_bit_generator(self._bits)
         random.setstate(self._state)
 
     def __exit__(self, *_: object) -> None:
@@ -105,9 +105,9 @@ class GlobalGenerators:
 @contextlib.contextmanager
 def restoring_global_generators() -> Iterator[None]:
     """Around any `GlobalGenerators`, so that the caller's own draws go on undisturbed."""
-    bits, state = np.random.get_bit_generator(), random.getstate()  # type: ignore[attr-defined,unused-ignore]
+    bits, state = np.random.get_bit_generator(), random.getstate()
     try:
         yield
     finally:
-        np.random.set_bit_generator(bits)  # type: ignore[attr-defined,unused-ignore]
+        np.random.set_bit_generator(bits)
         random.setstate(state)

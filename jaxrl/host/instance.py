@@ -63,8 +63,8 @@ class Instance(gymnasium.Env[Any, Any]):
         actions = self._reader.actions
         self.action_space = _unbounded(actions.shape, actions.dtype)
         parts = [_unbounded(x.shape, x.dtype) for x in self._reader.observations.entries]
-        if self._reader.gives_masks:
-            parts.append(_unbounded(np.shape(actions.choices), bool))
+        if self._reader.gives_masks and actions.choices is not None:
+            parts.append(_unbounded(actions.choices.shape, bool))
         if self._task_rewards:
             parts.append(_unbounded((), np.float32))
         self.observation_space = gymnasium.spaces.Tuple(parts)
@@ -80,6 +80,11 @@ class Instance(gymnasium.Env[Any, Any]):
             return self._shown, 0.0, False, False, {}
         return self._guarded(self._step, action)
 
+    @property
+    def borrows_generators(self) -> bool:
+        """Whether its steps change those of `numpy.random` and `random`."""
+        return bool(self._own_layers)
+
     def picture(self) -> np.ndarray | None:
         if self._env.render_mode != "rgb_array":
             return None
@@ -94,7 +99,7 @@ class Instance(gymnasium.Env[Any, Any]):
         return self._tape
 
     def replay_recent(self, saved: bytes) -> bool:
-        """Whether its last episodes alone bring a new instance to where its tape in `saved` ends."""
+        """Whether its last episodes alone bring a new instance to the end of its `saved` tape."""
         self._tape = loads(saved)[self._index]
         is_same = self._replay(self._tape.first_recent)
         return is_same and hidden_state.checksum(self._own_layers) == self._tape.attributes
@@ -138,7 +143,7 @@ class Instance(gymnasium.Env[Any, Any]):
             self._generators = generators
 
     def _begin_episode(self, is_first: bool = False) -> Any:
-        """Each has a seed, or `default_rng(seed)` in a `reset` would draw on the system's entropy."""
+        """Each has a seed, or a `default_rng(seed)` in `reset` would never repeat."""
         tape, seed = self._tape, None
         length = _ATARI_STRETCH if self._is_atari else RECENT_STEPS
         if is_first or not tape.stretches or tape.running_steps >= length:

@@ -14,8 +14,14 @@ from jaxrl.host.hidden_state import layers_of
 
 Wrap = Callable[[Any], Any]
 
-_KEEP_REWARDS = gymnasium.ObservationWrapper | gymnasium.ActionWrapper | wrappers.TimeLimit
-_SHAPE_REWARDS = wrappers.ClipReward | wrappers.NormalizeReward
+_KEEP_REWARDS = (
+    gymnasium.ObservationWrapper,
+    gymnasium.ActionWrapper,
+    wrappers.TimeLimit,
+    wrappers.FrameStackObservation,
+    wrappers.AtariPreprocessing,
+)
+_SHAPE_REWARDS = (wrappers.ClipReward, wrappers.NormalizeReward)
 
 
 class TaskRewards(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -92,7 +98,7 @@ def registered(spec: Any, **options: Any) -> Any:
 def atari_wraps(settings: Mapping[str, Any], others: Sequence[Wrap]) -> list[Wrap]:
     """The usual preprocessing. `others` come before the stack, which replay takes apart again."""
     first = {name: settings[name] for name in ("noop_max", "frame_skip", "screen_size")}
-    wraps = [functools.partial(wrappers.AtariPreprocessing, **first), *others]
+    wraps: list[Wrap] = [functools.partial(wrappers.AtariPreprocessing, **first), *others]
     if settings["clip_rewards"]:
         wraps.append(functools.partial(wrappers.ClipReward, min_reward=-1, max_reward=1))
     stack = functools.partial(wrappers.FrameStackObservation, stack_size=settings["frame_stack"])
@@ -103,11 +109,9 @@ def _with_task_rewards(env: Any, task: Any) -> TaskRewards | None:
     """What `task` gives is the task's own reward, unless it clips or normalises."""
     layers = list(layers_of(env))
     added = layers[: next(n for n, layer in enumerate(layers) if layer is task)]
-    changing = [
-        x for x in added if not isinstance(x, _KEEP_REWARDS | wrappers.FrameStackObservation)
-    ]
+    changing = [x for x in added if not isinstance(x, _KEEP_REWARDS)]
     changing += [x for x in layers_of(task) if isinstance(x, _SHAPE_REWARDS)]
-    if not changing or all(isinstance(x, wrappers.AtariPreprocessing) for x in changing):
+    if not changing:
         return None
     changing[-1].env = recorder = TaskRewards(changing[-1].env)
     return recorder

@@ -73,15 +73,14 @@ class Named(Hosted):
         ]
 
     def _time_limit(self) -> list[Wrap]:
-        limit = functools.partial(
-            gymnasium.wrappers.TimeLimit, max_episode_steps=self.max_episode_steps
-        )  # type: ignore[arg-type]
-        return [limit] if self.max_episode_steps else []
+        if (steps := self.max_episode_steps) is None:
+            return []
+        return [functools.partial(gymnasium.wrappers.TimeLimit, max_episode_steps=steps)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UsersOwn(Named):
-    """A user's class, or a function that makes an environment or, given `num_envs`, a vector one."""
+    """A user's class or function. One that takes `num_envs` makes a vector environment."""
 
     def _maker(self) -> Maker | VectorMaker:
         make, options, limit = type(self)._source, self._options(), self._time_limit()

@@ -80,9 +80,9 @@ class Entry:
     @staticmethod
     def of(path: Path, space: Any) -> "Entry":
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            count: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
             low, high = (np.asarray(x, np.int32) for x in (space.start, space.start + count - 1))
-            return Entry(path, space.shape, np.dtype(np.int32), low, high, is_choice=True)
+            return Entry(path, low.shape, np.dtype(np.int32), low, high, is_choice=True)
         if isinstance(space, spaces.MultiBinary):
             return Entry(path, space.shape, np.dtype(bool), False, True)
         dtype = space.dtype if space.dtype in _KEPT_DTYPES else np.dtype(np.float32)

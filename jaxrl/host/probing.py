@@ -17,7 +17,7 @@ from jaxrl.host.makers import Maker, VectorMaker
 from jaxrl.host.observations import Misfit
 from jaxrl.host.reading import Reader
 
-_NORMALIZERS = wrappers.NormalizeObservation | wrappers.vector.NormalizeObservation
+_NORMALIZERS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
 _VECTOR_REWARD_SHAPERS = wrappers.vector.NormalizeReward | wrappers.vector.ClipReward
 _PROBED_INSTANCES = 2
 
@@ -98,7 +98,7 @@ def _refuse_wrappers(env: Any) -> None:
         is_hidden = is_vector and isinstance(layer, wrappers.NormalizeReward | wrappers.ClipReward)
         if is_hidden or isinstance(layer, _VECTOR_REWARD_SHAPERS):
             raise ValueError(
-                f"it has {type(layer).__name__} in a vector environment, which hides the task's own "
+                f"it has {type(layer).__name__} in a vector environment, which hides the task's "
                 "score; pass one environment with that wrapper, or set PPO's normalize_rewards"
             )
 

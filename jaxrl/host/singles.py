@@ -25,7 +25,7 @@ class Singles(Instances):
     def __init__(
         self, setting: Setting, seeds: Sequence[int], *, subprocesses: bool, timeout: float
     ) -> None:
-        self._setting, self._reader, self._timeout = setting, setting.reader, timeout
+        self._setting, self._reader = setting, setting.reader
         makers = [
             functools.partial(Instance, setting, index, seed, in_worker=subprocesses)
             for index, seed in enumerate(seeds)
@@ -35,7 +35,9 @@ class Singles(Instances):
                 self._vector: Any = _in_workers(makers, setting.name)
             else:
                 self._vector = SyncVectorEnv(makers, False, autoreset_mode=AutoresetMode.SAME_STEP)
-        self._closer = weakref.finalize(self, _close, self._vector)
+        self._caller = faults.Caller(self._vector, setting.name, timeout)
+        self._closer = weakref.finalize(self, _close, self._vector, self._caller)
+        self._borrows_generators = not subprocesses and self._vector.envs[0].borrows_generators
 
     def reset(self, seeds: Sequence[int]) -> HostState:
         return self._state(self._call("reset", seed=list(seeds))[0])
@@ -60,14 +62,14 @@ class Singles(Instances):
 
     def rebuild(self, saved: bytes) -> None:
         """Replays the last episodes of each, or else all. Raises `NotExact` if neither will do."""
-        if all(self._call("call", "replay_recent", saved, timeout=0)):
+        if all(self._call("call", "replay_recent", saved, is_timed=False)):
             return
         if any(x.kept_from for x in tape.loads(saved)):
             raise NotExact(
                 f"{self._setting.name} depends on more than its last episodes, and its whole "
                 f"history, of over {tape.MOST_BYTES // 10**6} MB, was not kept"
             )
-        if not all(are_same := self._call("call", "replay_all", timeout=0)):
+        if not all(are_same := self._call("call", "replay_all", is_timed=False)):
             raise NotExact(
                 f"instance {are_same.index(False)} of {self._setting.name} did not repeat itself "
                 "from the same seeds and actions"
@@ -80,10 +82,11 @@ class Singles(Instances):
     def close(self) -> None:
         self._closer()
 
-    def _call(self, *arguments: Any, timeout: float | None = None, **options: Any) -> Any:
-        seconds = self._timeout if timeout is None else timeout
+    def _call(self, *arguments: Any, **options: Any) -> Any:
+        if not self._borrows_generators and arguments[0] == "step":
+            return self._caller(*arguments, **options)
         with restoring_global_generators():
-            return faults.call(self._vector, self._setting.name, seconds, *arguments, **options)
+            return self._caller(*arguments, **options)
 
     def _state(self, arrays: Sequence[np.ndarray]) -> HostState:
         try:
@@ -115,7 +118,8 @@ def _in_workers(makers: Sequence[Any], name: str) -> Any:
     return vector
 
 
-def _close(vector: Any) -> None:
+def _close(vector: Any, caller: faults.Caller) -> None:
+    caller.release()
     if not isinstance(vector, AsyncVectorEnv):
         vector.close()
     elif not vector.closed:

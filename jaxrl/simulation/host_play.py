@@ -1,6 +1,7 @@
 """Plays whole episodes of a host environment, with a compiled policy between its steps."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -67,17 +68,17 @@ class Player:
         ) as instances:
             for first in range(0, count, width):
                 playing = first + np.arange(width) < count
-                for step, games in enumerate(self.play(key, policy, instances, first, playing), 1):
+                steps = self.play(key, policy, instances, first, playing)
+                games = next(steps)
+                for step, _ in enumerate(itertools.islice(steps, max_steps)):
                     if step % _STEPS_BETWEEN_PAUSES == 0:
                         pause()
-                    if step > max_steps:
-                        break
                 yield games
 
     def play(
         self, key: jax.Array, policy: Policy, instances: Instances, first: int, playing: np.ndarray
     ) -> Iterator[Games]:
-        """The episodes from number `first` on: at their start, and after each step."""
+        """The episodes from number `first` on: one object, at their start and after each step."""
         rows = len(playing)
         state = instances.reset(episode_seeds(stream(key, "env"), first, rows))
         final = jax.tree.map(np.array, state)

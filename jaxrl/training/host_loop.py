@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -77,21 +77,24 @@ class HostLoop:
             goes on from new episodes.
         """
         self.close()
-        state, causes, starts = progress.state, {}, []
+        state, causes, starts = progress.state, {}, list[np.ndarray | None]()
         keys = np.reshape(raw_data(state.envs.key), (self._layout.size, self._num_envs, -1))
         steps = np.reshape(jax.device_get(jax.tree.leaves(state.clock.steps)), (2, -1)).T.tolist()
-        for member, words in enumerate(keys):
-            with self._naming(member):
-                if saved is not None:
-                    try:
-                        self._instances.append(self._env.reopen(saved[member]))
-                        starts.append(None)
-                        continue
-                    except NotExact as error:
-                        causes[member] = str(error)
-                seeds = [seed_from(own, *steps[member]) for own in words]
-                self._instances.append(instances := self._env.open_instances(seeds))
-                starts.append(as_bytes((instances.reset(seeds), np.ones(self._num_envs, bool))))
+
+        def start_anew(member: int) -> np.ndarray:
+            seeds = [seed_from(words, *steps[member]) for words in keys[member]]
+            self._instances.append(instances := self._env.open_instances(seeds))
+            return as_bytes((instances.reset(seeds), np.ones(self._num_envs, bool)))
+
+        try:
+            for member in range(self._layout.size):
+                try:
+                    self._instances += [self._env.reopen(saved[member])] if saved else []
+                except NotExact as error:
+                    causes[member] = str(error)
+                starts.append(None if saved and member not in causes else start_anew(member))
+        except EnvError as error:
+            raise self._named(len(starts), error) from error.__cause__
         if some := [start for start in starts if start is not None]:
             data = self._joined([np.zeros_like(some[0]) if x is None else x for x in starts])
             self.programs["enter"](self._agent_arrays(), arrays := flatten(progress), [], data)
@@ -123,10 +126,13 @@ class HostLoop:
                 stack.callback(self._instances.pop().close)
 
     def _step(self, actions: jax.Array) -> np.ndarray:
-        arrivals, own = [], np.asarray(actions) if self._layout.size > 1 else [np.asarray(actions)]
-        for member, instances in enumerate(self._instances):
-            with self._naming(member):
-                arrivals.append(as_bytes(instances.step(own[member])))
+        arrivals: list[np.ndarray] = []
+        each = np.asarray(actions) if self._layout.size > 1 else [np.asarray(actions)]
+        try:
+            for instances, own in zip(self._instances, each, strict=True):
+                arrivals.append(as_bytes(instances.step(own)))
+        except EnvError as error:
+            raise self._named(len(arrivals), error) from error.__cause__
         return self._joined(arrivals)
 
     def _joined(self, parts: list[np.ndarray]) -> np.ndarray:
@@ -137,14 +143,10 @@ class HostLoop:
             places = list(map(self._layout.place, self._layout.agent_specs()))
             arrays = [np.asarray(x, jax.typeof(x).dtype) for x in flatten(self._agent)]
             self._agent = list(map(jax.device_put, arrays, places))
-        return self._agent  # type: ignore[no-any-return]
+        return self._agent
 
-    @contextlib.contextmanager
-    def _naming(self, member: int) -> Iterator[None]:
-        try:
-            yield
-        except EnvError as error:
-            raise EnvError(f"{self.names[member]}{error}") from error.__cause__
+    def _named(self, member: int, error: EnvError) -> EnvError:
+        return EnvError(f"{self.names[member]}{error}")
 
 
 def _begin(agent: Any, progress: Progress, _rollout: None, _data: jax.Array) -> Any:

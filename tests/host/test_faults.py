@@ -18,7 +18,7 @@ from tests.runs.support import assert_same_run, checkpoints, cli, spawn, wait
 
 CAUSES = {
     "raise": r"raised KeyError: 'the wheel came off'",
-    "hang": "hung: it gave no answer within the 0.5 s of step_timeout",
+    "hang": "hung: it gave no answer within the seconds of step_timeout",
     "nan": "gave an observation with nan in it",
     "shape": r"gave an observation of shape \(1,\), where \(2,\) is declared",
     "reward": "gave a reward of .*inf",

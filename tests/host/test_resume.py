@@ -1,4 +1,4 @@
-"""Seeds reach all of an environment's randomness, and a resume rebuilds it or says that it can't."""
+"""Seeds reach all of an environment's randomness, and a resume rebuilds it or says why not."""
 
 import json
 import random

@@ -64,7 +64,9 @@ def test_scores_are_the_tasks_own_under_a_wrapper_that_changes_rewards(tmp_path)
     raw = config("gymnasium/cartpole", env__wrappers=[clip], env__max_episode_steps=5)
     [entry] = jaxrl.run(raw, tmp_path)["members"]
     assert (entry["eval_return_mean"], entry["eval_task_return_mean"]) == (0, 5)
-    assert {(row["episode_return"], row["episode_task_return"]) for row in rows(tmp_path)} == {(0, 5)}
+    assert {(row["episode_return"], row["episode_task_return"]) for row in rows(tmp_path)} == {
+        (0, 5)
+    }
     table = tomllib.loads((tmp_path / "config.toml").read_text())["env"]
     assert (table["name"], table["wrappers"][0]["name"]) == ("gymnasium/CartPole-v1", "ClipReward")
 
@@ -74,7 +76,9 @@ def test_each_seed_of_several_trains_as_it_would_alone(tmp_path):
     jaxrl.run(config(seeds=2, agent__learning_rate=0.0), tmp_path / "both")
     jaxrl.run(config(seed=1, agent__learning_rate=0.0), tmp_path / "second")
     first, second = (rows(tmp_path / "both")[n::2] for n in range(2))
-    returns = [[row["episode_return"] for row in x] for x in (first, second, rows(tmp_path / "second"))]
+    returns = [
+        [row["episode_return"] for row in x] for x in (first, second, rows(tmp_path / "second"))
+    ]
     assert returns[0] != returns[1]
     assert returns[1] == pytest.approx(returns[2])
 

@@ -164,7 +164,9 @@ def test_frames_that_are_kept_once_give_the_same_stacks_after_the_ring_has_turne
     ours, expected = stored(agent, state), stored(*whole)
     np.testing.assert_array_equal(ours.observation, expected.observation)
     goes_on = ~expected.terminated
-    np.testing.assert_array_equal(ours.next_observation[goes_on], expected.next_observation[goes_on])
+    np.testing.assert_array_equal(
+        ours.next_observation[goes_on], expected.next_observation[goes_on]
+    )
     assert (expected.truncated & goes_on).sum() > 20
     assert sum(x.nbytes for x in jax.tree.leaves(state.replay)) < 1.6 * 400 * 16 * 16
 

@@ -99,7 +99,9 @@ def collected(name, steps, **options):
 
 
 def test_atari_stores_the_games_frames_and_reports_its_own_score():
-    batch, logged, seeds, _ = collected("gymnasium/ALE/SpaceInvaders-v5", 300, max_episode_steps=140)
+    batch, logged, seeds, _ = collected(
+        "gymnasium/ALE/SpaceInvaders-v5", 300, max_episode_steps=140
+    )
     scores = []
     for column, seed in enumerate(seeds):
         game = wrappers.AtariPreprocessing(gymnasium.make("ALE/SpaceInvaders-v5", frameskip=1))

@@ -23,12 +23,10 @@ def drawn_games(
     assert isinstance(env, HostEnv)
     seeds, draw = episode_seeds(stream(key, "env"), 0, count), jax.jit(jax.vmap(env.render))
     with env.open_instances(seeds, evaluates=True, renders=True) as instances:
-        playing, frames = (
-            Player(env, policy).play(key, policy, instances, 0, np.ones(count, bool)),
-            {},
-        )
+        playing = Player(env, policy).play(key, policy, instances, 0, np.ones(count, bool))
+        frames: dict[int, np.ndarray] = {}
         for games in itertools.islice(playing, max_steps + 1):
             pictures = instances.render() or np.asarray(draw(games.state))
-            # A vector environment has by then begun another game.
-            frames |= {game: pictures[game] for game in np.flatnonzero(games.running)}
+            # Once a game has ended, a vector environment shows the next.
+            frames |= {game: pictures[game] for game in range(count) if games.running[game]}
             yield [frames[game] for game in range(count)], games

@@ -66,4 +66,4 @@ def _check_states(env: HostEnv, states: HostState) -> Iterator[str]:
         if (outside := (values < space.low) | (values > space.high)).any():
             yield Harmless(f"{name}: {values[outside][0]} is outside {space}; widen the space")
     if states.mask is not None and not states.mask.any(axis=-1).all():
-        yield 'info["action_mask"]: it allows no action in an episode that goes on; end that episode'
+        yield 'info["action_mask"]: it allows no action in an episode that goes on; end it'
