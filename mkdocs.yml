@@ -32,7 +32,7 @@ nav:
       - planning.md
       - accelerators.md
       - scaling.md
-  - Environments: [snake.md, environments.md, adapters.md]
+  - Environments: [snake.md, environments.md, gymnasium.md, adapters.md]
   - Your own code:
       - write-your-own-environment.md
       - write-your-own-agent.md

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from jaxrl.core.seeds import Seeds
     from jaxrl.core.transition import Transition
     from jaxrl.exploration import epsilon_greedy
-    from jaxrl.host.given import from_gymnasium
+    from jaxrl.host.accepting import from_gymnasium
     from jaxrl.losses import td_loss, td_target
     from jaxrl.runs.reports.loggers import Logger
     from jaxrl.runs.reports.records import read_runs
@@ -121,7 +121,7 @@ _HOMES = {
     "dqn_update": "agents.dqn_update",
     "epsilon_greedy": "exploration",
     "evaluate": "simulation",
-    "from_gymnasium": "host.given",
+    "from_gymnasium": "host.accepting",
     "load_policy": "runs.store.policies",
     "read_runs": "runs.reports.records",
     "resume": "runs.runner",

@@ -14,6 +14,9 @@ from jax.interpreters import mlir
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
 
+STEP_TIMEOUT = 600.0
+"""Seconds, by default."""
+
 
 @record
 class HostState:

@@ -13,7 +13,7 @@ from jaxrl._checks.fields import NonNegative
 from jaxrl._trees import is_known
 from jaxrl.core import spaces
 from jaxrl.core.description import static
-from jaxrl.core.host import Facts, HostEnv, Instances
+from jaxrl.core.host import STEP_TIMEOUT, Facts, HostEnv, Instances
 from jaxrl.host import tape
 from jaxrl.host.batches import Batch
 from jaxrl.host.instance import Setting
@@ -42,7 +42,7 @@ class Hosted(HostEnv):
     """
 
     subprocesses: bool = static(False)
-    step_timeout: NonNegative = static(600.0)
+    step_timeout: NonNegative = static(STEP_TIMEOUT)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -86,23 +86,10 @@ class Given(Hosted):
         return named
 
 
-def from_gymnasium(
-    env: Any, *, subprocesses: bool = False, step_timeout: float = Hosted.step_timeout
-) -> HostEnv:
-    """A Gymnasium environment for jaxrl's agents, which also take one directly.
-
-    Args:
-        env: An environment, of which each instance is a copy; a function that makes one; or a
-            vector environment, which is stepped as it is.
-        subprocesses: Whether each instance has a process of its own, which pays for slow ones.
-        step_timeout: The seconds that a step of all instances may take; 0 for no limit.
-
-    Raises:
-        ValueError: It names what agents cannot take, such as a space of text.
-    """
+def wrap(env: Any, settings: dict[str, Any]) -> HostEnv:
+    """As `from_gymnasium`, whose other arguments are the `settings`."""
     if not (isinstance(env, gymnasium.Env | VectorEnv) or callable(env)):
         raise ValueError(f"env must be Gymnasium's, or a function, got {reprlib.repr(env)}")
-    settings = {"subprocesses": subprocesses, "step_timeout": step_timeout}
     if isinstance(env, VectorEnv):
         return _from_vector(env, settings)
     if isinstance(env, gymnasium.Env):

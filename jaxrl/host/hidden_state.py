@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _KNOWN_PACKAGES = ("gymnasium", "ale_py", "envpool", "jaxrl")  # all of which a seed settles
 
@@ -95,7 +96,7 @@ class GlobalGenerators:
         self._state = random.Random(seed).getstate()
 
     def __enter__(self) -> None:
-        np.random.set_bit_generator(self._bits)
+        set_bit_generator(self._bits)
         random.setstate(self._state)
 
     def __exit__(self, *_: object) -> None:
@@ -105,9 +106,9 @@ class GlobalGenerators:
 @contextlib.contextmanager
 def restoring_global_generators() -> Iterator[None]:
     """Around any `GlobalGenerators`, so that the caller's own draws go on undisturbed."""
-    bits, state = np.random.get_bit_generator(), random.getstate()
+    bits, state = get_bit_generator(), random.getstate()
     try:
         yield
     finally:
-        np.random.set_bit_generator(bits)
+        set_bit_generator(bits)
         random.setstate(state)

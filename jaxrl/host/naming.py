@@ -7,14 +7,14 @@ from typing import Any
 
 from jaxrl._checks.names import may_call
 from jaxrl.core.host import HostEnv
-from jaxrl.host.accepting import is_gymnasium_class
+from jaxrl.host.accepting import is_gymnasium_class, require_package
 
 SUITES = ("gymnasium", "envpool")
 
 
 def resolve(suite: str, name: str, keys: Iterable[str]) -> tuple[str, type[HostEnv]]:
     """For `suite/id`. `keys` are the options that are given, which `**kwargs` would take."""
-    _require(suite, name)
+    require_package(suite, f"name {name!r}")
     module = importlib.import_module(f"jaxrl.host.from_{suite}")
     found: tuple[str, type[HostEnv]] = module.resolve(name, name.partition("/")[2].strip(), keys)
     return found
@@ -26,17 +26,7 @@ def resolve_own(name: str, found: Any, keys: Iterable[str]) -> type[HostEnv] | N
         if inspect.isclass(found) or not callable(found):
             return None
         may_call.get()(name)
-        _require("gymnasium", name)
+        require_package("gymnasium", f"name {name!r}")
     from jaxrl.host import named
 
     return named.resolve_own(name, found, keys)
-
-
-def _require(package: str, name: str) -> None:
-    try:
-        importlib.import_module(package)
-    except ImportError as error:
-        raise ValueError(
-            f"name {name!r} needs {package} ({error}); "
-            f'install it from the jaxrl folder with: pip install ".[{package}]"'
-        ) from error

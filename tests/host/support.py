@@ -1,13 +1,18 @@
 """A tiny run on a host environment, and a plain loop to compare replay with."""
 
 import copy
+import dataclasses
 
 import jax
 import numpy as np
 import pytest
+from gymnasium import wrappers
 
 import jaxrl
+from jaxrl.host.given import Given
+from jaxrl.host.named import ByIdentity
 from jaxrl.runs.config.schema import apply_overrides
+from tests.host import games
 from tests.runs.support import crash_at
 
 TINY = {
@@ -34,6 +39,17 @@ def config(name="Walk", **overrides):
 def crash(raw, folder, step=120):
     with pytest.raises(SystemExit):
         jaxrl.run(raw, folder, loggers=[crash_at(step)])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Stacked(Given):
+    def _amend(self, facts, space):
+        return dataclasses.replace(facts, stacked_frames=3, truncates_after=5)
+
+
+def stacked_film():
+    """It is stored as Atari is."""
+    return _Stacked(source=ByIdentity(lambda: wrappers.FrameStackObservation(games.Film(), 3)))
 
 
 def plain_loop(env, seeds, actions):

@@ -14,11 +14,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 import jaxrl
 from examples.td3 import TD3
 from jaxrl import spaces
-from jaxrl.host.given import Given
-from jaxrl.host.named import ByIdentity
 from jaxrl.networks import MLP
 from tests.host import games
-from tests.host.support import assert_stores, plain_loop, stored
+from tests.host.support import assert_stores, plain_loop, stacked_film, stored
 
 KEY = jax.random.key(0)
 REPLAY = {"capacity": 256, "batch_size": 4, "learning_starts": 8}
@@ -148,15 +146,9 @@ def test_a_vector_environment_that_cannot_reset_some_instances_is_refused():
         jaxrl.DQN(games.walks(2), num_envs=3)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Stacked(Given):
-    def _amend(self, facts, space):
-        return dataclasses.replace(facts, stacked_frames=3, truncates_after=5)
-
-
 @pytest.mark.parametrize("settings", [{}, slow({"n_step": 3, "prioritized": True})])
 def test_frames_that_are_kept_once_give_the_same_stacks_after_the_ring_has_turned(settings):
-    env = Stacked(source=ByIdentity(lambda: wrappers.FrameStackObservation(games.Film(), 3)))
+    env = stacked_film()
     (agent, state), whole = (
         trained_on(env, 700, num_envs=2, capacity=400, learning_rate=0.0, storage=x, **settings)
         for x in ("auto", "observations")

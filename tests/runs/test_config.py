@@ -39,7 +39,8 @@ def assert_round_trip(raw):
 @pytest.mark.parametrize("name", sources.presets())
 def test_every_preset_resolves_and_says_what_it_is(name):
     raw = sources.read_source(name)
-    if not raw["env"]["name"].startswith(("playground/", "craftax/")):  # tests/suites has those
+    # tests/suites and tests/simulators start the others.
+    if not raw["env"]["name"].startswith(("playground/", "craftax/", "gymnasium/")):
         assert_round_trip(raw)
     assert sources.presets()[name].startswith("# ")
 
