@@ -46,7 +46,7 @@ class Census:
     copies: tuple[Copy, ...]  # of at least `LARGE_BYTES`
 
 
-def take_census(text: str) -> Census:
+def take_census(text: str, *, loops: bool = True) -> Census:
     """Counts a compiled program that is a loop over iterations, with a little work around it.
 
     That loop is the outermost one with the most launches. Loops inside it are multiplied out, with
@@ -57,17 +57,20 @@ def take_census(text: str) -> Census:
     """
     program = Program(text)
     outermost = [x for x in _reach(program, program.entry, ("call",)) if x.opcode == "while"]
-    if not outermost:
+    if loops and not outermost:
         raise ValueError("the compiled program has no loop over iterations")
 
     def body(loop: Instruction) -> list[Instruction]:
         return program.called(loop, "body")[0]
 
-    main = max(outermost, key=lambda x: (_is_written(program, x), _cost(program, body(x))))
-    repeated = set(_reach(program, body(main)))
+    main = None
+    if loops:  # or else Python calls it for each iteration
+        main = max(outermost, key=lambda x: (_is_written(program, x), _cost(program, body(x))))
+    iteration = body(main) if main else program.entry
+    repeated = set(_reach(program, iteration))
     everything = list(_reach(program, program.entry))
     return Census(
-        *_cost(program, body(main)),
+        *_cost(program, iteration),
         loops=tuple(
             Loop(_is_written(program, x), _operation(x), _trips(program, x), program.stack(x))
             for x in everything

@@ -42,14 +42,19 @@ def inspect_config(raw: Mapping[str, Any], target: str) -> Iterator[Report]:
         )
 
 
-def measure(title: str, lowered: Any, state: Any, devices: int, steps: int) -> Report:
-    """Compiles a loop whose iterations take `steps` steps, and carry the shapes `state`."""
+def measure(
+    title: str, lowered: Any, state: Any, devices: int, steps: int, *, loops: bool = True
+) -> Report:
+    """Compiles a loop whose iterations take `steps` steps, and carry the shapes `state`.
+
+    Without `loops`, the whole program is one iteration.
+    """
     try:
         compiled = lowered.compile()
     except jax.errors.JaxRuntimeError as error:  # such as a program that is too large for a TPU
         reason = str(error).partition("\n")[0]
         raise RunError(f"{title} does not compile: {reason}") from error
-    census, memory = take_census(compiled.as_text()), compiled.memory_analysis()
+    census, memory = take_census(compiled.as_text(), loops=loops), compiled.memory_analysis()
     buffers = [x for x in jax.tree.leaves(state, is_leaf=_is_buffer) if _is_buffer(x)]
     replay = _arrays(buffers or getattr(state, "replay", []))
     results = memory.output_size_in_bytes - memory.alias_size_in_bytes

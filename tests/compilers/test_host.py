@@ -25,7 +25,7 @@ def test_no_part_has_a_serial_loop_or_copies_replay(target, name):
     population = HostPopulation([AGENTS[name]()], [(0, 0)], 1000, backend.compiler_options())
     for part, program in population.host.programs.items():
         lowered = program.lower(described_devices(target)[0])
-        report = measure(part, lowered, population.shapes.state, devices=1, steps=1)
+        report = measure(part, lowered, population.shapes.state, devices=1, steps=1, loops=False)
         print(f"{name}, {part}: {report.census.launches} launches")
         assert faults(report) == [], part
         assert report.temporary_bytes < report.replay_bytes or name != "dqn-frames"
