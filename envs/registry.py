@@ -1,11 +1,12 @@
 """Finds an environment class by name."""
 
-from collections.abc import Iterable
+import re
 from typing import Any
 
 from jaxrl._checks.fields import build
 from jaxrl._checks.names import import_object, import_subclass, match_name, suggest
 from jaxrl.core.env import Env
+from jaxrl.core.host import HostEnv
 from jaxrl.envs import adapters
 from jaxrl.envs.catch import Catch
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
@@ -50,32 +51,36 @@ def make(name: str, /, **options: Any) -> Env:
     Raises:
         ValueError: The name or an option is unknown, or a value is not allowed.
     """
-    return build(resolve(name, options)[1], options)
+    cls = resolve(name)[1]
+    return cls.from_options(options) if issubclass(cls, HostEnv) else build(cls, options)
 
 
-def resolve(name: str, keys: Iterable[str] = ()) -> tuple[str, type[Env]]:
-    """Returns the full name that a run records, and the class.
-
-    `keys` are the options that are given, which a constructor with `**kwargs` would take.
-    """
+def resolve(name: str) -> tuple[str, type[Env]]:
+    """Returns the full name that a run records, and the class."""
     if not isinstance(name, str):
         raise ValueError(f"name must be a string, got {name!r}")
     if "/" in name:
         prefix = name.partition("/")[0]
         if suite := match_name(prefix, naming.SUITES):
-            return naming.resolve(suite, name, keys)
+            return naming.resolve(suite, name)
         if suite := match_name(prefix, adapters.SUITES):
             return adapters.resolve(suite, name)
-        raise ValueError(f"name {name!r} starts with an unknown suite; {suggest(prefix, _SUITES)}")
+        hint = _as_gymnasiums(name) + suggest(prefix, _SUITES)
+        raise ValueError(f"name {name!r} starts with an unknown suite; {hint}")
     if ":" in name:
         found = import_object(name)
-        adapter = adapters.resolve_class(name, found) or naming.resolve_own(name, found, keys)
+        adapter = adapters.resolve_class(name, found) or naming.resolve_own(name, found)
         return name, adapter or import_subclass(name, Env)  # type: ignore[type-abstract]
     newest = {full.rpartition("-v")[0]: full for full in _CLASSES}
     known = match_name(name, [*_CLASSES, *newest])
     if known is None:
         suites = [f"{suite}/ID" for suite in _SUITES]
-        hint = suggest(name, [*newest, *suites, "package.module:Class"])
+        hint = _as_gymnasiums(name) + suggest(name, [*newest, *suites, "package.module:Class"])
         raise ValueError(f"name {name!r} is not an environment; {hint}")
     full = newest.get(known, known)
     return full, _CLASSES[full]
+
+
+def _as_gymnasiums(name: str) -> str:
+    is_like_theirs = re.fullmatch(r"[A-Z].*-v\d+", name)
+    return f"for Gymnasium's, write gymnasium/{name}; or " if is_like_theirs else ""

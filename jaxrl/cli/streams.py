@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -70,7 +71,8 @@ def plain_messages() -> Iterator[None]:
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            tell(f"warning: {message}", "yellow")
+            text = re.sub(r"^\x1b\[33mWARN: |\x1b\[0m$", "", str(message))  # as Gymnasium has them
+            tell(f"warning: {text}", "yellow")
 
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

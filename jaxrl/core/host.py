@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import jax
@@ -11,11 +11,15 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from jaxrl._checks.fields import build
 from jaxrl.core.description import record
 from jaxrl.core.env import Env, Outcome
 
 STEP_TIMEOUT = 600.0
 """Seconds, by default."""
+
+HOST_OPERATIONAL_KEYS = ("subprocesses", "step_timeout")
+"""The options of every host environment, which change no result."""
 
 
 @record
@@ -51,6 +55,7 @@ class Facts:
         truncates_after: With stacked frames, no episode is truncated in fewer steps.
         episode_limit: The most steps of an episode, or 0 if that is not known.
         eval_episodes: The default for a run's final score.
+        draws: Whether it says that it has pictures.
         frame_rate: Steps a second, in a picture.
         num_envs: The one number of instances that it can have, if there is one.
         is_borrowed: Whether its only instances are a caller's, so that none can be opened beside.
@@ -63,6 +68,7 @@ class Facts:
     truncates_after: int = 1
     episode_limit: int = 0
     eval_episodes: int = 100
+    draws: bool = False
     frame_rate: float = 12.5
     num_envs: int | None = None
     is_borrowed: bool = False
@@ -109,6 +115,16 @@ class HostEnv(Env):
     to run or compile them raises `ValueError`.
     """
 
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """From the keys of a config's `[env]`, which need not be its fields."""
+        return build(cls, options)
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        """Those keys, as far as they are known beforehand."""
+        return [field.name for field in dataclasses.fields(cls)]
+
     @property
     @abc.abstractmethod
     def host_facts(self) -> Facts:
@@ -121,7 +137,7 @@ class HostEnv(Env):
         """Makes an instance for each seed. With `evaluates`, one may rest after its episode."""
 
     @abc.abstractmethod
-    def reopen(self, saved: bytes) -> Instances:
+    def reopen(self, saved: bytes, num_envs: int) -> Instances:
         """Instances as they were at `Instances.save`, or `NotExact`."""
 
     @abc.abstractmethod

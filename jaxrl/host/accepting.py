@@ -29,17 +29,19 @@ def from_gymnasium(
     return given.wrap(env, {"subprocesses": subprocesses, "step_timeout": step_timeout})
 
 
+def converted(env: Any) -> Any:
+    """The host environment for one of Gymnasium's. Anything else stays as it is."""
+    return from_gymnasium(env) if is_gymnasium_class(type(env)) else env
+
+
 def accepted(env: Any) -> Env:
-    """`env` itself, or the host environment for one of Gymnasium's."""
-    if isinstance(env, Env):
-        return env
-    gymnasium = sys.modules.get("gymnasium")
-    if gymnasium is None or not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+    """As `converted`, or a `ValueError` for what is no environment."""
+    if not isinstance(result := converted(env), Env):
         raise ValueError(
             f"env must be a jaxrl.Env, or a Gymnasium environment or vector environment, got "
             f"{reprlib.repr(env)}"
         )
-    return from_gymnasium(env)
+    return result
 
 
 def is_gymnasium_class(found: object) -> bool:

@@ -1,5 +1,6 @@
 """Presents any of Gymnasium's action spaces as one array of choices, or one of floats."""
 
+import contextlib
 import itertools
 import math
 import reprlib
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.host.observations import Misfit, label, leaves_of, nest
+from jaxrl.host.observations import Misfit, Unfit, label, leaves_of, nest, pick
 
 _MOST_WHOLE_NUMBERS = 1024
 
@@ -27,7 +28,7 @@ class Actions:
         self._space, self._parts = space, [x for _, x in leaves_of(space, "action")]
         kinds = {part.dtype.kind == "f" for part in self._parts}
         if len(kinds) > 1:
-            raise ValueError(
+            raise Unfit(
                 f"its action space {space} mixes choices with floats, which no agent takes; make "
                 "them one kind with a wrapper, such as TransformAction"
             )
@@ -73,7 +74,11 @@ class Actions:
     def read_mask(self, given: Any) -> np.ndarray:
         """bool[*shape, most], from a mask for each part, or from those joined end to end."""
         assert self.choices is not None
-        flat, wanted = _flattened(given), int(self.choices.sum())
+        parts = given
+        if isinstance(given, dict):  # in the order of the space, which sorts its keys
+            with contextlib.suppress(LookupError, TypeError):
+                parts = [_flattened(pick(given, path)) for path, _ in leaves_of(self._space, "")]
+        flat, wanted = _flattened(parts), int(self.choices.sum())
         if flat.dtype.kind not in "biuf" or flat.size != wanted:
             raise Misfit(
                 f'gave {reprlib.repr(given)} as info["action_mask"], and not {wanted} flags'
@@ -85,8 +90,6 @@ class Actions:
 
 def _flattened(mask: Any) -> np.ndarray:
     is_ragged = isinstance(mask, np.ndarray) and mask.dtype == object and mask.ndim
-    if isinstance(mask, dict):
-        mask = list(mask.values())
     if (isinstance(mask, tuple | list) or is_ragged) and len(mask) and not np.isscalar(mask[0]):
         return np.concatenate([_flattened(part) for part in mask])
     return np.ravel(mask)
@@ -102,7 +105,7 @@ def _bounds(path: Any, space: Any) -> tuple[Any, Any]:
     if space.dtype.kind == "f":
         return space.low, space.high
     if np.any(space.high.astype(float) - space.low >= _MOST_WHOLE_NUMBERS):
-        raise ValueError(
+        raise Unfit(
             f"its {label('action', path)} has the space {space}; each whole number is a choice, so "
             f"there may be at most {_MOST_WHOLE_NUMBERS:,}. Declare floats, and round them in step"
         )

@@ -48,16 +48,14 @@ class Batch(Instances):
         self._make(seeds[0])
 
     def reset(self, seeds: Sequence[int]) -> HostState:
-        if self._maker.is_seeded_once and self._unused_seed != seeds[0]:
+        if self._maker.is_envpool and self._unused_seed != seeds[0]:
             self._make(seeds[0])
         self._tape, self._unused_seed = Tape(seeds[0]), -1
         self._tape.begin_stretch(tape.MOST_BYTES)
         seed = self._tape.seed()
         with self._naming_the_instance():
             hidden_state.seed_generators(self._own_layers, seed)
-            observation, info = self._call(
-                "reset", seed=None if self._maker.is_seeded_once else seed
-            )
+            observation, info = self._call("reset", seed=None if self._maker.is_envpool else seed)
             return self._state(self._reader.read_batch(observation, info, self._count))
 
     def step(self, actions: np.ndarray) -> Arrival:
@@ -84,7 +82,7 @@ class Batch(Instances):
         return Arrival(successor, state, reward, None, terminated, truncated)
 
     def save(self) -> bytes:
-        return tape.dumps([self._tape] + [Tape(0)] * (self._count - 1))
+        return tape.dumps([self._tape])
 
     def rebuild(self, content: bytes) -> None:
         saved, actions = tape.loads(content)[0], self._reader.actions
@@ -104,16 +102,16 @@ class Batch(Instances):
         vector: Any = self._vector
         if vector.render_mode != "rgb_array":
             return None
-        with self._naming_the_instance():
-            is_envpool = self._maker.is_seeded_once
-            return list(vector.render(np.arange(self._count)) if is_envpool else vector.render())
+        rows = [np.arange(self._count)] if self._maker.is_envpool else []
+        frames = faults.drawn(lambda: vector.render(*rows))
+        return None if frames is None else list(frames)
 
     def close(self) -> None:
         vector, self._vector = self._vector, None
         if vector is not None:
             self._call.release()
             if not self._maker.is_borrowed:
-                vector.close()
+                faults.close(vector)
 
     def _make(self, seed: int) -> None:
         self.close()
@@ -167,7 +165,7 @@ class Batch(Instances):
     def _restarted(self, ended: np.ndarray) -> Arrays:
         """The first observations of their next episodes."""
         observation, info = self._call("reset", options={"reset_mask": ended.copy()})
-        if self._maker.is_seeded_once:  # EnvPool answers for those instances alone
+        if self._maker.is_envpool:  # EnvPool answers for those instances alone
             return self._reader.read_batch(observation, info, int(ended.sum()))
         return [array[ended] for array in self._reader.read_batch(observation, info, self._count)]
 

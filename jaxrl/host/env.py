@@ -73,6 +73,7 @@ class Hosted(HostEnv):
         self, seeds: Sequence[int], *, evaluates: bool = False, renders: bool = False
     ) -> Singles | Batch:
         name, maker, found = type(self).__name__, self._maker(), _find(self)
+        renders = renders and found.facts.draws
         if isinstance(maker, VectorMaker):
             options = {"renders": renders, "timeout": self.step_timeout}
             return Batch(name, maker, found.reader, seeds, **options)  # type: ignore[arg-type]
@@ -80,8 +81,9 @@ class Hosted(HostEnv):
         setting = Setting(name, maker, found.reader, share, evaluates, renders, soonest)
         return Singles(setting, seeds, subprocesses=self.subprocesses, timeout=self.step_timeout)
 
-    def reopen(self, saved: bytes) -> Instances:
-        instances = self.open_instances([x.root for x in tape.loads(saved)])
+    def reopen(self, saved: bytes, num_envs: int) -> Instances:
+        roots = [x.root for x in tape.loads(saved)]  # a vector environment has one for all
+        instances = self.open_instances(roots * (num_envs // len(roots)))
         try:
             instances.rebuild(saved)
         except BaseException:

@@ -1,11 +1,14 @@
 """Turns whatever goes wrong in a vector environment into an `EnvError` that names the instance."""
 
+import contextlib
 import multiprocessing
 import multiprocessing.connection
 import signal
 import threading
+import time
 import traceback
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from jaxrl._checks.origins import is_users
 from jaxrl.host.observations import Misfit
 
 _EXIT_SECONDS = 5
+_EXIT_SECONDS_AFTER_A_FAULT = 2
 _HUNG = "hung: it gave no answer within the seconds of step_timeout"
 
 
@@ -39,10 +43,12 @@ class Caller:
     """Calls a vector environment, which has `timeout` seconds for each answer; 0 for no limit.
 
     In this process an alarm keeps that limit. It reaches only Python code in the main thread, while
-    a worker can be stopped anywhere.
+    a worker can be stopped anywhere. The wait has two halves, so that a job which was suspended for
+    any time has used up only one.
     """
 
     _alarms = 0  # how many share the handler of SIGALRM
+    _second_half = 0.0
 
     def __init__(self, vector: Any, name: str, timeout: float) -> None:
         self._vector, self._name, self._timeout = vector, name, timeout
@@ -54,21 +60,23 @@ class Caller:
 
     def __call__(self, method: str, *arguments: Any, is_timed: bool = True, **options: Any) -> Any:
         """`method` is `reset`, `step` or `call`."""
-        vector, timeout = self._vector, self._timeout if is_timed else 0
+        vector, half = self._vector, self._timeout / 2 if is_timed else 0
         try:
             if self._has_workers:
+                getattr(vector, f"{method}_async")(*arguments, **options)
+                if half and not (_have_answered(vector, half) or _have_answered(vector, half)):
+                    raise multiprocessing.TimeoutError
                 with warnings.catch_warnings():  # Gymnasium prints what is about to be raised
                     warnings.simplefilter("ignore")
-                    getattr(vector, f"{method}_async")(*arguments, **options)
-                    return getattr(vector, f"{method}_wait")(timeout or None)
+                    return getattr(vector, f"{method}_wait")()
             try:
-                self._set_alarm(timeout)
+                self._set_alarm(half)
                 return getattr(vector, method)(*arguments, **options)
             finally:
                 self._set_alarm(0)
         except BaseException as error:
             failure = _blamed(vector.unwrapped, self._name, error)
-            kill_workers(vector.unwrapped)
+            end_workers(vector.unwrapped, _EXIT_SECONDS_AFTER_A_FAULT)
             if failure is None:
                 raise
             raise failure from error
@@ -81,6 +89,7 @@ class Caller:
 
     def _set_alarm(self, seconds: float) -> None:
         if self._has_alarm:
+            Caller._second_half = seconds
             signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
@@ -91,21 +100,60 @@ def _alarm_is_free() -> bool:
 
 
 def _ring(*_: object) -> None:
-    raise Hung
+    second_half, Caller._second_half = Caller._second_half, 0.0
+    if not second_half:
+        raise Hung
+    signal.setitimer(signal.ITIMER_REAL, second_half)
 
 
-def kill_workers(vector: Any) -> None:
-    """Gymnasium's own `close` would wait for ever for one that hangs, or fail on a dead one."""
-    if isinstance(vector, AsyncVectorEnv):
-        vector.closed = True
-        for process in getattr(vector, "processes", ()):
-            if process.pid is not None:
-                process.kill()
-                process.join()
+def _have_answered(vector: Any, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    return all(pipe.poll(max(deadline - time.monotonic(), 0)) for pipe in vector.parent_pipes)
+
+
+def end_workers(vector: Any, patience: float) -> None:
+    """Asks each to close, and kills the rest. Gymnasium's `close` would wait for one that hangs."""
+    if not isinstance(vector, AsyncVectorEnv) or vector.closed:
+        return
+    vector.closed, deadline = True, time.monotonic() + patience
+    for pipe in filter(None, getattr(vector, "parent_pipes", ())):
+        with contextlib.suppress(OSError):
+            pipe.send(("close", None))
+    for process in (x for x in getattr(vector, "processes", ()) if x.pid is not None):
+        process.join(max(deadline - time.monotonic(), 0))
+        process.kill()
+        process.join()
+
+
+def close(env: Any) -> None:
+    """By then its work is done, which a fault must not cost."""
+    try:
+        env.close()
+    except Exception as error:
+        warnings.warn(f"as it closed, an environment {describe(error)}", stacklevel=2)
+
+
+@contextlib.contextmanager
+def closing(env: Any) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        close(env)
+
+
+def drawn(render: Callable[[], Any]) -> Any:
+    """What `render` gives, or `None` with a warning."""
+    try:
+        return render()
+    except Exception as error:
+        hint = "; without a screen, set MUJOCO_GL=egl or osmesa" if "GL" in str(error) else ""
+        message = f"the observations are drawn, because render {describe(error)}{hint}"
+        warnings.warn(message, stacklevel=2)
+        return None
 
 
 def _blamed(vector: Any, name: str, error: BaseException) -> EnvError | None:
-    if isinstance(error, EnvError) or not isinstance(error, Exception | Hung):
+    if isinstance(error, EnvError) or not isinstance(error, Exception | SystemExit | Hung):
         return None
     if isinstance(vector, AsyncVectorEnv):
         index, cause = _blamed_worker(vector, error)

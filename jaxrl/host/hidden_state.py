@@ -1,5 +1,6 @@
 """The state of a user's environment that `reset(seed=...)` may not reach."""
 
+import collections
 import contextlib
 import inspect
 import random
@@ -9,9 +10,18 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import wrappers
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _KNOWN_PACKAGES = ("gymnasium", "ale_py", "envpool", "jaxrl")  # all of which a seed settles
+# The first keeps statistics, and the others run a user's function.
+_UNSETTLED_WRAPPERS = (
+    wrappers.NormalizeReward,
+    wrappers.TransformAction,
+    wrappers.TransformObservation,
+    wrappers.TransformReward,
+)
+_IGNORED = ("spec", "render_mode", "_ezpickle_args", "_ezpickle_kwargs", "_saved_kwargs")
 
 
 def layers_of(env: Any) -> Iterator[Any]:
@@ -22,9 +32,12 @@ def layers_of(env: Any) -> Iterator[Any]:
 
 
 def own_layers(env: Any) -> list[Any]:
-    """Those of `layers_of` that are not known to keep Gymnasium's rules of seeding."""
+    """Those of `layers_of` that a seed is not known to settle."""
     return [
-        x for x in layers_of(env) if type(x).__module__.partition(".")[0] not in _KNOWN_PACKAGES
+        layer
+        for layer in layers_of(env)
+        if type(layer).__module__.partition(".")[0] not in _KNOWN_PACKAGES
+        or type(layer) in _UNSETTLED_WRAPPERS
     ]
 
 
@@ -62,8 +75,8 @@ def _attributes(
 ) -> Iterator[tuple[str, Any]]:
     """By name, also those of the objects that it holds, such as a simulator."""
     for name, value in sorted(getattr(owner, "__dict__", {}).items()):
-        is_opaque = callable(value) or inspect.ismodule(value) or name == "spec"
-        if is_opaque or isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv):
+        is_opaque = callable(value) or inspect.ismodule(value) or name in _IGNORED
+        if is_opaque or _is_env(value):
             continue
         path, is_space = f"{prefix}.{name}", isinstance(value, gymnasium.Space)
         if with_spaces or not is_space:
@@ -72,7 +85,11 @@ def _attributes(
             yield from _attributes(value, path, with_spaces=with_spaces, depth=depth - 1)
 
 
-def _plain_parts(value: Any, depth: int = 3) -> Iterator[bytes]:
+def _is_env(value: Any) -> bool:
+    return isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv)
+
+
+def _plain_parts(value: Any, depth: int = 5) -> Iterator[bytes]:
     if isinstance(value, np.random.Generator):
         value = value.bit_generator.state
     elif isinstance(value, np.random.RandomState):
@@ -83,9 +100,15 @@ def _plain_parts(value: Any, depth: int = 3) -> Iterator[bytes]:
         yield value.tobytes()
     elif isinstance(value, int | float | str):
         yield repr(value).encode()
-    elif isinstance(value, list | tuple | dict) and depth:
-        for part in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, set | frozenset) and depth:
+        yield from sorted(b"".join(_plain_parts(part, depth - 1)) for part in value)
+    elif isinstance(value, list | tuple | collections.deque | dict) and depth:
+        for part in value.items() if isinstance(value, dict) else value:
             yield from _plain_parts(part, depth - 1)
+            if hasattr(part, "__dict__") and not (callable(part) or _is_env(part)):
+                yield from _plain_parts(
+                    [x for _, x in _attributes(part, depth=1)], min(depth - 1, 2)
+                )
 
 
 class GlobalGenerators:
@@ -107,8 +130,11 @@ class GlobalGenerators:
 def restoring_global_generators() -> Iterator[None]:
     """Around any `GlobalGenerators`, so that the caller's own draws go on undisturbed."""
     bits, state = get_bit_generator(), random.getstate()
+    with_next_normal = np.random.get_state(legacy=False)
     try:
         yield
     finally:
         set_bit_generator(bits)
+        if with_next_normal["has_gauss"]:
+            np.random.set_state(with_next_normal)
         random.setstate(state)

@@ -15,8 +15,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl._checks.failures import EnvError
-from jaxrl.host import hidden_state
-from jaxrl.host.faults import Hung, describe
+from jaxrl.host import faults, hidden_state
 from jaxrl.host.makers import Maker
 from jaxrl.host.observations import Misfit
 from jaxrl.host.reading import Reader
@@ -88,11 +87,11 @@ class Instance(gymnasium.Env[Any, Any]):
     def picture(self) -> np.ndarray | None:
         if self._env.render_mode != "rgb_array":
             return None
-        frame = self._guarded(self._env.render)
+        frame = self._guarded(faults.drawn, self._env.render)
         return None if frame is None else np.array(frame, np.uint8)[..., :3]
 
     def close(self) -> None:
-        self._env.close()
+        faults.close(self._env)
 
     def saved_tape(self) -> Tape:
         self._tape.attributes = hidden_state.checksum(self._own_layers)
@@ -130,9 +129,9 @@ class Instance(gymnasium.Env[Any, Any]):
         try:
             with self._generators:
                 return function(*arguments)
-        except (Exception, Hung) as error:
+        except (Exception, SystemExit, faults.Hung) as error:
             name = f"instance {self._index} of {self._setting.name}"
-            raise EnvError(f"{name} {describe(error)}") from error
+            raise EnvError(f"{name} {faults.describe(error)}") from error
 
     def _make(self, seed: int) -> None:
         with (generators := hidden_state.GlobalGenerators(seed)):
@@ -223,5 +222,5 @@ def _serve_the_parent() -> None:
 
     for name in _FOR_THE_RUN:
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+            signal.signal(getattr(signal, name), lambda *_: None)  # its children inherit SIG_IGN
     threading.Thread(target=watch, daemon=True).start()

@@ -6,17 +6,22 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
 from jaxrl.host.hidden_state import layers_of
+from jaxrl.host.observations import Unfit
 
 Wrap = Callable[[Any], Any]
 
 _KEEP_REWARDS = (
     gymnasium.ObservationWrapper,
     gymnasium.ActionWrapper,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
     wrappers.TimeLimit,
     wrappers.FrameStackObservation,
     wrappers.AtariPreprocessing,
@@ -44,27 +49,28 @@ class Maker:
     """Makes one instance.
 
     Attributes:
-        task: Called with `options`, and to draw with `render_mode` too if it takes that.
+        task: Called with `options`. What it gives has the task's own rewards.
         wraps: Applied in order.
+        task_is_unwrapped: Whether those lie under all the wrappers of that too.
     """
 
     task: Callable[..., Any]
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     wraps: Sequence[Wrap] = ()
+    takes_render_mode: bool = False
+    task_is_unwrapped: bool = False
 
     def __call__(self, *, renders: bool = False) -> tuple[Any, TaskRewards | None]:
-        drawing = (
-            {"render_mode": "rgb_array"} if renders and takes(self.task, "render_mode") else {}
-        )
-        env = task = self.task(**self.options, **drawing)
+        drawing = {"render_mode": "rgb_array"} if renders and self.takes_render_mode else {}
+        env = task = self.task(**own_copy(self.options), **drawing)
         if not isinstance(env, gymnasium.Env) or isinstance(env, gymnasium.vector.VectorEnv):
-            raise ValueError(
+            raise Unfit(
                 f"it must give one gymnasium.Env, or take num_envs and give a vector environment, "
                 f"and it gave a {type(env).__name__}"
             )
         for wrap in self.wraps:
             env = wrap(env)
-        return env, _with_task_rewards(env, task)
+        return env, _with_task_rewards(env, env.unwrapped if self.task_is_unwrapped else task)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,13 +79,13 @@ class VectorMaker:
 
     Attributes:
         task: Takes their number, a seed, and whether they are to draw.
-        is_seeded_once: Whether that seed is the only one that it takes, as in EnvPool.
+        is_envpool: EnvPool takes no later seed, and resets and draws in ways of its own.
         clips_rewards: Whether learning gets rewards clipped to ±1.
         is_borrowed: Whether it always gives one object of a caller's, which is never closed.
     """
 
     task: Callable[[int, int, bool], Any]
-    is_seeded_once: bool = False
+    is_envpool: bool = False
     clips_rewards: bool = False
     is_borrowed: bool = False
 
@@ -88,6 +94,18 @@ def takes(function: Callable[..., Any], name: str, *, by_name: bool = False) -> 
     parameters = inspect.signature(function).parameters
     is_open = any(x.kind is x.VAR_KEYWORD for x in parameters.values())
     return name in parameters or (is_open and not by_name)
+
+
+def own_copy(value: Any) -> Any:
+    """Of its lists and dicts, which one instance may change without the others."""
+    if isinstance(value, dict):
+        return {key: own_copy(entry) for key, entry in value.items()}
+    return list(map(own_copy, value)) if type(value) is list else value
+
+
+def copy_of(env: Any) -> Any:
+    """In a `deepcopy`, a lambda that shapes rewards would still read the original."""
+    return cloudpickle.loads(cloudpickle.dumps(env))
 
 
 def registered(spec: Any, **options: Any) -> Any:

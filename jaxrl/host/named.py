@@ -1,81 +1,135 @@
-"""Host environments that a config can name. Each name has a class, whose fields are its options."""
+"""Host environments that a config can name. Each name has a class."""
 
 import dataclasses
 import functools
 import inspect
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 import gymnasium
-import numpy as np
 
-from jaxrl._checks.fields import Count
+from jaxrl._checks.fields import Natural
 from jaxrl._checks.names import import_subclass, match_name, suggest
+from jaxrl.core import spaces
 from jaxrl.core.description import static
+from jaxrl.core.env import LIMIT_NAMES, is_count
+from jaxrl.core.host import Facts
 from jaxrl.host.env import Hosted
-from jaxrl.host.makers import Maker, VectorMaker, Wrap, takes
+from jaxrl.host.makers import Maker, VectorMaker, Wrap, own_copy, takes
+from jaxrl.host.observations import Unfit
+from jaxrl.host.options import Option, Values, are_same, as_tuples, options_of, written
 
-Options = dict[str, tuple[Any, Any]]
-"""Each option's annotation and default."""
-
-_OURS_TO_SET = ("self", "name", "render_mode", "num_envs")
-_NOT_GIVEN = object()
+_OURS_TO_SET = ("render_mode", "num_envs")
 
 
-class _Table(dict[str, Any]):
-    """A table of a config, which a static field can hold."""
+@dataclasses.dataclass(frozen=True)
+class Wrapping:
+    """One of Gymnasium's wrappers, or a user's, with its arguments."""
 
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self))
+    name: str
+    cls: Any
+    options: Values
+
+    @staticmethod
+    def of(entry: Any) -> "Wrapping":
+        """From a name, or a table of a `name` and options."""
+        if isinstance(entry, Wrapping):
+            return entry
+        options = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+        name, cls = _find_wrapper(options.pop("name", None))
+        try:
+            inspect.signature(cls).bind(None, **options)
+        except TypeError as error:
+            raise ValueError(f"wrappers: {name} cannot take those options ({error})") from None
+        return Wrapping(name, cls, Values({key: as_tuples(x) for key, x in options.items()}))
+
+    def __call__(self, env: Any) -> Any:
+        return self.cls(env, **self.options)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Named(Hosted):
-    """An environment of Gymnasium or EnvPool, whose other fields are its own options.
+    """An environment of Gymnasium or EnvPool.
 
     Attributes:
-        max_episode_steps: Truncates longer episodes.
-        wrappers: Gymnasium's, innermost first: a name, or a table of a `name` and its options.
+        max_episode_steps: Truncates longer episodes; 0 for no limit. By default its own.
+        wrappers: Gymnasium's, innermost first.
+        options: Those of its own that are given.
     """
 
-    max_episode_steps: Count | None = static(None)
+    max_episode_steps: Natural | None = static(None)
     wrappers: Any = static(())
+    options: Any = static(default_factory=Values)
 
     _source: ClassVar[Any]
+    _known: ClassVar[Mapping[str, Option]]
+    _takes_any: ClassVar[bool]
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _frozen(getattr(self, field.name)))
-        entries = self.wrappers if isinstance(self.wrappers, tuple) else (self.wrappers,)
-        object.__setattr__(self, "wrappers", tuple(map(_wrapper_table, entries)))
+        entries = self.wrappers if isinstance(self.wrappers, list | tuple) else [self.wrappers]
+        object.__setattr__(self, "wrappers", tuple(map(Wrapping.of, entries)))
         super().__post_init__()
 
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [*cls._settings(), *cls._known]
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        settings = {key: value for key, value in options.items() if key in cls._settings()}
+        own = Values({key: value for key, value in options.items() if key not in settings})
+        for key, value in own.items():
+            if key not in cls._known and (key in _OURS_TO_SET or not cls._takes_any):
+                hint = suggest(key, cls.option_names())
+                raise ValueError(f"{key} is not an option of {cls.__name__}; {hint}")
+            own[key] = cls._known.get(key, Option()).read(key, value)
+        for key, option in cls._known.items():
+            if option.is_required and key not in options:
+                advice = "; name a function that passes it" if key == "name" else ""
+                raise ValueError(f"{key} is required by {cls.__name__}{advice}")
+        return cls(**settings, options=own)
+
+    @classmethod
+    def is_default(cls, key: str, value: Any) -> bool:
+        return are_same(cls._known.get(key, Option()).default, value)
+
     def as_table(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        given = {
-            key: _thawed(x) for key, x in values.items() if x is not None and x is not _NOT_GIVEN
-        }
-        return {"name": type(self).__name__} | given
+        table = {"name": type(self).__name__}
+        table |= {key: x for key in self._settings() if (x := getattr(self, key)) is not None}
+        for key, value in self.options.items():
+            table[key] = written(key, value)
+            if not are_same(self._known.get(key, Option()).read(key, table[key]), value):
+                raise ValueError(
+                    f"{key} would come back from a config as another type than "
+                    f"{type(value).__name__}; annotate that argument as tuple or np.ndarray"
+                )
+        wrappers = [{"name": x.name} | written(x.name, x.options) for x in self.wrappers]
+        return table | {"wrappers": wrappers}
 
-    def _options(self) -> dict[str, Any]:
-        """Its own, as far as they differ from their defaults."""
-        ours = {field.name for field in dataclasses.fields(type(self).__base__)}  # type: ignore[arg-type]
-        return {
-            field.name: _thawed(value, keeps_tuples=isinstance(field.default, tuple))
-            for field in dataclasses.fields(self)
-            if field.name not in ours and (value := getattr(self, field.name)) != field.default
-        }
+    @classmethod
+    def _settings(cls) -> list[str]:
+        """The keys of a config that are ours, and not the environment's."""
+        return [field.name for field in dataclasses.fields(cls) if field.name != "options"]
 
-    def _wraps(self) -> list[Wrap]:
-        return [
-            functools.partial(_WRAPPER_CLASSES[x["name"]], **_arguments(x)) for x in self.wrappers
-        ]
+    def _option(self, key: str) -> Any:
+        return self.options.get(key, self._known.get(key, Option(None)).default)
+
+    def _amend(self, facts: Facts, space: spaces.Space) -> Facts:
+        """A class that truncates by itself may have its limit as an option."""
+        limits = [int(x) for x in map(self._option, LIMIT_NAMES) if is_count(x)]
+        limit = facts.episode_limit or self.max_episode_steps or max(limits, default=0)
+        return dataclasses.replace(facts, episode_limit=max(limit, 0))
 
     def _time_limit(self) -> list[Wrap]:
-        if (steps := self.max_episode_steps) is None:
+        if not (steps := self.max_episode_steps):
             return []
         return [functools.partial(gymnasium.wrappers.TimeLimit, max_episode_steps=steps)]
+
+    def _own_limit(self, make: Callable[..., Any]) -> dict[str, int]:
+        """`max_episode_steps`, for a constructor that takes it."""
+        is_taken = takes(make, "max_episode_steps", by_name=True)
+        return {"max_episode_steps": x} if (x := self.max_episode_steps) and is_taken else {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,38 +137,30 @@ class UsersOwn(Named):
     """A user's class or function. One that takes `num_envs` makes a vector environment."""
 
     def _maker(self) -> Maker | VectorMaker:
-        make, options, limit = type(self)._source, self._options(), self._time_limit()
-        if self.max_episode_steps and takes(make, "max_episode_steps", by_name=True):
-            options["max_episode_steps"], limit = self.max_episode_steps, []
+        make = type(self)._source
+        own_limit = self._own_limit(make)
+        options, limit = self.options | own_limit, [] if own_limit else self._time_limit()
+        draws = takes(make, "render_mode")
         if not takes(make, "num_envs", by_name=True):
-            return Maker(make, options, [*limit, *self._wraps()])
+            return Maker(make, options, [*limit, *self.wrappers], takes_render_mode=draws)
         if self.wrappers or limit:
             key = "wrappers" if self.wrappers else "max_episode_steps"
             raise ValueError(
-                f"{key} cannot be put on a vector environment; set it where that is made"
+                f"{key} cannot be put on a vector environment; do that where it is made"
             )
 
         def make_vector(num_envs: int, seed: int, renders: bool) -> Any:
-            drawing = {"render_mode": "rgb_array"} if renders and takes(make, "render_mode") else {}
-            vector = make(num_envs=num_envs, **options, **drawing)
+            drawing = {"render_mode": "rgb_array"} if renders and draws else {}
+            vector = make(num_envs=num_envs, **own_copy(options), **drawing)
             if not isinstance(vector, gymnasium.vector.VectorEnv) or vector.num_envs != num_envs:
-                raise ValueError(
-                    "it takes num_envs, so it must give a vector environment of as many"
-                )
+                raise Unfit("it takes num_envs, so it must give a vector environment of as many")
             return vector
 
         return VectorMaker(make_vector)
 
 
-def resolve_own(name: str, make: Callable[..., Any], keys: Iterable[str]) -> type[Named]:
-    return specialize(UsersOwn, name, make, options_of(make, {}, keys))
-
-
-def specialize(base: type[Named], name: str, source: Any, options: Options) -> type[Named]:
-    taken = {*dir(base), *_OURS_TO_SET}
-    own = {key: x for key, x in options.items() if key not in taken and key.isidentifier()}
-    fields = tuple((key, kind, _frozen(default)) for key, (kind, default) in own.items())
-    return _specialize(base, name, ByIdentity(source), fields)
+def resolve_own(name: str, make: Callable[..., Any]) -> type[Named]:
+    return specialize(UsersOwn, name, make, options_of(make, {}), takes_any=takes(make, "any"))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -130,92 +176,27 @@ class ByIdentity:
         return id(self.value)
 
 
-@functools.cache  # One class a name, or equal environments would compile separately.
-def _specialize(base: type[Named], name: str, source: ByIdentity, fields: Any) -> type[Named]:
-    return dataclasses.make_dataclass(
-        name,
-        [(key, kind, static(default)) for key, kind, default in fields],
-        bases=(base,),
-        namespace={"_source": source.value, "__doc__": base.__doc__},
-        frozen=True,
-        kw_only=True,
-    )
+_classes: dict[tuple[str, ByIdentity], type[Named]] = {}
 
 
-def options_of(make: Callable[..., Any], given: Mapping[str, Any], keys: Iterable[str]) -> Options:
-    """The arguments of `make`. `given` replaces defaults, and `**kwargs` takes any of `keys`."""
-    options: Options = {}
-    for key, parameter in inspect.signature(make).parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            others = sorted({*keys, *given} - options.keys())
-            options |= {other: option(given.get(other, _NOT_GIVEN)) for other in others}
-        elif parameter.kind is not parameter.VAR_POSITIONAL:
-            options[key] = option(given.get(key, parameter.default), parameter.annotation)
-    return options
+def specialize(
+    base: type[Named], name: str, source: Any, known: Mapping[str, Option], *, takes_any: bool
+) -> type[Named]:
+    """There is one class for a name, or equal environments would compile separately."""
+    ours = {*base._settings(), *_OURS_TO_SET}
+    known = {key: option for key, option in known.items() if key not in ours}
+    members = {"_source": source, "_known": known, "_takes_any": takes_any, "__doc__": base.__doc__}
+    if (key := (name, ByIdentity(source))) not in _classes:
+        _classes[key] = type(name, (base,), members)
+    return _classes[key]
 
 
-def option(default: Any, annotation: Any = None) -> tuple[Any, Any]:
-    """An option with a plain default has that type, and is written out in a run's config."""
-    if default is inspect.Parameter.empty:
-        return Any, dataclasses.MISSING
-    if type(default) is int and annotation not in (int, "int"):
-        return int | float, default
-    if type(default) in (bool, int, float, str):
-        return type(default), default
-    return Any, default if isinstance(default, tuple) and _is_plain(default) else _NOT_GIVEN
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, int | float | str)
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return _Table({key: _frozen(entry) for key, entry in value.items()})
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
-
-
-def _thawed(value: Any, keeps_tuples: bool = False) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _thawed(entry, keeps_tuples) for key, entry in value.items()}
-    if isinstance(value, tuple):
-        return (tuple if keeps_tuples else list)(_thawed(x, keeps_tuples) for x in value)
-    return value
-
-
-_WRAPPER_CLASSES: dict[str, Any] = {}
-
-
-def _wrapper_table(entry: Any) -> _Table:
-    """With the full name, whose class is then known."""
-    table = entry if isinstance(entry, Mapping) else {"name": entry}
-    name = table.get("name")
+def _find_wrapper(name: Any) -> tuple[str, Any]:
     if isinstance(name, str) and ":" in name:
-        found: Any = import_subclass(name, gymnasium.Wrapper, "gymnasium.Wrapper")
-    else:
-        known = [
-            x
-            for x in gymnasium.wrappers.__all__
-            if x in vars(gymnasium.wrappers) and x[0].isupper()
-        ]
-        if (name := match_name(name, known) if isinstance(name, str) else None) is None:
-            hint = suggest(str(table.get("name")), [*known, "package.module:Class"])
-            got = reprlib.repr(table.get("name"))
-            raise ValueError(
-                f"wrappers must be Gymnasium's for this environment, got {got}; {hint}"
-            )
-        found = getattr(gymnasium.wrappers, name)
-    try:
-        inspect.signature(found).bind(None, **_arguments(table))
-    except TypeError as error:
-        raise ValueError(f"wrappers: {name} cannot take those options ({error})") from None
-    _WRAPPER_CLASSES[name] = found
-    return _Table({**table, "name": name})
-
-
-def _arguments(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _thawed(x, keeps_tuples=True) for key, x in table.items() if key != "name"}
+        return name, import_subclass(name, gymnasium.Wrapper, "gymnasium.Wrapper")
+    known = {key: x for key, x in vars(gymnasium.wrappers).items() if inspect.isclass(x)}
+    if (found := match_name(name, known) if isinstance(name, str) else None) is None:
+        hint = suggest(str(name), [*known, "package.module:Class"])
+        got = reprlib.repr(name)
+        raise ValueError(f"wrappers must be Gymnasium's for this environment, got {got}; {hint}")
+    return found, known[found]

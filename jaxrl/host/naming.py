@@ -2,25 +2,25 @@
 
 import importlib
 import inspect
-from collections.abc import Iterable
 from typing import Any
 
 from jaxrl._checks.names import may_call
 from jaxrl.core.host import HostEnv
 from jaxrl.host.accepting import is_gymnasium_class, require_package
 
-SUITES = ("gymnasium", "envpool")
+SUITES = {"gymnasium": "registered", "envpool": "pooled"}
+"""Each one's module."""
 
 
-def resolve(suite: str, name: str, keys: Iterable[str]) -> tuple[str, type[HostEnv]]:
-    """For `suite/id`. `keys` are the options that are given, which `**kwargs` would take."""
+def resolve(suite: str, name: str) -> tuple[str, type[HostEnv]]:
+    """For `suite/id`."""
     require_package(suite, f"name {name!r}")
-    module = importlib.import_module(f"jaxrl.host.from_{suite}")
-    found: tuple[str, type[HostEnv]] = module.resolve(name, name.partition("/")[2].strip(), keys)
+    module = importlib.import_module(f"jaxrl.host.{SUITES[suite]}")
+    found: tuple[str, type[HostEnv]] = module.resolve(name, name.partition("/")[2].strip())
     return found
 
 
-def resolve_own(name: str, found: Any, keys: Iterable[str]) -> type[HostEnv] | None:
+def resolve_own(name: str, found: Any) -> type[HostEnv] | None:
     """For `module:Name`, if that is a Gymnasium class, or a function that is to make one."""
     if not is_gymnasium_class(found):
         if inspect.isclass(found) or not callable(found):
@@ -29,4 +29,4 @@ def resolve_own(name: str, found: Any, keys: Iterable[str]) -> type[HostEnv] | N
         require_package("gymnasium", f"name {name!r}")
     from jaxrl.host import named
 
-    return named.resolve_own(name, found, keys)
+    return named.resolve_own(name, found)

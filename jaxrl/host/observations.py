@@ -16,6 +16,10 @@ _SMALLEST_IMAGE = 16
 _KEPT_DTYPES = (np.bool_, np.uint8, np.int8)
 
 
+class Unfit(ValueError):
+    """An environment that no agent could rightly learn from. The message calls it "it"."""
+
+
 class Misfit(Exception):
     """A value that its space rules out. `row` is its place in a batch, if that is known."""
 
@@ -35,7 +39,7 @@ def leaves_of(space: Any, name: str, path: Path = ()) -> Iterator[tuple[Path, An
     ):
         yield path, space
     else:
-        raise ValueError(
+        raise Unfit(
             f"its {label(name, path)} has the space {space!r}; allowed: Box, Discrete, "
             "MultiDiscrete, MultiBinary, and a Dict or Tuple of those. Drop or convert it with a "
             "wrapper, such as FilterObservation"

@@ -14,7 +14,7 @@ from jaxrl.host import faults, hidden_state
 from jaxrl.host.batches import reset_mode
 from jaxrl.host.instance import unpacked_reset
 from jaxrl.host.makers import Maker, VectorMaker
-from jaxrl.host.observations import Misfit
+from jaxrl.host.observations import Misfit, Unfit
 from jaxrl.host.reading import Reader
 
 _NORMALIZERS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
@@ -35,15 +35,14 @@ def probe(name: str, maker: Maker | VectorMaker) -> tuple[Reader, Facts]:
         raise NoPartialReset(f"name {name!r} {error}") from None
     except (DependencyNotInstalled, ImportError) as error:
         raise ValueError(f"name {name!r} needs a package that is missing: {error}") from error
-    except Exception as error:  # a user's code may raise anything
-        is_ours = isinstance(error, ValueError) and str(error).startswith(("it ", "its "))
-        cause = f"cannot be used: {error}" if is_ours else faults.describe(error)
+    except (Exception, SystemExit) as error:  # a user's code may raise anything
+        cause = f"cannot be used: {error}" if isinstance(error, Unfit) else faults.describe(error)
         raise ValueError(f"name {name!r} {cause}") from error
 
 
 def _probe_single(maker: Maker) -> tuple[Reader, Facts]:
     env, task_rewards = maker()
-    with contextlib.closing(env):
+    with faults.closing(env):
         _refuse_wrappers(env)
         observation, info = unpacked_reset(env.reset(seed=0))
         reader = Reader(env.observation_space, env.action_space, info)
@@ -53,12 +52,12 @@ def _probe_single(maker: Maker) -> tuple[Reader, Facts]:
 
 def _probe_vector(maker: VectorMaker) -> tuple[Reader, Facts]:
     vector = maker.task(_PROBED_INSTANCES, 0, False)
-    with contextlib.nullcontext() if maker.is_borrowed else contextlib.closing(vector):
+    with contextlib.nullcontext() if maker.is_borrowed else faults.closing(vector):
         _refuse_wrappers(vector)
-        observation, info = unpacked_reset(vector.reset(seed=None if maker.is_seeded_once else 0))
+        observation, info = unpacked_reset(vector.reset(seed=None if maker.is_envpool else 0))
         reader = Reader(vector.single_observation_space, vector.single_action_space, info)
         first = reader.read_batch(observation, info, vector.num_envs)
-        if not maker.is_seeded_once and reset_mode(vector) is not AutoresetMode.SAME_STEP:
+        if not maker.is_envpool and reset_mode(vector) is not AutoresetMode.SAME_STEP:
             _require_partial_reset(vector, reader, first)
         fixed = vector.num_envs if maker.is_borrowed else None
         others = {"num_envs": fixed, "is_borrowed": maker.is_borrowed}
@@ -71,6 +70,7 @@ def _facts(env: Any, reader: Reader, **others: Any) -> Facts:
         gives_masks=reader.gives_masks,
         choices=None if choices is None or choices.all() else choices,
         episode_limit=min(_limits(env), default=0),
+        draws="rgb_array" in (env.metadata.get("render_modes") or ()),
         frame_rate=env.metadata.get("render_fps") or Facts.frame_rate,
         **others,
     )
@@ -91,13 +91,13 @@ def _refuse_wrappers(env: Any) -> None:
     is_vector = hasattr(env, "num_envs")
     for layer in _all_layers(env):
         if isinstance(layer, _NORMALIZERS):
-            raise ValueError(
+            raise Unfit(
                 "it has NormalizeObservation, whose statistics would not be saved with the policy; "
                 "drop it, and set the agent's normalize_observations"
             )
         is_hidden = is_vector and isinstance(layer, wrappers.NormalizeReward | wrappers.ClipReward)
         if is_hidden or isinstance(layer, _VECTOR_REWARD_SHAPERS):
-            raise ValueError(
+            raise Unfit(
                 f"it has {type(layer).__name__} in a vector environment, which hides the task's "
                 "score; pass one environment with that wrapper, or set PPO's normalize_rewards"
             )

@@ -1,6 +1,5 @@
 """Instances that are made one by one, and stepped by one of Gymnasium's vector environments."""
 
-import contextlib
 import functools
 import weakref
 from collections.abc import Sequence
@@ -77,7 +76,7 @@ class Singles(Instances):
 
     def render(self) -> Sequence[np.ndarray] | None:
         frames: Sequence[np.ndarray] = self._call("call", "picture")
-        return None if frames[0] is None else frames
+        return None if any(frame is None for frame in frames) else frames
 
     def close(self) -> None:
         self._closer()
@@ -108,7 +107,7 @@ def _in_workers(makers: Sequence[Any], name: str) -> Any:
             autoreset_mode=AutoresetMode.SAME_STEP,
         )
     except BaseException as error:
-        faults.kill_workers(vector)
+        faults.end_workers(vector, 0)
         if isinstance(error, EOFError | OSError):
             raise EnvError(
                 f"a worker of {name} ended as it started ({error!r}); a script must train under "
@@ -120,12 +119,5 @@ def _in_workers(makers: Sequence[Any], name: str) -> Any:
 
 def _close(vector: Any, caller: faults.Caller) -> None:
     caller.release()
-    if not isinstance(vector, AsyncVectorEnv):
-        vector.close()
-    elif not vector.closed:
-        with contextlib.suppress(OSError):
-            for pipe in vector.parent_pipes:
-                pipe.send(("close", None))
-        for process in vector.processes:  # each closes its environment
-            process.join(_CLOSING_SECONDS / len(vector.processes) + 1)
-        faults.kill_workers(vector)
+    faults.end_workers(vector, _CLOSING_SECONDS)
+    vector.close()

@@ -10,16 +10,12 @@ import jax
 
 from jaxrl._checks.fields import Steps, check
 from jaxrl.agents import Agent
+from jaxrl.core.host import HOST_OPERATIONAL_KEYS
 from jaxrl.runs import cluster, hardware, own_code
 from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.parts import describe_agent
 from jaxrl.runs.config.plan import Plan, limit_episodes, planned, start_backend
-from jaxrl.runs.config.schema import (
-    HOST_OPERATIONAL_KEYS,
-    OPERATIONAL_KEYS,
-    apply_overrides,
-    decisive,
-)
+from jaxrl.runs.config.schema import OPERATIONAL_KEYS, apply_overrides, is_on_host
 from jaxrl.runs.config.sources import read_source
 from jaxrl.runs.errors import Damaged, InputError, as_input_error
 from jaxrl.runs.listeners import Watcher, checked_loggers, make_loggers
@@ -194,7 +190,7 @@ def _same_config(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
     if changes.get("devices") == "auto":  # it has been settled, and others would give other bits
         del changes["devices"]
     raw = folder.config_to_resume() | changes
-    if "env" in raw and raw["env"] != decisive(raw)["env"]:
+    if is_on_host(raw):
         own = given.get("env", {})
         raw["env"] |= {key: own[key] for key in HOST_OPERATIONAL_KEYS if key in own}
     start_backend(raw)

@@ -26,7 +26,7 @@ from jaxrl.core.env import (
 from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.seeds import as_key, instance_keys, stream
 from jaxrl.core.transition import Transition
-from jaxrl.host.accepting import accepted, is_gymnasium_class
+from jaxrl.host.accepting import converted
 from jaxrl.simulation.host_play import Player
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
@@ -115,7 +115,7 @@ def evaluate(
         max_steps: Ends an episode that the environment does not. By default 10,000, or the
             environment's own limit if that is higher.
     """
-    env = accepted(env) if is_gymnasium_class(type(env)) else env
+    env = converted(env)
     num_episodes = check("num_episodes", Count, num_episodes)
     limit = step_limit(env) if max_steps is None else check("max_steps", Count, max_steps)
     most = _HOST_NUM_ENVS if isinstance(env, HostEnv) else DEFAULT_NUM_ENVS

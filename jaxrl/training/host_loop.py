@@ -86,13 +86,17 @@ class HostLoop:
             self._instances.append(instances := self._env.open_instances(seeds))
             return as_bytes((instances.reset(seeds), np.ones(self._num_envs, bool)))
 
+        def rebuild(member: int, tape: bytes) -> np.ndarray | None:
+            try:
+                self._instances.append(self._env.reopen(tape, self._num_envs))
+            except NotExact as error:
+                causes[member] = str(error)
+                return start_anew(member)
+            return None
+
         try:
             for member in range(self._layout.size):
-                try:
-                    self._instances += [self._env.reopen(saved[member])] if saved else []
-                except NotExact as error:
-                    causes[member] = str(error)
-                starts.append(None if saved and member not in causes else start_anew(member))
+                starts.append(rebuild(member, saved[member]) if saved else start_anew(member))
         except EnvError as error:
             raise self._named(len(starts), error) from error.__cause__
         if some := [start for start in starts if start is not None]:

@@ -50,7 +50,7 @@ class Chunk:
 
 
 class Trainer:
-    """Call `compile`, then `start` or `restore`, go through `chunks`, and take the `results`.
+    """Call `compile`, `start` or else `restore` and `rebuild`, and then `chunks` and `results`.
 
     A member that has diverged, or has reached `stop_at_return`, rides along until the others end.
     Nothing that it does from then on is reported. How an iteration is advanced is the business of
@@ -137,7 +137,6 @@ class Trainer:
 
     def chunks(self, until: int | None = None) -> Iterator[Chunk]:
         """Trains to the end, or to `until`. No chunk crosses a row, so none depends on chunks."""
-        self.rebuild()
         timetable, fixed = self.timetable, self.recipe.chunk_steps
         stride, last = timetable.stride, timetable.round_up(until or timetable.end)
         most = timetable.round_up(fixed) // stride if fixed else 1

@@ -83,6 +83,13 @@ def train(
     if isinstance(agent.env, HostEnv):
         if _is_inside_a_program() or not is_known(key, agent, state):
             require_pure(agent.env, "train, under jit or vmap,", "for several seeds, use jaxrl.run")
+        facts = agent.env.host_facts
+        least = facts.truncates_after * agent.num_envs if facts.stacked_frames > 1 else 0
+        if state is not None and check("total_steps", Steps, total_steps) < least:
+            raise ValueError(
+                f"total_steps must be at least {least} to go on from a state, since replay keeps "
+                "room for the first frames of only so many episodes"
+            )
         function = functools.partial(_train, host_options=_options(is_deterministic))
     result: tuple[Any, Rows] = function(
         Seeds.of(key),

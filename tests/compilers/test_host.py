@@ -13,7 +13,7 @@ from tests.host.support import stacked_film
 
 AGENTS = {
     "dqn-frames": lambda: jaxrl.DQN(
-        stacked_film(), num_envs=128, capacity=2**16, train_frequency=2
+        stacked_film(), num_envs=128, capacity=2**18, train_frequency=2
     ),
     "ppo": lambda: jaxrl.PPO(games.Walk(masked=True), num_envs=128, batch_size=2048, epochs=1),
     "sac": lambda: jaxrl.SAC(games.Walk(continuous=True), num_envs=128, capacity=2**16),

@@ -1,5 +1,6 @@
 """Small Gymnasium environments. Worker processes import this, so it leaves JAX alone."""
 
+import collections
 import os
 import random
 import time
@@ -77,6 +78,30 @@ class Curriculum(Walk):
         return super().reset(**arguments)
 
 
+class Recent(Walk):
+    """Likewise, from a window of the latest episodes."""
+
+    def __init__(self):
+        super().__init__()
+        self.recent = collections.deque(maxlen=900)
+
+    def reset(self, **arguments):
+        self.recent.append(1)
+        self.wind = 0.3 if len(self.recent) < 900 else 0.6
+        return super().reset(**arguments)
+
+
+def normalized():
+    """Its rewards are so rare that a short replay shows nothing of their statistics."""
+    env = gymnasium.make("FrozenLake-v1", desc=["S" + "F" * 7, *["F" * 8] * 2, "F" * 7 + "G"])
+    return gymnasium.wrappers.NormalizeReward(gymnasium.wrappers.TimeLimit(env, 22))
+
+
+def noisy():
+    env = gymnasium.make("MountainCar-v0")
+    return gymnasium.wrappers.TransformObservation(env, lambda x: x + np.random.random(), None)
+
+
 class Unrepeatable(Walk):
     def draw(self):
         return random.SystemRandom().random()
@@ -100,6 +125,8 @@ class Faulty(Walk):
             return observation, reward, *rest
         if self.fault == "raise":
             raise KeyError("the wheel came off")
+        if self.fault == "exit":
+            raise SystemExit
         if self.fault == "crash":
             os._exit(9)
         while self.fault == "hang":
@@ -142,6 +169,36 @@ class Painted(Walk):
 
     def render(self):
         return np.full((4, 6, 3), (40 * self.steps, 0, 200), np.uint8)
+
+
+class Text(Walk):
+    metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        assert render_mode in (None, "ansi")
+
+
+class Blind(Painted):
+    def render(self):
+        raise RuntimeError("no OpenGL")
+
+    def close(self):
+        raise OSError("already gone")
+
+
+class Optioned(Walk):
+    def __init__(self, goal=None, pair: tuple = (), prices: np.ndarray = None, render=False, cap=5):
+        super().__init__()
+        self.given = goal, pair, prices, render, cap
+
+
+class Limited(Walk):
+    def __init__(self, max_episode_steps=3):
+        super().__init__(limit=max_episode_steps, wind=0)
+
+
+gymnasium.register("Limited-v0", Limited)
 
 
 def walk(**options):

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import signal
+import subprocess
+import sys
 import time
 
 import gymnasium
@@ -14,7 +16,7 @@ import jaxrl
 from jaxrl._checks.failures import EnvError
 from tests.host import games
 from tests.host.support import PPO, config
-from tests.runs.support import assert_same_run, checkpoints, cli, spawn, wait
+from tests.runs.support import ROOT, assert_same_run, checkpoints, cli, spawn, wait
 
 CAUSES = {
     "raise": r"raised KeyError: 'the wheel came off'",
@@ -23,6 +25,7 @@ CAUSES = {
     "shape": r"gave an observation of shape \(1,\), where \(2,\) is declared",
     "reward": "gave a reward of .*inf",
     "old": "must return observation, reward, terminated, truncated and info",
+    "exit": "raised SystemExit",
     "crash": "crashed: its process ended with status 9",
 }
 
@@ -70,6 +73,26 @@ def test_likewise_in_a_users_vector_environment(fault, tmp_path):
     env = jaxrl.from_gymnasium(gymnasium.vector.SyncVectorEnv(makers), step_timeout=0.5)
     with pytest.raises(EnvError, match=f"^instance 2 of SyncVectorEnv {CAUSES[fault]}"):
         fail_in_the_last(env, tmp_path / "armed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("subprocesses", [False, True])
+def test_a_job_that_was_suspended_has_not_hung(subprocesses):
+    code = f"""
+import os, subprocess, time, numpy, jaxrl
+from tests.host.games import Walk
+run = os.getpid()
+class Suspends(Walk):
+    def step(self, action):
+        subprocess.run(f"kill -STOP {{run}}; sleep 2.5; kill -CONT {{run}}", shell=True)
+        time.sleep(0.1)
+        return super().step(action)
+env = jaxrl.from_gymnasium(Suspends, subprocesses={subprocesses}, step_timeout=2)
+with env.open_instances([0]) as instances:
+    instances.reset([0])
+    instances.step(numpy.ones(1, int))
+"""
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
 def test_a_run_keeps_its_checkpoint_and_goes_on_from_there(tmp_path):

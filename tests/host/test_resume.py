@@ -16,7 +16,7 @@ from tests.runs.support import assert_same_run, cli, edit, members, saved_arrays
 
 def play(instances, steps):
     arrivals = [instances.step(np.array([step % 3, step % 2])) for step in range(steps)]
-    return np.array([arrival.following.observation for arrival in arrivals])
+    return np.array([np.c_[x.following.observation, x.reward] for x in arrivals])
 
 
 def rebuilt(name, steps, **options):
@@ -26,7 +26,7 @@ def rebuilt(name, steps, **options):
         instances.reset([1, 2])
         play(instances, steps)
         saved = instances.save()
-        with env.reopen(saved + b"\0\0") as again:
+        with env.reopen(saved + b"\0\0", 2) as again:
             assert again.save() == saved
             return play(instances, 1500), play(again, 1500)
 
@@ -35,7 +35,7 @@ def rebuilt(name, steps, **options):
     ("name", "steps"),
     [
         *(("Walk", steps) for steps in (0, 7, 1000, 1003, 2500)),
-        *((name, 2500) for name in ("Curriculum", "walks")),
+        *((name, 2500) for name in ("Curriculum", "Recent", "normalized", "walks")),
     ],
 )
 def test_rebuilt_instances_go_on_alike(name, steps):
@@ -51,7 +51,7 @@ def test_an_environment_that_keeps_the_rules_replays_only_its_last_episodes(monk
             rebuilt(name, 4500)
 
 
-@pytest.mark.parametrize("name", ["OwnGenerator", "NewGenerator", "GlobalGenerators"])
+@pytest.mark.parametrize("name", ["OwnGenerator", "NewGenerator", "GlobalGenerators", "noisy"])
 def test_seeds_reach_every_generator_and_leave_the_callers_alone(name):
     def played(seeds):
         with jaxrl.envs.make(f"tests.host.games:{name}").open_instances(seeds) as instances:
@@ -59,9 +59,10 @@ def test_seeds_reach_every_generator_and_leave_the_callers_alone(name):
             return play(instances, 20)
 
     np.random.seed(5)
+    np.random.normal()  # which draws two
     random.seed(5)
     first, second, other = played([1, 2]), played([1, 2]), played([3, 2])
-    assert np.random.random() == np.random.RandomState(5).random()
+    assert np.random.normal(size=2).tolist() == np.random.RandomState(5).normal(size=3)[1:].tolist()
     assert random.random() == random.Random(5).random()
     np.testing.assert_array_equal(first, second)
     np.testing.assert_array_equal(first[:, 1], other[:, 1])

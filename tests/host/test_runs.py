@@ -12,7 +12,8 @@ from gymnasium import wrappers
 from PIL import Image
 
 import jaxrl
-from jaxrl.runs.config.parts import describe_agent
+from jaxrl.runs.config.parts import build_env, describe_agent
+from jaxrl.runs.config.schema import apply_overrides, resolve
 from tests.host import games
 from tests.host.support import PPO, config
 from tests.runs.support import cli, edit, members, rows
@@ -104,6 +105,7 @@ def test_options_reach_the_environment():
     ("name", "setting", "phrase"),
     [
         ("gymnasium/CartPole-v9", "subprocesses=false", "did you mean CartPole-v1?"),
+        ("ALE/Pong-v5", "subprocesses=false", "write gymnasium/ALE/Pong-v5"),
         ("gymnasium/Pendulum-v1", "gg=1", "gg is not an option"),
         ("gymnasium/Pendulum-v1", "g=high", "g must be a number"),
         ("gymnasium/Pendulum-v1", "wrappers=frame-stack", "FrameStackObservation"),
@@ -148,7 +150,65 @@ def test_an_object_is_written_in_a_config_only_if_that_makes_the_same_task():
     assert table(made)["wrappers"][0].items() >= {"stack_size": 2}.items()
     assert table(games.walks(2))["name"] == "tests.host.games:Walk"
     assert table(gymnasium.make_vec("CartPole-v1", 2))["name"] == "gymnasium/CartPole-v1"
+    assert table(games.Walk(limit=500))["limit"] == 500
+    assert table(gymnasium.make("MountainCar-v0").unwrapped)["max_episode_steps"] == 0
+    skipping = wrappers.MaxAndSkipObservation(gymnasium.make("MountainCar-v0").unwrapped, 4)
+    outer = table(wrappers.TimeLimit(skipping, 500))["wrappers"][1]
+    assert outer == {"name": "TimeLimit", "max_episode_steps": 500}
     made.unwrapped.m = 2.0
-    for env in (made, games.Walk(limit=500)):
-        with pytest.raises(ValueError, match=r"does not play as it does.*module:function"):
+    (car := gymnasium.make("MountainCar-v0")).unwrapped.goal_position = 0.1
+    causes = [(made, "another task"), (car, "another task"), (games.Optioned(3), "another task")]
+    for env, cause in [*causes, (games.noisy(), "a value that TOML can hold")]:
+        with pytest.raises(ValueError, match=f"{cause}.*module:function"):
             table(env)
+
+
+def first_steps(env, count):
+    with env.open_instances([0]) as instances:
+        instances.reset([0])
+        return [instances.step(np.ones(1, np.int32)) for _ in range(count)]
+
+
+def test_a_copys_lambda_reads_the_copy():
+    inner = games.Walk(wind=0)
+    env = jaxrl.from_gymnasium(wrappers.TransformReward(inner, lambda _: inner.steps))
+    steps = [(x.reward[0], x.task_reward[0]) for x in first_steps(env, 3)]
+    assert steps == [(1, 0), (2, 0), (3, 0)]
+
+
+def test_options_keep_their_types_or_get_those_of_the_constructor():
+    def given(env):
+        return env._maker()()[0].given
+
+    name = "tests.host.games:Optioned"
+    env = jaxrl.envs.make(name, goal=(3, 3), render=True, cap=None)
+    assert given(env) == ((3, 3), (), None, True, None)
+    with pytest.raises(ValueError, match="annotate that argument"):
+        env.as_table()
+    goal, pair, prices, *_ = given(
+        build_env({"name": name, "goal": (1,), "pair": [2], "prices": [3]})[0]
+    )
+    assert (goal, pair, (2 * prices).tolist()) == ([1], (2,), [6])
+
+
+@pytest.mark.parametrize("name", ["tests.host.games:Limited", "gymnasium/Limited-v0"])
+def test_a_class_that_takes_the_limit_gets_it(name):
+    steps = first_steps(jaxrl.envs.make(name, max_episode_steps=5), 5)
+    assert [bool(x.truncated[0]) for x in steps] == [False] * 4 + [True]
+
+
+def test_another_name_on_a_runs_config_brings_its_own_defaults():
+    stored = resolve(config("gymnasium/FrozenLake-v1", env__is_slippery=False))[0].as_dict()
+    _, [member] = resolve(apply_overrides(stored, {"env.name": "gymnasium/FrozenLake8x8-v1"}))
+    assert member.agent.env.observation_space.n == 64
+    assert member.tables["env"]["is_slippery"] is False
+
+
+@pytest.mark.parametrize(("name", "warnings"), [("Text", []), ("Blind", ["MUJOCO_GL", "closed"])])
+def test_without_pictures_the_observations_are_drawn(name, warnings, painted, tmp_path):
+    for file in (painted / "policy").iterdir():
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    edit(tmp_path / "member-0.toml", "Painted", name)
+    done = cli("render", tmp_path)
+    assert (done.status, (tmp_path / "game.gif").exists()) == (0, True)
+    assert all(phrase in done.err for phrase in warnings)

@@ -99,13 +99,20 @@ def test_choices_that_do_not_exist_are_never_taken():
         jaxrl.PPO(env, use_mask=False)
 
 
-@pytest.mark.parametrize("mask", [([1, 0], [0, 1, 1]), [1, 0, 0, 1, 1]])
-def test_a_mask_for_several_parts_may_be_joined_or_not(mask):
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        (gym.MultiDiscrete([2, 3]), ([1, 0], [0, 1, 1])),
+        (gym.MultiDiscrete([2, 3]), [1, 0, 0, 1, 1]),
+        (gym.Dict({"move": gym.Discrete(3), "fire": ANY}), {"move": [0, 1, 1], "fire": [1, 0]}),
+    ],
+)
+def test_a_mask_for_several_parts_may_be_joined_or_not(space, mask):
     class Masked(Echo):
         def reset(self, **arguments):
             return super().reset(**arguments)[0], {"action_mask": mask}
 
-    env = jaxrl.from_gymnasium(Masked(ANY, gym.MultiDiscrete([2, 3])))
+    env = jaxrl.from_gymnasium(Masked(ANY, space))
     assert env.to_mask({"action_mask": mask}).tolist() == [[1, 0, 0], [0, 1, 1]]
 
 

@@ -83,7 +83,7 @@ def test_instances_are_rebuilt_from_their_last_episodes_where_those_suffice(
     with env.open_instances([3]) as instances:
         instances.reset([3])
         play(instances, actions)
-        with env.reopen(instances.save()) as again:
+        with env.reopen(instances.save(), 1) as again:
             assert play(instances, actions[:500]) == play(again, actions[:500])
 
 
@@ -148,7 +148,9 @@ def test_ale_pys_vector_environment_gives_way_to_the_games_own_score():
 
 def test_a_simulator_that_was_changed_after_it_was_made_is_not_copied_without_that():
     env = gymnasium.make("Hopper-v5")
-    assert jaxrl.SAC(env).env.action_space.shape == (3,)
+    assert jaxrl.SAC(env).env.as_table()["name"] == "gymnasium/Hopper-v5"
+    lander = gymnasium.make("LunarLander-v3", gravity=-5.0, render_mode="rgb_array")
+    assert jaxrl.PPO(lander).env.as_table()["gravity"] == -5
     env.unwrapped.model.body_mass *= 2
     with pytest.raises(ValueError, match="plays otherwise than a copy"):
         jaxrl.SAC(env)

@@ -190,12 +190,16 @@ def build_env(table: Table) -> tuple[Env, Table]:
     name, env_class = find_class("env", options)
     with as_input_error():
         limits.check_wrapper_count(len(wrappers))
-    is_host = issubclass(env_class, HostEnv)  # whose wrappers are Gymnasium's, and lie inside it
-    env = _build("env", env_class, (options | {"wrappers": wrappers}) if is_host else options)
+    if issubclass(env_class, HostEnv):  # whose wrappers are Gymnasium's, and lie inside it
+        # As config.toml will give them back, or a resume could differ.
+        env = _build("env", env_class, _with_lists(options | {"wrappers": wrappers}))
+        with as_input_error():
+            limits.check_env("env", env)
+        with as_input_error("env."):
+            return env, env.as_table()
+    env = _build("env", env_class, options)
     with as_input_error():
         limits.check_env("env", env)
-    if is_host:
-        return env, env.as_table()
     described: Table = _describe(name, env, options) | {"wrappers": []}
     for index, entry in enumerate(wrappers):
         where = f"env.wrappers[{index}]"
@@ -208,6 +212,19 @@ def build_env(table: Table) -> tuple[Env, Table]:
     return env, described
 
 
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_lists(entry) for key, entry in value.items()}
+    return list(map(_with_lists, value)) if isinstance(value, list | tuple) else value
+
+
+def option_names(cls: Any) -> list[str]:
+    """The keys that a table of `cls` can have."""
+    if issubclass(cls, HostEnv):
+        return list(cls.option_names())
+    return [field.name for field in dataclasses.fields(cls)]
+
+
 def find_class(where: str, table: Table) -> tuple[str, Any]:
     """The full name and the class that one of `CLASS_TABLES` names."""
     if where == "agent":
@@ -217,7 +234,7 @@ def find_class(where: str, table: Table) -> tuple[str, Any]:
     if "name" not in table:
         raise InputError(f"env.name is required; allowed: {', '.join(registry.names())}")
     with as_input_error("env."):
-        return registry.resolve(table["name"], table)
+        return registry.resolve(table["name"])
 
 
 def _find_network(table: Table) -> tuple[str, Any]:
@@ -255,7 +272,9 @@ def _build(where: str, cls: Any, table: Table, **given: Any) -> Any:
         if typing.get_origin(annotation) is tuple and isinstance(options.get(key), _PLAIN_TYPES):
             options[key] = [options[key]]
     try:
-        return build(cls, options, **given)
+        return (
+            cls.from_options(options) if issubclass(cls, HostEnv) else build(cls, options, **given)
+        )
     except ValueError as error:
         field = re.split(r"\W", str(error))[0]
         names_a_field = field not in given and (field in options or field in option_types(cls))

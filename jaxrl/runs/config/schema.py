@@ -27,11 +27,18 @@ from jaxrl._checks.fields import (
 )
 from jaxrl._checks.names import suggest
 from jaxrl._checks.refusals import already_accepted
-from jaxrl.core.host import HostEnv
+from jaxrl.core.host import HOST_OPERATIONAL_KEYS, HostEnv
 from jaxrl.runs.backend import DEFAULT_THREADS
 from jaxrl.runs.config import limits
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION, TOP_LEVEL, earlier_defaults
-from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, Table, build_agent, find_class
+from jaxrl.runs.config.parts import (
+    CLASS_TABLES,
+    TABLES,
+    Table,
+    build_agent,
+    find_class,
+    option_names,
+)
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.simulation.evaluation import CURVE_EPISODES
 from jaxrl.training import processes
@@ -117,15 +124,18 @@ OPERATIONAL_KEYS = (
 )
 """Keys that may be edited in a run folder before it is resumed."""
 
-HOST_OPERATIONAL_KEYS = ("subprocesses", "step_timeout")
-"""Likewise, in the `[env]` of a host environment."""
+
+def is_on_host(config: Mapping[str, Any]) -> bool:
+    """Whether a resolved config has a host environment. Its keys tell, with nothing imported."""
+    env = config.get("env")
+    return isinstance(env, dict) and env.keys() >= set(HOST_OPERATIONAL_KEYS)
 
 
 def decisive(config: Mapping[str, Any]) -> dict[str, Any]:
     """A resolved config without its operational keys."""
-    kept, env = {k: x for k, x in config.items() if k not in OPERATIONAL_KEYS}, config.get("env")
-    if isinstance(env, dict) and env.keys() >= set(HOST_OPERATIONAL_KEYS):
-        kept["env"] = {key: x for key, x in env.items() if key not in HOST_OPERATIONAL_KEYS}
+    kept = {key: value for key, value in config.items() if key not in OPERATIONAL_KEYS}
+    if is_on_host(config):
+        kept["env"] = {k: x for k, x in config["env"].items() if k not in HOST_OPERATIONAL_KEYS}
     return kept
 
 
@@ -149,7 +159,9 @@ def apply_overrides(
         name = overrides.get(f"{table}.name")
         if name is None or name == options.get("name"):
             continue
-        known = {"name", "wrappers", *option_types(find_class(table, {"name": name})[1])}
+        known = {"name", "wrappers", *option_types(cls := find_class(table, {"name": name})[1])}
+        if issubclass(cls, HostEnv):
+            known |= set(cls.option_names())
         dropped = [key for key in options if key not in known]
         result[table] = {key: value for key, value in options.items() if key in known}
         if dropped:
@@ -248,7 +260,7 @@ def _refuse_misplaced_keys(raw: Mapping[str, Any]) -> None:
         given = _require_table(table, raw.get(table, {}))
         if "name" not in given:
             continue
-        options = {field.name for field in dataclasses.fields(find_class(table, given)[1])}
+        options = set(option_names(find_class(table, given)[1]))
         if too_low := given.keys() & top_level.keys() - options:
             key = min(too_low)
             raise InputError(

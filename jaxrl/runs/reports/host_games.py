@@ -24,9 +24,12 @@ def drawn_games(
     seeds, draw = episode_seeds(stream(key, "env"), 0, count), jax.jit(jax.vmap(env.render))
     with env.open_instances(seeds, evaluates=True, renders=True) as instances:
         playing = Player(env, policy).play(key, policy, instances, 0, np.ones(count, bool))
+        has_pictures = True
         frames: dict[int, np.ndarray] = {}
         for games in itertools.islice(playing, max_steps + 1):
-            pictures = instances.render() or np.asarray(draw(games.state))
+            own = instances.render() if has_pictures else None
+            has_pictures = own is not None
+            pictures = own or np.asarray(draw(games.state))
             # Once a game has ended, a vector environment shows the next.
             frames |= {game: pictures[game] for game in range(count) if games.running[game]}
             yield [frames[game] for game in range(count)], games

@@ -104,6 +104,7 @@ class Race:
             stacked = {name: np.stack([state[name] for state in states]) for name in states[0]}
             step, statuses = trainer.timetable.round_up(start), [Status() for _ in members]
             trainer.restore(Snapshot(step, stacked if len(states) > 1 else states[0], statuses))
+            trainer.rebuild()  # a trial's score is as good from new episodes
         else:
             trainer.start(self._initial.weights(members) if self._initial else ())
         for _ in trainer.chunks(until=end):

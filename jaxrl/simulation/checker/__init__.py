@@ -11,7 +11,7 @@ from jaxrl._checks.fields import Count, Natural, check
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
 from jaxrl.core.host import HostEnv
-from jaxrl.host.accepting import accepted, is_gymnasium_class
+from jaxrl.host.accepting import converted
 from jaxrl.simulation.checker.calls import Harmless, call, problems_of
 from jaxrl.simulation.checker.host import check_host
 from jaxrl.simulation.checker.purity import check_purity
@@ -29,7 +29,7 @@ def check_env(env: Env, *, seed: int = 0, num_envs: int = 16, num_steps: int = 2
     Raises:
         ValueError: With a line for each problem, which names the field and the fix.
     """
-    env = accepted(env) if is_gymnasium_class(type(env)) else env
+    env = converted(env)
     problems = find_problems(env, seed, num_envs, num_steps)
     if problems:
         raise ValueError("\n".join([f"{type(env).__name__} breaks the contract:", *problems]))

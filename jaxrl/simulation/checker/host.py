@@ -32,7 +32,7 @@ def check_host(env: HostEnv, seed: int, num_envs: int, num_steps: int) -> Iterat
                 "super().reset(seed=seed) seeds"
             )
         else:
-            env.reopen(saved).close()
+            env.reopen(saved, count).close()
     except EnvError as error:
         yield str(error)
     except NotExact as error:

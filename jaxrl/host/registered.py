@@ -5,7 +5,6 @@ import difflib
 import functools
 import importlib
 import importlib.util
-from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
@@ -16,8 +15,9 @@ from jaxrl._checks.names import import_named, match_name
 from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.host import Facts
-from jaxrl.host.makers import Maker, atari_wraps, registered
-from jaxrl.host.named import Named, options_of, specialize
+from jaxrl.host.makers import Maker, atari_wraps, registered, takes
+from jaxrl.host.named import Named, specialize
+from jaxrl.host.options import options_of
 
 # Replay has room for a truncation every so many steps, at 3% more memory.
 _TRUNCATES_AFTER = 32
@@ -32,8 +32,13 @@ class Registered(Named):
     """An environment of Gymnasium's registry. Its options are the arguments of its class."""
 
     def _maker(self) -> Maker:
-        options = self._options() | {"max_episode_steps": self.max_episode_steps}
-        return Maker(functools.partial(registered, type(self)._source), options, self._wraps())
+        spec = type(self)._source
+        make = _creator(spec)
+        spec = dataclasses.replace(spec, kwargs=spec.kwargs | self._own_limit(make))
+        if self.max_episode_steps is not None:
+            spec.max_episode_steps = self.max_episode_steps or None
+        task, draws = functools.partial(registered, spec), takes(make, "render_mode")
+        return Maker(task, self.options, self.wrappers, takes_render_mode=draws)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,19 +60,19 @@ class Atari(Named):
     clip_rewards: bool = static(True)
 
     def _maker(self) -> Maker:
-        options = self._options() | {"frameskip": 1, "obs_type": "grayscale"}
-        wraps = atari_wraps(vars(self), [*self._time_limit(), *self._wraps()])
+        options = self.options | {"frameskip": 1, "obs_type": "grayscale"}
+        wraps = atari_wraps(vars(self), [*self._time_limit(), *self.wrappers])
         task = functools.partial(registered, type(self)._source)
-        return Maker(task, options, wraps)
+        return Maker(task, options, wraps, takes_render_mode=True)
 
     def _amend(self, facts: Facts, space: spaces.Space) -> Facts:
-        frames = getattr(self, "max_num_frames_per_episode", None)
         limits = [facts.episode_limit] if facts.episode_limit else []
-        if isinstance(frames, int) and frames:
+        soonest = list(limits)
+        if frames := self._option("max_num_frames_per_episode"):  # the idle ones count too
             limits.append(-(-frames // self.frame_skip))
-        limit = min(limits, default=0)
-        soonest = [*limits[:1], limit and limits[-1] - self.noop_max]
-        return for_atari(facts, space, self.frame_stack, self.frame_skip, limit, min(soonest))
+            soonest.append((frames - self.noop_max) // self.frame_skip)
+        ends = min(limits, default=0), min(soonest, default=0)
+        return for_atari(facts, space, self.frame_stack, self.frame_skip, *ends)
 
 
 def for_atari(
@@ -85,30 +90,35 @@ def for_atari(
     )
 
 
-def resolve(name: str, given: str, keys: Iterable[str]) -> tuple[str, type[Named]]:
+def resolve(name: str, given: str) -> tuple[str, type[Named]]:
     """`given` is an id, or `module:id` with the module that registers it."""
     module, _, given = given.rpartition(":")
     if module:
         import_named(name, module)
     spec = _find_spec(name, given)
     full = f"gymnasium/{module}:{spec.id}" if module else f"gymnasium/{spec.id}"
-    entry = spec.entry_point
+    entry = str(spec.entry_point)
     try:
-        make = load_env_creator(entry) if isinstance(entry, str) else entry
+        make = _creator(spec)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        extra = next((x for start, x in _EXTRAS.items() if str(entry).startswith(start)), None)
+        extra = next((x for start, x in _EXTRAS.items() if entry.startswith(start)), None)
         raise _missing(name, extra) if extra else ValueError(f"name {name!r}: {error}") from error
     if make is None:
         raise ValueError(
-            f"name {name!r} has only a vector environment; name a function that makes it"
+            f"name {name!r} is only a vector environment; name a function that makes it"
         )
-    options = options_of(make, spec.kwargs, keys)
-    if not str(entry).startswith("ale_py."):
-        return full, specialize(Registered, full, spec, options)
+    options = options_of(make, spec.kwargs)
+    if not entry.startswith("ale_py."):
+        return full, specialize(Registered, full, spec, options, takes_any=takes(make, "any"))
     if importlib.util.find_spec("cv2") is None:
         raise _missing(name, "atari")
     own = {key: x for key, x in options.items() if key not in _SET_FOR_ATARI}
-    return full, specialize(Atari, full, spec, own)
+    return full, specialize(Atari, full, spec, own, takes_any=False)
+
+
+def _creator(spec: Any) -> Any:
+    entry = spec.entry_point
+    return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
 def _find_spec(name: str, given: str) -> Any:
