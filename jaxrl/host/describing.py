@@ -79,7 +79,7 @@ def _wrapper_table(layer: Any) -> dict[str, Any]:
     name = cls.__name__ if vars(wrappers).get(cls.__name__) is cls else importable_name(cls)
     given = getattr(layer, "_saved_kwargs", None) or _from_attributes(layer)
     options = {key: x for key, x in given.items() if x is not None and x is not layer.env}
-    return {"name": name} | written(name, options)
+    return {"name": name, **written(name, options)}
 
 
 def _attributes(env: Any) -> int:

@@ -105,7 +105,9 @@ def own_copy(value: Any) -> Any:
 
 def copy_of(env: Any) -> Any:
     """In a `deepcopy`, a lambda that shapes rewards would still read the original."""
-    return cloudpickle.loads(cloudpickle.dumps(env))
+    copied = cloudpickle.loads(cloudpickle.dumps(env))
+    copied.unwrapped.spec = env.unwrapped.spec  # Box2D's and MuJoCo's pickles leave it out
+    return copied
 
 
 def registered(spec: Any, **options: Any) -> Any:

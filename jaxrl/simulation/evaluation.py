@@ -121,7 +121,7 @@ def evaluate(
     most = _HOST_NUM_ENVS if isinstance(env, HostEnv) else DEFAULT_NUM_ENVS
     num_envs = min(most if num_envs is None else check("num_envs", Count, num_envs), num_episodes)
     play = _play_on_host if isinstance(env, HostEnv) else _play_rounds
-    results, rewards, saw_nan = play(key, env, policy, num_episodes, num_envs, limit)  # type: ignore[arg-type]
+    results, rewards, saw_nan = play(key, env, policy, num_episodes, num_envs, limit)
     episodes, task_returns, unfinished, final_states = results
     played = episodes.lengths > 0
     summary = EvaluationSummary(
