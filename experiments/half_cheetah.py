@@ -17,7 +17,8 @@ import numpy as np
 from experiments import recording
 from experiments.benchmarks.peers.environments import python_for
 
-PRESET, STEPS, SEEDS = "half-cheetah-sac", 60_000, range(3)
+PRESET, STEPS = "half-cheetah-sac", 60_000
+THEIR_SEEDS, OUR_SEEDS = range(3), range(3, 6)  # another first set of weights was scored on 0 to 2
 
 
 def ours(seed: int) -> list[float]:
@@ -39,7 +40,7 @@ def main() -> None:
     if python_for("sbx") is None:
         sys.exit(1)
     with ThreadPoolExecutor(2) as pool:
-        started = {"SB3": pool.map(theirs, SEEDS), "jaxrl": pool.map(ours, SEEDS)}
+        started = {"SB3": pool.map(theirs, THEIR_SEEDS), "jaxrl": pool.map(ours, OUR_SEEDS)}
         curves = {name: list(results) for name, results in started.items()}
     recording.save(f"learning/{PRESET}-start", curves, {"steps": STEPS})
     for name, seeds in curves.items():

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.utils import EzPickle
 
 from jaxrl.host import hidden_state, registered
 from jaxrl.host.makers import Maker
@@ -84,7 +85,9 @@ def _wrapper_table(layer: Any) -> dict[str, Any]:
 
 def _attributes(env: Any) -> int:
     """A setting that matters only later in an episode shows among them."""
-    layers = {id(x): x for x in (env.unwrapped, *hidden_state.own_layers(env))}
+    # A copy of Box2D's or MuJoCo's is made from its arguments, so it holds nothing else.
+    inner = [] if isinstance(env.unwrapped, EzPickle) else [env.unwrapped]
+    layers = {id(x): x for x in (*inner, *hidden_state.own_layers(env))}
     return hidden_state.checksum(list(layers.values()))
 
 
