@@ -62,7 +62,8 @@ class Status:
     final_digest: str | None = None  # of its state, once it has stopped early
     weights: Arrays | None = None  # as of its stop, or of the last snapshot in which it trained
     best_weights: Arrays | None = None
-    inexact_resumes: Sequence[dict[str, Any]] = ()  # a `step` and a `cause` for each
+    # A `step` and a `cause` for each.
+    inexact_resumes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     @property
     def is_training(self) -> bool:
