@@ -24,7 +24,7 @@ PAGES = {
     "networks": ("Networks", "networks"),
     "environments": (
         "Environments, spaces and wrappers",
-        "envs spaces wrappers interop host core.env core.description",
+        "envs spaces wrappers interop host core.env core.turns core.description",
     ),
     "simulation": ("Simulation", "simulation core.transition"),
     "parts": ("Replay, losses, returns and exploration", ""),

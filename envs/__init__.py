@@ -2,6 +2,7 @@
 
 from jaxrl.envs.adapters.adapter import Adapter
 from jaxrl.envs.catch import Catch
+from jaxrl.envs.connect_four import ConnectFour
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
 from jaxrl.envs.game2048 import Game2048
 from jaxrl.envs.maze import Maze
@@ -14,6 +15,7 @@ __all__ = [
     "CartPole",
     "Catch",
     "ClassicSnake",
+    "ConnectFour",
     "Game2048",
     "Maze",
     "MountainCar",

@@ -9,6 +9,7 @@ from jaxrl.core.env import Env
 from jaxrl.core.host import HostEnv
 from jaxrl.envs import adapters
 from jaxrl.envs.catch import Catch
+from jaxrl.envs.connect_four import ConnectFour
 from jaxrl.envs.control import Acrobot, CartPole, MountainCar, Pendulum
 from jaxrl.envs.game2048 import Game2048
 from jaxrl.envs.maze import Maze
@@ -27,6 +28,7 @@ _CLASSES: dict[str, type[Env]] = {
     "pendulum-v0": Pendulum,
     "2048-v0": Game2048,
     "catch-v0": Catch,
+    "connect-four-v0": ConnectFour,
 }
 _SUITES = (*adapters.SUITES, *naming.SUITES)
 
@@ -42,10 +44,10 @@ def make(name: str, /, **options: Any) -> Env:
     Args:
         name: A versioned name (`snake-v0`), a bare one for the newest version (`snake`), one from
             another suite (`gymnax/Breakout-MinAtar`, `jumanji/Game2048-v1`, `pgx/2048`,
-            `playground/CheetahRun`, `craftax/Craftax-Symbolic-v1`, `gymnasium/LunarLander-v3`,
-            `envpool/Pong-v5`), or `package.module:Name`, whose module is imported. That is a
-            subclass of `jaxrl.Env`, of gymnax's `Environment` or of `gymnasium.Env`, or a function
-            that makes a Gymnasium environment.
+            `playground/CheetahRun`, `craftax/Craftax-Symbolic-v1`, `jaxmarl/hanabi`,
+            `gymnasium/LunarLander-v3`, `envpool/Pong-v5`), or `package.module:Name`, whose module
+            is imported. That is a subclass of `jaxrl.Env`, of gymnax's `Environment` or of
+            `gymnasium.Env`, or a function that makes a Gymnasium environment.
         **options: The environment's fields.
 
     Raises:

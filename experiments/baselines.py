@@ -26,15 +26,21 @@ from jaxrl.runs.summary import sound_return
 SEEDS = 5
 CURVE_POINTS = 20
 
-_FOR_A_GPU = ("craftax-classic-ppo", "snake-dqn-gpu", "snake-fill-gpu")
+_FOR_A_GPU = (
+    "connect-four-self-play-gpu",
+    "craftax-classic-ppo",
+    "snake-dqn-gpu",
+    "snake-fill-gpu",
+)
 _TOO_LONG = (*_FOR_A_GPU, "half-cheetah-sac", "snake-dqn-long", "snake-dqn-rlop")
+_SCORED_APART = ("connect-four-self-play", "kuhn-poker-self-play", "simple-spread-ppo")  # games.md
 _MINATAR = ("asterix-pqn", "breakout-pqn", "freeway-pqn", "space-invaders-pqn")
 _FEWER_SEEDS = dict.fromkeys(_MINATAR, 3) | {"cheetah-run-sac": 1, "snake-fill": 3}
 _FEWER_SEEDS["lunar-lander-ppo"] = 3
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
-    **{name: (name, {}) for name in presets() if name not in _TOO_LONG},
+    **{name: (name, {}) for name in presets() if name not in _TOO_LONG + _SCORED_APART},
     **{f"snake-dqn+{k}": ("snake-dqn", {f"agent.{k}": x}) for k, x in _DQN_OPTIONS.items()},
     "snake-pqn+longer": ("snake-pqn", {"total_steps": 8_601_600}),  # in AlphaZero's time
     **{

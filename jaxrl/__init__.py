@@ -31,12 +31,14 @@ if TYPE_CHECKING:
         OffPolicy,
         OnPolicy,
         Planner,
+        SelfPlay,
     )
     from jaxrl.agents.dqn_update import dqn_update
     from jaxrl.core.description import static
     from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
     from jaxrl.core.seeds import Seeds
     from jaxrl.core.transition import Transition
+    from jaxrl.core.turns import Symmetry, TurnBasedEnv
     from jaxrl.exploration import epsilon_greedy
     from jaxrl.host.accepting import from_gymnasium
     from jaxrl.losses import td_loss, td_target
@@ -44,7 +46,7 @@ if TYPE_CHECKING:
     from jaxrl.runs.reports.records import read_runs
     from jaxrl.runs.runner import resume, run
     from jaxrl.runs.store.policies import load_policy, save_policy
-    from jaxrl.simulation import VectorEnv, check_env, evaluate, rollout
+    from jaxrl.simulation import VectorEnv, check_env, evaluate, match, rollout
     from jaxrl.training.checker import check_agent
     from jaxrl.training.whole_run import train
 
@@ -67,7 +69,10 @@ __all__ = [
     "Outcome",
     "Planner",
     "Seeds",
+    "SelfPlay",
+    "Symmetry",
     "Transition",
+    "TurnBasedEnv",
     "VectorEnv",
     "agents",
     "check_agent",
@@ -80,6 +85,7 @@ __all__ = [
     "from_gymnasium",
     "load_policy",
     "losses",
+    "match",
     "networks",
     "read_runs",
     "replay",
@@ -113,7 +119,10 @@ _HOMES = {
     "Planner": "agents",
     "SAC": "agents",
     "Seeds": "core.seeds",
+    "SelfPlay": "agents",
+    "Symmetry": "core.turns",
     "Transition": "core.transition",
+    "TurnBasedEnv": "core.turns",
     "UNREAL": "agents",
     "VectorEnv": "simulation",
     "check_agent": "training.checker",
@@ -123,6 +132,7 @@ _HOMES = {
     "evaluate": "simulation",
     "from_gymnasium": "host.accepting",
     "load_policy": "runs.store.policies",
+    "match": "simulation",
     "read_runs": "runs.reports.records",
     "resume": "runs.runner",
     "rollout": "simulation",

@@ -1,13 +1,16 @@
 """Discounted returns that treat the two kinds of ending apart. Time is the first axis."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl._checks.shapes import SCALAR, check_axes, check_shapes
 from jaxrl._compute.platforms import running_sums
+from jaxrl.core.turns import Turn
 
-__all__ = ["lambda_returns", "n_step_return"]
+__all__ = ["lambda_returns", "n_step_return", "turn_returns"]
 
 
 def n_step_return(
@@ -74,3 +77,52 @@ def lambda_returns(
     onward = jnp.where(terminated | truncated | is_last, 0, lambda_)  # the next return's share
     terms = rewards + jnp.where(terminated, 0, gamma * (1 - onward) * values)
     return running_sums(terms, gamma * onward, reverse=True)
+
+
+def turn_returns(
+    turns: Turn,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    next_values: ArrayLike,
+    gamma: ArrayLike,
+    lambda_: ArrayLike = 1.0,
+    *,
+    is_duel: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """The mover's λ-return of every step in a game of turns, and whether it is known.
+
+    A return sums the mover's own rewards, also those that others' moves pay. It bootstraps where
+    that player moves again, so it is unknown if the steps break off before then.
+
+    Args:
+        turns: Of `[time, ...]`, as are the flags, `next_values`, and `lambda_` unless a scalar.
+        next_values: The value of each true successor, to its own mover.
+        is_duel: Whether minus that is its value to the other player. A return then bootstraps after
+            every move, and all are known.
+    """
+    *shape, players = check_axes("turns.rewards", turns.rewards, "time", "...", "players")
+    check_shapes(tuple(shape), SCALAR, terminated=terminated, truncated=truncated)
+    check_shapes(tuple(shape), SCALAR, next_values=next_values, gamma=gamma, lambda_=lambda_)
+
+    def for_each_player(value: ArrayLike, dtype: Any) -> jax.Array:
+        return jnp.broadcast_to(jnp.asarray(value, dtype)[..., None], turns.rewards.shape)
+
+    terminated, truncated = (for_each_player(flags, bool) for flags in (terminated, truncated))
+    values, gamma, lambda_ = (
+        for_each_player(x, jnp.float32) for x in (next_values, gamma, lambda_)
+    )
+    moves_next = turns.next_player[..., None] == jnp.arange(players)
+    values, has_value = jnp.where(moves_next, values, -values), moves_next | is_duel
+    goes_on = (~terminated & ~truncated).at[-1].set(False)
+
+    found = (
+        running_sums(jnp.float32(terminated | has_value), jnp.float32(goes_on), reverse=True) > 0
+    )
+    next_is_known = goes_on & jnp.roll(found, -1, axis=0)
+    onward = jnp.where(
+        next_is_known, jnp.where(has_value, lambda_, 1), 0
+    )  # the next return's share
+    future = jnp.where(has_value & ~terminated, gamma * (1 - onward) * values, 0)
+    returns = running_sums(turns.rewards + future, gamma * onward, reverse=True)
+    moves = turns.player[..., None] == jnp.arange(players)
+    return jax.lax.stop_gradient(jnp.where(moves, returns, 0).sum(-1)), (moves & found).any(-1)

@@ -1,5 +1,6 @@
 """Environments of other JAX suites, named `suite/id`. A suite is imported on first use."""
 
+import contextlib
 import copyreg
 import dataclasses
 import functools
@@ -16,9 +17,10 @@ SUITES = {
     "pgx": "PgxEnv",
     "craftax": "CraftaxEnv",
     "playground": "PlaygroundEnv",
+    "jaxmarl": "JaxMarlEnv",
 }
 _MODULES = {"playground": "mujoco_playground"}
-_FIXED_IDS = ("craftax", "pgx")  # these have no way to register another
+_FIXED_IDS = ("craftax", "jaxmarl", "pgx")  # these have no way to register another
 
 
 def resolve(suite: str, name: str) -> tuple[str, type[NamedAdapter]]:
@@ -53,7 +55,8 @@ def resolve_class(name: str, found: object) -> type[NamedAdapter] | None:
 
 def _adapter(suite: str, name: str) -> type[NamedAdapter]:
     try:
-        importlib.import_module(_MODULES.get(suite, suite))
+        with contextlib.redirect_stdout(sys.stderr):  # JaxMARL prints, and results go there
+            importlib.import_module(_MODULES.get(suite, suite))
     except ImportError as error:
         raise ValueError(
             f"name {name!r} needs {suite} ({error}); "

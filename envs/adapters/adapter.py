@@ -13,8 +13,9 @@ import numpy as np
 
 from jaxrl._trees import strengthen
 from jaxrl.core import spaces
-from jaxrl.core.env import Env, Outcome
+from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
 from jaxrl.core.seeds import as_key
+from jaxrl.core.turns import TurnBasedEnv
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,18 +58,24 @@ class Adapter(Env):
             return strengthen(self.suite_reset(_raw(key)))
 
     def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Outcome]:
-        action = self.action_space.cast(action, "action")
+        action = self._for_all(self.action_space).cast(action, "action")
         with _in_32_bits():
             # In new containers, because some suites write into the dicts that they are given.
             state, outcome = strengthen(self.suite_step(_raw(key), strengthen(state), action))
-        reward = outcome.reward.astype(jnp.float32).reshape(())
-        terminated = outcome.terminated.astype(bool).reshape(())
-        truncated = outcome.truncated.astype(bool).reshape(()) & ~terminated
+        paid = (self.num_players,) if isinstance(self, MultiPlayerEnv | TurnBasedEnv) else ()
+        ending = paid if isinstance(self, MultiPlayerEnv) else ()
+        reward = outcome.reward.astype(jnp.float32).reshape(paid)
+        terminated = outcome.terminated.astype(bool).reshape(ending)
+        truncated = outcome.truncated.astype(bool).reshape(ending) & ~terminated
         return state, Outcome(reward, terminated, truncated, outcome.info)
 
     def observe(self, state: Any) -> Any:
         with _in_32_bits():
-            return self.observation_space.cast(self.suite_observe(state), "observation")
+            space = self._for_all(self.observation_space)
+            return space.cast(self.suite_observe(state), "observation")
+
+    def _for_all(self, space: spaces.Space) -> spaces.Space:
+        return space.batched(self.num_players) if isinstance(self, MultiPlayerEnv) else space
 
 
 @functools.cache
@@ -79,9 +86,12 @@ def _load_once(adapter: Adapter) -> Any:
 
 @functools.cache
 def _inferred_space(adapter: Adapter) -> spaces.Space:
+    def first_observation() -> Any:
+        seen = adapter.suite_observe(adapter.suite_reset(jax.random.PRNGKey(0)))
+        return jax.tree.map(lambda x: x[0], seen) if isinstance(adapter, MultiPlayerEnv) else seen
+
     with eagerly():
-        key = jax.random.PRNGKey(0)
-        return space_like(jax.eval_shape(lambda: adapter.suite_observe(adapter.suite_reset(key))))
+        return space_like(jax.eval_shape(first_observation))
 
 
 def space_like(example: Any) -> spaces.Space:

@@ -31,10 +31,16 @@ def steps(name: str, observes: bool, num_envs: int, length: int, **options: Any)
 
     def step(carry: Any, actions: jax.Array) -> Any:
         state, transition = envs.advance(carry[0], actions)
-        return state, carry[1] + transition.reward, envs.observe(state) if observes else None
+        return state, carry[1] + transition.reward, look(state)
+
+    def look(state: Any) -> Any:
+        if isinstance(envs.env, jaxrl.TurnBasedEnv):
+            return envs.observe(state), envs.action_mask(state)
+        return envs.observe(state) if observes else None
 
     state = jax.jit(envs.reset)(jax.random.key(0))
-    carry = state, jnp.zeros(num_envs), envs.observation_space.zeros() if observes else None
+    paid = (envs.env.num_players,) if isinstance(envs.env, jaxrl.TurnBasedEnv) else ()
+    carry = state, jnp.zeros((num_envs, *paid)), jax.jit(look)(state)
     actions = workloads.random_actions(length, num_envs, envs.env.action_space.n)
     work = scanned(step, carry, actions, num_envs)
     moved = size_in_bytes((carry, carry[:2], actions[0]))

@@ -52,6 +52,12 @@ def control(platform: str) -> Rows:
     return rows
 
 
+def games(platform: str) -> Rows:
+    work = {"num_envs": _envs(platform), "length": 100}
+    ours = _ours("steps", name="connect-four", observes=True, **work)
+    return {"Connect Four": {"jaxrl": ours, "Pgx": _peer("pgx", "steps", **work)}}
+
+
 def replay(platform: str) -> Rows:
     return {
         f"{kind.title()}, capacity {capacity:,}": {

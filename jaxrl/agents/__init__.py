@@ -17,6 +17,7 @@ from jaxrl.agents.planner import Planner
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.sac import SAC
+from jaxrl.agents.self_play import SelfPlay
 from jaxrl.agents.unreal import UNREAL
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
@@ -29,6 +30,7 @@ AGENTS: dict[str, type[Agent]] = {
     "ppo": PPO,
     "pqn": PQN,
     "sac": SAC,
+    "self-play": SelfPlay,
     "unreal": UNREAL,
 }
 """The agents that a config can name without a module."""
@@ -54,6 +56,7 @@ __all__ = [
     "Planner",
     "Replay",
     "Search",
+    "SelfPlay",
     "Step",
     "Update",
     "ValueMeaning",

@@ -1,4 +1,4 @@
-"""AlphaZero with Gumbel search (Danihelka and others, 2022), for one player."""
+"""AlphaZero with Gumbel search (Danihelka and others, 2022), for one player or two."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -7,18 +7,24 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl._checks.fields import Count, Fraction, NonNegative, Positive
+from jaxrl._compute.hashing import fold
 from jaxrl.agents.base import AgentState, Weights
 from jaxrl.agents.onpolicy import OnPolicy
 from jaxrl.agents.parts.averages import masked_means
 from jaxrl.agents.parts.gradients import Report
 from jaxrl.agents.parts.model import over_batch
+from jaxrl.agents.parts.random_moves import cut_before_random_moves, sometimes_uniform
 from jaxrl.agents.parts.search import Search
+from jaxrl.agents.parts.symmetries import under_symmetries
 from jaxrl.core.description import static
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.heads import ActorCritic
-from jaxrl.returns import lambda_returns
+from jaxrl.returns import lambda_returns, turn_returns
 from jaxrl.simulation.rollouts import Step, View
 from jaxrl.statistics.metrics import Metrics
+
+_SYMMETRY_STREAM, _RANDOM_MOVE_STREAM = 2**30, 2**30 + 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,7 +33,7 @@ class AlphaZero(OnPolicy):
 
     The environment is its own model. Steps inside a search are not counted as steps. Evaluation
     takes the network's most likely action; `Planner` searches there too. Training needs the
-    `search` extra.
+    `search` extra. In a game of turns it plays both seats, and uses the game's symmetries.
 
     Unless it `sees_whole_state`, the returns of training are earned with more than the observations
     show, and its metrics are marked with `hidden_state`.
@@ -38,6 +44,8 @@ class AlphaZero(OnPolicy):
         td_lambda: 0 to bootstrap from the next search's value, up to 1 for whole returns.
         value_weight: That of the value's mean squared error in the loss.
         reward_scale: Multiplies rewards for learning. Logged returns are not scaled.
+        random_moves: In a game of turns, the share of moves that are uniform, so that it sees more
+            kinds of position.
     """
 
     learning_rate_decay: Fraction = 0.95
@@ -48,6 +56,9 @@ class AlphaZero(OnPolicy):
     td_lambda: Fraction = 0.6
     value_weight: NonNegative = 1.0
     reward_scale: Positive = 1.0
+    random_moves: Fraction = 0.15
+
+    plays_turns: ClassVar[bool] = True
 
     # These are no settings here, since a search is given the whole state.
     memory: ClassVar[Any] = "none"  # type: ignore[misc]
@@ -83,13 +94,24 @@ class AlphaZero(OnPolicy):
         settings = self.gamma, self.simulations, self.draws, self.reward_scale, self.use_mask
         search = Search(self.envs.env_of(view.row), evaluate, *settings)
         plan = search(key, view.env_state, noise=1.0)
-        return carry, plan.action, {"policy": plan.probabilities, "value": plan.value}
+        action, extras = plan.action, {"policy": plan.probabilities, "value": plan.value}
+        if isinstance(self.env, TurnBasedEnv):
+            action, extras["is_random"] = sometimes_uniform(
+                fold(key, _RANDOM_MOVE_STREAM), self.random_moves, action, view.mask
+            )
+        return carry, action, extras
 
     def targets(self, state: AgentState, rollout: Step) -> jax.Array:
         """float32[time, rows]: λ-returns of the searches' values."""
         following = self.next_values(state, rollout, lambda *seen: self.predict(state, *seen)[1])
         rewards, ends = rollout.reward * self.reward_scale, (rollout.terminated, rollout.truncated)
-        return lambda_returns(rewards, *ends, following, self.gamma, self.td_lambda)
+        if rollout.turn is None:
+            return lambda_returns(rewards, *ends, following, self.gamma, self.td_lambda)
+        settings = following, self.gamma, cut_before_random_moves(rollout, self.td_lambda)
+        turns = dataclasses.replace(rollout.turn, rewards=rollout.turn.rewards * self.reward_scale)
+        returns = turn_returns(turns, *ends, *settings, is_duel=True)[0]
+        # What a random move led to says nothing of the position's value.
+        return jnp.where(rollout.extras["is_random"], rollout.extras["value"], returns)
 
     def loss(self, params: Any, state: AgentState, batch: Any) -> tuple[jax.Array, Report]:
         """Cross-entropy to the search's policy and a value's error, on `(step, return)`."""
@@ -104,7 +126,8 @@ class AlphaZero(OnPolicy):
         return report["policy_loss"] + self.value_weight * report["value_loss"], report
 
     def learn(self, key: jax.Array, state: AgentState, rollout: Step) -> tuple[AgentState, Metrics]:
-        state, metrics = super().learn(key, state, rollout)
+        images = under_symmetries(fold(key, _SYMMETRY_STREAM), self.env, rollout)
+        state, metrics = self.fit(key, state, images, self.targets(state, rollout))
         if not self.sees_whole_state:
             metrics["hidden_state"] = jnp.float32(1)
         return state, metrics

@@ -14,14 +14,15 @@ from jaxrl._checks.refusals import refuse
 from jaxrl._trees import named_leaves
 from jaxrl.core import spaces
 from jaxrl.core.description import Description, record, static
-from jaxrl.core.env import Env
+from jaxrl.core.env import PRIVILEGED, Env
 from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.host.accepting import accepted
 from jaxrl.networks.modules import as_linen, require_one_input
 from jaxrl.networks.normalizer import Normalizer
-from jaxrl.networks.privileged import PRIVILEGED, check_critic_only, entry_names, without
+from jaxrl.networks.privileged import check_critic_only, entry_names, without
 from jaxrl.networks.torsos import check_network, default_network
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
@@ -118,6 +119,9 @@ class Agent(Description, abc.ABC):
     latest_metrics: ClassVar[tuple[str, ...]] = ("score",)
     """Those of which a log entry holds the last value and not the mean, such as a schedule's."""
 
+    plays_turns: ClassVar[bool] = False
+    """Whether it can play a `TurnBasedEnv`, where the next step's value may be an opponent's."""
+
     def __post_init__(self) -> None:
         is_default = isinstance(self.critic_only, _Derived)
         super().__post_init__()
@@ -125,6 +129,12 @@ class Agent(Description, abc.ABC):
         if isinstance(self.env, HostEnv):
             self._check_host_env()
             self._fit_to(self.env)
+        if isinstance(self.env, TurnBasedEnv) and not self.plays_turns:
+            raise ValueError(
+                f"env is a game of turns, and {type(self).__name__} would take an opponent's value "
+                "for its own; self-play takes any such game, and alphazero one for two players "
+                "with nothing hidden"
+            )
         if self.network is not None:
             object.__setattr__(self, "network", as_linen(self.network))
             require_one_input(self.network)

@@ -15,6 +15,7 @@ from jaxrl.agents.parts.search import Search, import_mctx
 from jaxrl.core.description import Description, static
 from jaxrl.core.env import Env
 from jaxrl.core.masks import legal
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.wrappers import ClipReward
 
 _Q_RANGE = 2.0  # the prior's logits run over this much, from the worst Q to the best
@@ -111,15 +112,12 @@ class Planner(Description):
         # A prior that is made from the values knows nothing that they do not.
         extras = self._extras
         tolerance = _TOLERANCE if "logits" in extras and "q_values" not in extras else 0
-        search = Search(
-            ClipReward(self.env) if meaning.clips_rewards else self.env,
-            evaluate,
-            *settings,
-            remember=remember,
-            sharpness=_SHARPNESS,
-            tolerance=tolerance,
-            td_lambda=_TD_LAMBDA,
-        )
+        model = ClipReward(self.env) if meaning.clips_rewards else self.env
+        search = Search(model, evaluate, *settings, remember=remember)
+        if not isinstance(self.env, TurnBasedEnv):  # where one surprising reply refutes a move
+            search = dataclasses.replace(
+                search, sharpness=_SHARPNESS, tolerance=tolerance, td_lambda=_TD_LAMBDA
+            )
         plan = search(search_key, env_state, carry)
         carry = after(carry, self.env.observe(env_state), plan.action)
         return carry, plan.action, {"value": plan.value}

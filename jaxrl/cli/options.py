@@ -64,4 +64,8 @@ AllowEdits = Annotated[
 Speed = Annotated[float, Option(min=0.1, max=50, help="Moves a second.")]
 Best = Annotated[bool, Option("--best", help="Takes the policies of the best evaluations.")]
 Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")]
+Against = Annotated[
+    str | None,
+    Option(metavar="random|look-ahead|DIR", help="The opponent, in a game of turns."),
+]
 Search = Annotated[int, whole_number(0, 4096, "Plans with N simulations before each move.")]

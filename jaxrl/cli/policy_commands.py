@@ -1,13 +1,14 @@
 """The commands that use a trained policy."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from jaxrl.cli.arguments import make_env, start_jax
 from jaxrl.cli.options import (
     MAX_SEED,
+    Against,
     Best,
     Cache,
     Folder,
@@ -22,6 +23,8 @@ from jaxrl.cli.options import (
 from jaxrl.cli.text import say
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.trust import trusting
+
+_GAMES = 1000
 
 
 def evaluate(
@@ -38,16 +41,31 @@ def evaluate(
         int | None,
         whole_number(1, 2**31 - 1, "Cuts longer episodes; by default as the run."),
     ] = None,
+    against: Against = None,
+    opening: Annotated[
+        int | None, whole_number(0, 10**4, "Random first moves of each game, with --against.")
+    ] = None,
     best: Best = False,
     search: Search = 0,
     trust: Trust = False,
     cache: Cache = True,
 ) -> int:
-    """Plays a run's policies and reports their returns."""
-    from jaxrl.cli.reports import print_failures, print_members
+    """Plays a run's policies and reports their returns, or the result of a match."""
+    from jaxrl.cli.reports import print_contests, print_failures, print_members
+    from jaxrl.runs.reports.contests import play_saved
     from jaxrl.runs.reports.rescoring import evaluate_saved
 
     start_jax(cache)
+    if against is not None:
+        options: dict[str, Any] = {"opening": opening, "max_steps": max_steps, "search": search}
+        with trusting(trust):
+            games = episodes or _GAMES
+            print_contests(
+                play_saved(folder, against, games, seed or 0, member, best=best, **options)
+            )
+        return 0
+    if opening is not None:
+        raise InputError("--opening needs --against")
     with trusting(trust):
         entries = evaluate_saved(folder, episodes, seed, member, max_steps, search, best=best)
     print_members(entries)
@@ -98,28 +116,47 @@ def play(
     member: Member = 0,
     fps: Speed = 7.0,
     turns: Annotated[bool, Option("--turns", help="Moves only when a key is pressed.")] = False,
+    against: Against = None,
     best: Best = False,
     search: Search = 0,
     trust: Trust = False,
     cache: Cache = True,
 ) -> None:
-    """Plays a game with the arrow keys, or watches a trained run."""
+    """Plays a game by hand, watches a trained run, or plays one at a game of turns."""
     from jaxrl.cli.play import play_in_terminal
+    from jaxrl.cli.turns import play_turns
+    from jaxrl.core.turns import TurnBasedEnv
+    from jaxrl.runs.reports.contests import load_opponent, require_same_game
     from jaxrl.runs.reports.rescoring import policy_source, searching
     from jaxrl.runs.store.policies import load_policy
+    from jaxrl.simulation.opponents import fixed_opponents
+
+    def trained(folder: str) -> Any:
+        source = policy_source(Path(folder), best=best)
+        return searching(load_policy(source, member, trust=trust), search)
 
     start_jax(cache)
-    if not best and not any(Path(name).glob("*.toml")):
-        if search:
-            raise InputError("--search needs a trained run; watch one with: jaxrl play DIR")
-        play_in_terminal(make_env(name, settings), None, seed, fps, turns=turns)
-        return
-    if settings:
-        raise InputError("--set does not apply to a run, which is watched in its own environment")
-    policy = searching(
-        load_policy(policy_source(Path(name), best=best), member, trust=trust), search
-    )
-    play_in_terminal(policy.env, policy, seed, fps)
+    if any(Path(name).glob("*.toml")) or (best and against is None):
+        if settings or against:
+            option = "--set" if settings else "--against"
+            raise InputError(
+                f"{option} does not apply to a run, which plays in its own environment"
+            )
+        policy = trained(name)
+        env = policy.env
+    elif against is not None and Path(against).exists():
+        env, policy = make_env(name, settings), trained(against)
+        require_same_game(env, policy, against)
+    elif search or best:
+        raise InputError("--search needs a trained run; watch one with: jaxrl play DIR")
+    else:
+        env = make_env(name, settings)
+        policy = None if against is None else load_opponent(env, against)
+    if isinstance(env, TurnBasedEnv):
+        *_, strongest = fixed_opponents(env).values()
+        play_turns(env, policy or strongest, seed)
+    else:
+        play_in_terminal(env, policy, seed, fps, turns=turns and policy is None)
 
 
 def export(

@@ -8,13 +8,14 @@ from typing import Any
 from jaxrl.cli.text import print_table, say, tell
 from jaxrl.runs.intervals import ROBUST_SEEDS, Estimate
 from jaxrl.runs.reports.comparison import Comparison
+from jaxrl.runs.reports.contests import Contest
 from jaxrl.runs.reports.marks import CUT, DIVERGED_LATER, HIDDEN_STATE, marked, marks_of
 from jaxrl.runs.reports.records import has_diverged
 from jaxrl.runs.reports.tables import cells, setting, spell
 from jaxrl.runs.reproduction import Verdict
 from jaxrl.runs.summary import summarize_seeds, task_return
 
-_TOTALS_SHOWN = 4
+_TOTALS_SHOWN = 5
 _SETTINGS_BESIDE = 3
 
 
@@ -65,6 +66,19 @@ def print_comparison(comparison: Comparison) -> None:
     )
     for warning in comparison.warnings:
         tell(f"warning: {warning}", "yellow")
+
+
+def print_contests(contests: Sequence[Contest]) -> None:
+    def describe(contest: Contest) -> list[Any]:
+        marks = [CUT] if contest.unfinished else []
+        counts = contest.member, contest.wins, contest.draws, contest.losses
+        return [*counts, spell(contest.score, marks), spell(contest.mean_return, marks)]
+
+    print_table(
+        ["member", "wins", "draws", "losses", "score", "mean return"], map(describe, contests)
+    )
+    opening = f"; the first {contests[0].opening} moves were random" if contests[0].opening else ""
+    say(f"each seat in turn; in the score a draw counts half; [95% interval]{opening}")
 
 
 def print_signature(shapes: dict[str, Any]) -> None:

@@ -13,6 +13,8 @@ from jaxrl.core import spaces
 from jaxrl.core.description import Description, record
 from jaxrl.core.drawing import draw_observation
 
+PRIVILEGED = "privileged_state"  # the entry of an observation for a critic, as Playground names it
+
 # As we, gymnax, Gymnasium, Jumanji, Playground and Craftax name them.
 LIMIT_NAMES = (
     "max_steps",

@@ -24,6 +24,7 @@ class Transition:
     elapsed_step: Any = None  # int32[]: steps of the episode so far, this one included
     info: Any = None  # the environment's
     extras: Any = None  # the policy's
+    turn: Any = None  # in a game of turns: the `player`, the `next_player` and everyone's `rewards`
 
     @property
     def done(self) -> jax.Array:

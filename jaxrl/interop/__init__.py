@@ -13,7 +13,8 @@ except ImportError as error:
         'pip install ".[gymnasium]"'
     ) from error
 
-from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.env import Env
+from jaxrl.core.turns import has_several_players
 from jaxrl.envs import registry
 from jaxrl.interop.conversion import as_env
 from jaxrl.interop.single import GymnasiumEnv
@@ -49,5 +50,5 @@ def to_gymnax(env: Env | str, /, **options: object) -> tuple[Any, Any]:
 
 
 for _name in registry.names():
-    if not issubclass(registry.resolve(_name)[1], MultiPlayerEnv):
+    if not has_several_players(registry.resolve(_name)[1]):
         register(f"jaxrl/{_name}", _name)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from jaxrl.core import spaces
-from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.env import Env
+from jaxrl.core.turns import has_several_players
 from jaxrl.envs import make
 
 
@@ -23,7 +24,7 @@ def as_env(env: Env | str, options: Mapping[str, Any]) -> Env:
         env = make(env, **options)
     elif options:
         raise ValueError(f"{next(iter(options))} is an option, which needs env to be a name")
-    if not isinstance(env, Env) or isinstance(env, MultiPlayerEnv):
+    if not isinstance(env, Env) or has_several_players(env):
         raise ValueError(f"env must be a jaxrl.Env for one player, got {type(env).__name__}")
     return env
 

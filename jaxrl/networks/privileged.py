@@ -8,8 +8,6 @@ import jax
 from jaxrl._checks.names import suggest
 from jaxrl.core import spaces
 
-PRIVILEGED = "privileged_state"  # as MuJoCo Playground names it
-
 
 def without(observation: Any, entries: Sequence[str]) -> Any:
     """What an actor sees. An entry that a dict lacks is looked for in the dicts inside it."""

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Count, PlainlyAnnotated, check_fields
 from jaxrl._checks.refusals import refuse
 from jaxrl.core import spaces
+from jaxrl.core.env import PRIVILEGED
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.conv_stack import convolve
 from jaxrl.networks.initializers import initializers
 from jaxrl.networks.layer_norm import LayerNorm
-from jaxrl.networks.privileged import PRIVILEGED, without
+from jaxrl.networks.privileged import without
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "elu", "leaky_relu"]
 

@@ -14,6 +14,7 @@ from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.per_env import per_env
 from jaxrl.core.transition import StateTransition, Transition
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.replay.ring import Sample
 from jaxrl.replay.stacks import Frames, Stacks
 from jaxrl.replay.storage import Storage, StorageMode
@@ -76,6 +77,11 @@ class EnvReplay(Description):
         super().__post_init__()
         if not isinstance(self.envs, VectorEnv | PlayerBatch):
             raise ValueError(f"envs must be a jaxrl.VectorEnv, got {self.envs!r}")
+        if isinstance(self._batch.envs.env, TurnBasedEnv):
+            raise ValueError(
+                "envs must not hold a game of turns, whose rewards and successors may be another "
+                "player's; store its steps in a buffer, such as jaxrl.replay.Sequence"
+            )
         if isinstance(self.envs, VectorEnv) and isinstance(self.envs.env, MultiPlayerEnv):
             raise ValueError(
                 "envs must have a row for each player; pass jaxrl.simulation.PlayerBatch(envs), "

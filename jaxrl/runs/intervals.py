@@ -57,9 +57,14 @@ def improvement(scores: np.ndarray, baseline: np.ndarray) -> Estimate:
     chance = float((below + up_to).sum() / (2 * len(scores) * len(baseline)))
     if tosses < ROBUST_SEEDS:
         return Estimate(chance)
+    return Estimate(chance, share(chance * tosses, tosses).interval)
+
+
+def share(wins: float, tosses: int) -> Estimate:
+    """With Clopper and Pearson's interval. A tie, as half a win, only makes it safer."""
     from scipy.special import betaincinv
 
-    wins, losses = chance * tosses, (1 - chance) * tosses
+    chance, losses = wins / tosses, tosses - wins
     low = betaincinv(wins, losses + 1, 0.025) if wins else 0.0
     high = betaincinv(wins + 1, losses, 0.975) if losses else 1.0
     return Estimate(chance, [float(low), float(high)])

@@ -2,6 +2,7 @@
 
 from jaxrl.simulation.checker import check_env
 from jaxrl.simulation.evaluation import Evaluation, evaluate
+from jaxrl.simulation.matches import Match, match
 from jaxrl.simulation.monitor import Monitor
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import random_policy, rollout
@@ -25,6 +26,7 @@ from jaxrl.statistics.moments import Moments
 __all__ = [
     "Evaluation",
     "EvaluationSummary",
+    "Match",
     "Moments",
     "Monitor",
     "PartialStep",
@@ -38,6 +40,7 @@ __all__ = [
     "evaluate",
     "fold_transitions",
     "map_transitions",
+    "match",
     "random_policy",
     "rollout",
     "route_actions",

@@ -26,8 +26,10 @@ from jaxrl.core.env import (
 from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.seeds import as_key, instance_keys, stream
 from jaxrl.core.transition import Transition
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.host.accepting import converted
 from jaxrl.simulation.host_play import Player
+from jaxrl.simulation.opponents import Seating, Table, fixed_opponents
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
 from jaxrl.simulation.statistics import Episodes, EvaluationSummary
@@ -88,6 +90,7 @@ class Round:
     rewards: Moments
     saw_nan: jax.Array  # bool[]: in an action or in the policy's extras
     recording: Recording  # of the last instance
+    leads: Any = None  # float32[instances], in a game of turns: the return less the players' mean
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -107,6 +110,8 @@ def evaluate(
     max_steps: int | None = None,
 ) -> Evaluation:
     """Plays `num_episodes` episodes, each to its end, so that short ones are not favoured.
+
+    In a game of turns the policy takes each seat in turn, against the fixed opponents of `match`.
 
     Args:
         env: It may be Gymnasium's too, outside `jit`.
@@ -212,17 +217,25 @@ def step_limit(env: Env) -> Any:
 def play_round(
     key: jax.Array,
     env: Env,
-    policy: Policy,
+    policy: Any,
     episode_ids: jax.Array,
     max_steps: Any,
     frames: int = 0,
 ) -> Round:
     """Plays the episodes of those ids at once, and records `frames` states of the last.
 
-    An instance with a negative id sits the round out.
+    An instance with a negative id sits the round out. In a game of turns the policy plays the fixed
+    opponents, unless it is a `Table` already.
     """
+    if isinstance(env, TurnBasedEnv) and not isinstance(policy, Table):
+        policy = Table(env, policy, fixed_opponents(env))
     batch = PlayerBatch(VectorEnv(env, len(episode_ids), auto_reset="off"))
     round_key = jax.random.fold_in(stream(as_key(key), "policy"), episode_ids[-1])
+    state = batch.reset(instance_keys(stream(as_key(key), "env"), jnp.maximum(episode_ids, 0)))
+    state, rows = replace(state, done=episode_ids < 0), batch.num_rows
+    first_carry = initial_carry(policy, rows)
+    if isinstance(policy, Table):
+        first_carry = jax.vmap(policy.seat)(episode_ids, state.env_state)
 
     def is_running(loop: tuple[Any, ...]) -> Any:
         return (loop[0] < max_steps) & ~jnp.all(loop[1].done)
@@ -231,6 +244,10 @@ def play_round(
         count, before, carry, so_far = loop
         step_key = jax.random.fold_in(round_key, count)
         state, carry, transition = act(step_key, batch, policy, before, carry)
+        if (turn := transition.turn) is not None:
+            own = turn.rewards[jnp.arange(rows), first_carry.player]
+            transition = replace(transition, reward=own)
+            so_far = replace(so_far, leads=so_far.leads + own - turn.rewards.mean(axis=1))
         valid, task_returns = transition.valid, so_far.task_returns
         if task_returns is not None:
             task_returns += jnp.where(valid, transition.info["task_reward"], 0)
@@ -245,8 +262,6 @@ def play_round(
         )
         return count + 1, state, carry, so_far
 
-    state = batch.reset(instance_keys(stream(as_key(key), "env"), jnp.maximum(episode_ids, 0)))
-    state, rows = replace(state, done=episode_ids < 0), batch.num_rows
     blank = jax.tree.map(
         lambda leaf: jnp.zeros((frames, *leaf.shape[1:]), leaf.dtype),
         state.env_state if frames else None,
@@ -262,14 +277,27 @@ def play_round(
         rewards=Moments.empty(),
         saw_nan=jnp.zeros((), bool),
         recording=_with_frame(Recording(blank, jnp.int32(0)), 0, state, True, frames),
+        leads=jnp.zeros(rows, jnp.float32) if isinstance(policy, Table) else None,
     )
-    _, state, _, played = jax.lax.while_loop(
-        is_running, step, (0, state, initial_carry(policy, rows), first)
-    )
+    _, state, _, played = jax.lax.while_loop(is_running, step, (0, state, first_carry, first))
     episodes = played.episodes
+    if isinstance(policy, Table):
+        played = replace(played, totals=played.totals | _results(policy, first_carry, played))
     if isinstance(env, MultiPlayerEnv):
         episodes = jax.tree.map(lambda leaf: leaf.reshape(len(episode_ids), -1), episodes)
     return replace(played, episodes=episodes, unfinished=~state.done, final_states=state.env_state)
+
+
+def _results(table: Table, seating: Seating, played: Round) -> dict[str, Column]:
+    """Of games of turns: whether each was won, drawn or lost, and the returns by opponent."""
+    counts, signs = played.episodes.lengths > 0, {"wins": 1, "draws": 0, "losses": -1}
+    columns = {
+        name: (jnp.float32(jnp.sign(played.leads) == x), counts) for name, x in signs.items()
+    }
+    for index, name in enumerate(table.opponents):
+        against = played.episodes.returns, counts & (seating.opponent == index)
+        columns[f"against_{name.replace('-', '_')}"] = against
+    return columns
 
 
 def _total(transition: Transition, name: str) -> Column:

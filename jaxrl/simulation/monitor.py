@@ -22,7 +22,9 @@ _READ = ("score", "totals", "totals_valid", "task_reward")
 def monitored(step: Transition) -> Transition:
     """The parts of a step that a `Monitor` reads."""
     info = {name: x for name, x in (step.info or {}).items() if name in _READ}
-    outcome = step.reward, step.terminated, step.truncated
+    # The movers' rewards would add up to the winner's, whoever that is.
+    reward = step.reward if step.turn is None else step.turn.rewards[..., 0]
+    outcome = reward, step.terminated, step.truncated
     return Transition(None, step.action, *outcome, None, valid=step.valid, info=info)
 
 

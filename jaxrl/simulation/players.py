@@ -34,7 +34,8 @@ class PlayerBatch(Description):
     """A vector environment with one row for each player, so one policy can play them all.
 
     Row `i * num_players + p` is player `p` of instance `i`, and is invalid while that player is
-    not active. With a one-player environment the rows are simply the instances.
+    not active. With a one-player environment the rows are simply the instances. So they are in a
+    game of turns, where a row is its mover's, and `turn` has the other players' rewards.
     """
 
     envs: VectorEnv
@@ -142,6 +143,9 @@ class PlayerBatch(Description):
         return jax.tree.map(lambda leaf: leaf.reshape(games, players, *leaf.shape[1:]), actions)
 
     def _by_row(self, transition: Transition, observation: Any, successor: Any) -> Transition:
+        if (turn := transition.turn) is not None:
+            moves = turn.player[:, None] == jnp.arange(turn.rewards.shape[1])
+            return dataclasses.replace(transition, reward=jnp.where(moves, turn.rewards, 0).sum(1))
         if not self._has_players:
             return transition
 

@@ -15,9 +15,10 @@ import jax.numpy as jnp
 from jaxrl._checks.fields import Count, Natural, check
 from jaxrl._trees import is_known, select, strengthen
 from jaxrl.core.description import record
-from jaxrl.core.env import Env, MultiPlayerEnv
+from jaxrl.core.env import Env
 from jaxrl.core.seeds import as_key, stream
 from jaxrl.core.transition import Transition
+from jaxrl.core.turns import has_several_players
 from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Policy, act, initial_carry
 from jaxrl.simulation.statistics import is_valid
@@ -157,7 +158,7 @@ def collect_episodes(
         `max_steps` steps, the unused ones invalid. If they run out first there are fewer episodes:
         `(steps.done & steps.valid).sum()` says how many.
     """
-    if isinstance(env, MultiPlayerEnv):
+    if has_several_players(env):
         raise ValueError("env must be for one player; for several, use rollout or evaluate")
     num_episodes, max_steps = (
         _natural("num_episodes", num_episodes),

@@ -22,6 +22,7 @@ from jaxrl.core.options import refusal
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import as_key, instance_keys
 from jaxrl.core.transition import StateTransition, Transition
+from jaxrl.core.turns import Turn, TurnBasedEnv
 from jaxrl.simulation.ids import as_ids, usable_ids
 
 
@@ -282,6 +283,9 @@ class VectorEnv(Description):
             elapsed_step=successor[1],
             info=strengthen(outcome.info),
         )
+        if isinstance(env, TurnBasedEnv):
+            now, then = (jnp.int32(env.current_player(x)) for x in (before.env_state, successor[0]))
+            transition = replace(transition, turn=Turn(now, then, transition.reward))
         state = VectorState(after[0], key, before.env_id, after[1], after[2])
         return state, _void_unless(valid, transition), reset_key if is_deferred else None
 
@@ -296,4 +300,6 @@ def _void_unless(keep: jax.Array, transition: StateTransition) -> StateTransitio
     """Clears the reward, both flags and `valid` of the other steps, so that sums ignore them."""
     names = ("reward", "terminated", "truncated", "valid")
     values = {name: getattr(transition, name) for name in names}
-    return replace(transition, **select(keep, values, jax.tree.map(jnp.zeros_like, values)))
+    kept = select(keep, values, jax.tree.map(jnp.zeros_like, values))
+    turn = transition.turn and replace(transition.turn, rewards=kept["reward"])
+    return replace(transition, **kept, turn=turn)

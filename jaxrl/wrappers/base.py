@@ -8,8 +8,9 @@ import jax
 
 from jaxrl.core import spaces
 from jaxrl.core.description import record
-from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
+from jaxrl.core.env import Env, Outcome
 from jaxrl.core.host import require_pure
+from jaxrl.core.turns import has_several_players
 
 
 @record
@@ -30,7 +31,7 @@ class Wrapper(Env):
         super().__post_init__()
         advice = "name one of Gymnasium's wrappers instead, such as FrameStackObservation"
         require_pure(self.env, type(self).__name__, advice)
-        if not isinstance(self.env, Env) or isinstance(self.env, MultiPlayerEnv):
+        if not isinstance(self.env, Env) or has_several_players(self.env):
             raise ValueError(
                 f"env must be a jaxrl.Env for one player, got {type(self.env).__name__}"
             )

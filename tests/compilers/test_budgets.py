@@ -10,6 +10,7 @@ import jaxrl
 from jaxrl.envs import CartPole, make, names
 from jaxrl.inspection.programs import inspect_config
 from jaxrl.runs.config.parts import build_agent, build_env
+from jaxrl.runs.config.sources import read_source
 from jaxrl.simulation import route_actions
 from jaxrl.wrappers import WRAPPERS
 from tests.compilers.support import NUM_ENVS, compile_env, compile_steps, faults
@@ -24,6 +25,7 @@ GPU_LAUNCHES = {
     "pqn-lstm": 11_900,
     "ppo-gru": 85_000,
     "sac": 430,
+    "self-play": 1480,
     "unreal": 3570,
 }
 GPU_BRANCHES = {"dqn": 0}
@@ -45,8 +47,10 @@ AGENTS = {
     "pqn-lstm": {"name": "pqn", "batch_size": 4096, "memory": "lstm"},
     "ppo-gru": {"name": "ppo", "batch_size": 8192, "memory": "gru", "normalize_rewards": True},
     "sac": {"name": "sac", "capacity": 512 * NUM_ENVS, "batch_size": 512, "n_step": 3},
+    "self-play": {"name": "self-play", "batch_size": 4096, "random_moves": 0.1},
     "unreal": {"name": "unreal", "capacity": 64 * NUM_ENVS, "batch_size": 512},
 }
+OWN_ENVS = {"sac": "pendulum-v0", "self-play": "connect-four-v0"}
 WITH_REPLAY = [name for name, options in AGENTS.items() if "capacity" in options]
 
 ENVS = {name: {"name": name} for name in names()} | {
@@ -70,7 +74,7 @@ ENVS["final-reward"] = {"name": "maze", "wrappers": [{"name": "final-reward", "t
 
 def tables(name):
     return {
-        "env": ENVS["pendulum-v0" if name == "sac" else "snake-egocentric"],
+        "env": ENVS[OWN_ENVS.get(name, "snake-egocentric")],
         "agent": AGENTS[name] | {"num_envs": NUM_ENVS},
         "network": {"name": "mlp", "hidden": [256, 256]},
     }
@@ -134,3 +138,8 @@ def test_routing_to_some_instances_and_stepping_them_has_no_serial_loop(target):
         return envs.reset(key), jnp.arange(NUM_ENVS // 2)
 
     assert faults(compile_steps(target, init, step)) == []
+
+
+def test_the_gpu_preset_of_connect_four_compiles(target):
+    [report] = inspect_config(read_source("connect-four-self-play-gpu"), target)
+    assert faults(report) == []

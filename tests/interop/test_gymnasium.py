@@ -58,7 +58,7 @@ def test_gymnasiums_checker_passes_on_nested_observations():
 
 def test_every_environment_for_one_player_is_registered():
     ids = {name.removeprefix("jaxrl/") for name in gymnasium.registry if name.startswith("jaxrl/")}
-    assert ids == set(jaxrl.envs.names()) - {"snake-arena-v0"}
+    assert ids == set(jaxrl.envs.names()) - {"snake-arena-v0", "connect-four-v0"}
 
 
 def test_options_pass_through_make_and_the_limit_truncates():

@@ -40,7 +40,7 @@ def assert_round_trip(raw):
 def test_every_preset_resolves_and_says_what_it_is(name):
     raw = sources.read_source(name)
     # tests/suites and tests/simulators start the others.
-    if not raw["env"]["name"].startswith(("playground/", "craftax/", "gymnasium/")):
+    if not raw["env"]["name"].startswith(("playground/", "craftax/", "jaxmarl/", "gymnasium/")):
         assert_round_trip(raw)
     assert sources.presets()[name].startswith("# ")
 
@@ -50,7 +50,8 @@ def test_no_presets_network_has_changed_with_a_default(name):
     raw = sources.read_source(name)
     tables = {key: raw[key] for key in ("env", "agent", "network") if key in raw}
     if "/" in raw["env"]["name"]:  # its suite may be missing, and a default needs only the spaces
-        tables["env"] = {"name": "pendulum" if raw["agent"]["name"] == "sac" else "cartpole"}
+        stand_ins = {"sac": "pendulum", "self-play": "connect-four"}
+        tables["env"] = {"name": stand_ins.get(raw["agent"]["name"], "cartpole")}
     assert build_agent(tables)[0].torso == build_agent(tables, 2)[0].torso
 
 

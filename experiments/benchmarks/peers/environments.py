@@ -27,6 +27,7 @@ class Peer:
 PEERS = {
     "jumanji": Peer("jumanji", ("jumanji==1.1.2",), ("dm-tree",)),
     "gymnax": Peer("gymnax", ("gymnax==1.1.0",)),
+    "pgx": Peer("pgx", ("pgx==2.6.0",)),
     "flashbax": Peer("flashbax", ("flashbax==0.1.3",)),
     "envpool": Peer("envpool", ("envpool==1.2.5",), accelerated=False),
     # Its JAX only steps Snake on the CPU, and PyTorch pins CUDA libraries of its own.

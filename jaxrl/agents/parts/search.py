@@ -16,6 +16,7 @@ from jaxrl.core.description import record
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.core.host import require_pure
 from jaxrl.core.masks import legal
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.simulation.kept_keys import with_new_keys
 
 _MASKED = -1e9  # finite, since mctx takes differences of logits
@@ -87,6 +88,8 @@ class Search:
         require_pure(env, who, "a search must try moves from any state")
         if isinstance(env, MultiPlayerEnv):
             raise ValueError(f"{who} needs a game for one player, and this has {env.num_players}")
+        if isinstance(env, TurnBasedEnv) and not env.is_duel:
+            raise ValueError(f"{who} {_why_no_duel(env)}; self-play learns it without search")
         space = env.action_space
         if not isinstance(space, spaces.Discrete) or space.shape:
             raise ValueError(f"{who} needs one Discrete action, and env has {space}")
@@ -140,11 +143,15 @@ class Search:
         """The reward, the discount and the node that `action` leads to."""
         gamma = jnp.float32(self.gamma)
 
-        def draw(key: jax.Array) -> tuple[jax.Array, _Node]:
+        def draw(key: jax.Array) -> tuple[jax.Array, jax.Array, _Node]:
             step_key, state_key = branch(key, 2)
             state = with_new_keys(state_key, self.env, parent.state)
             state, outcome = self.env.step(step_key, state, action)
-            reward, carry = jnp.float32(outcome.reward), parent.carry
+            reward, carry, sign = jnp.float32(outcome.reward), parent.carry, jnp.float32(1)
+            if isinstance(env := self.env, TurnBasedEnv):  # each value is its own mover's
+                mover = env.current_player(parent.state)
+                reward = reward[mover]
+                sign = jnp.where(env.current_player(state) == mover, sign, -sign)
             if self.remember is not None:
                 carry = self.remember(carry, self.env.observe(parent.state), action, reward)
             node = self._node(strengthen(state), carry, parent.depth + 1)
@@ -154,13 +161,20 @@ class Search:
                 logits=jnp.where(outcome.terminated, 0, node.logits),
                 value=jnp.where(outcome.terminated, 0, node.value),
             )
-            return reward * jnp.float32(self.reward_scale) + gamma * node.value, node
+            return reward * jnp.float32(self.reward_scale) + gamma * sign * node.value, sign, node
 
-        targets, nodes = jax.vmap(draw)(fold(fold(key, parent.depth), jnp.arange(self.draws)))
+        keys = fold(fold(key, parent.depth), jnp.arange(self.draws))
+        targets, signs, nodes = jax.vmap(draw)(keys)
         child = jax.tree.map(lambda leaf: leaf[0], nodes)
-        discount = gamma * self.td_lambda
+        discount = gamma * self.td_lambda * signs[0]
         moved = targets.mean() - discount * child.value, discount, child
         return select(parent.has_ended, (jnp.float32(0), jnp.float32(1), parent), moved)
+
+
+def _why_no_duel(env: TurnBasedEnv) -> str:
+    if env.num_players != 2 or not env.zero_sum:
+        return "needs a game of turns to be zero-sum and for two players"
+    return "would read what this game hides (if it hides nothing, make fully_observed true)"
 
 
 def import_mctx() -> Any:

@@ -1,6 +1,7 @@
 """Games as pictures."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Iterator
@@ -99,6 +100,8 @@ def _play(policy: AgentPolicy, seed: jax.Array, games: int, max_steps: int) -> A
         state, carry, transition = act(
             jax.random.fold_in(stream(key, "policy"), index), batch, policy, *loop
         )
+        if transition.turn is not None:
+            transition = dataclasses.replace(transition, reward=transition.turn.rewards[:, 0])
         reward = (transition.info or {}).get("task_reward", transition.reward) * transition.valid
         return (state, carry), (loop[0].env_state, loop[0].done, reward)
 

@@ -11,11 +11,13 @@ from jaxrl._checks.fields import Count, Natural, check
 from jaxrl.core import spaces
 from jaxrl.core.env import Env
 from jaxrl.core.host import HostEnv
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.host.accepting import converted
 from jaxrl.simulation.checker.calls import Harmless, call, problems_of
 from jaxrl.simulation.checker.host import check_host
 from jaxrl.simulation.checker.purity import check_purity
 from jaxrl.simulation.checker.shapes import check_shapes
+from jaxrl.simulation.checker.turns import check_turns
 from jaxrl.simulation.checker.values import check_values
 
 _ARRAY_LIKE = (bool, int, float, np.generic, np.ndarray, jax.Array)
@@ -60,6 +62,8 @@ def find_faults(
         check_purity(env),
         check_values(env, seed, num_envs, num_steps),
     ]
+    if isinstance(env, TurnBasedEnv):
+        stages.append(check_turns(env, seed, num_envs, num_steps))
     if isinstance(env, HostEnv):
         stages = [check_host(env, seed, num_envs, num_steps)]
     fatal: list[str] = []

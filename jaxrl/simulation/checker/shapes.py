@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl._trees import named_leaves, replace_leaves
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv, Outcome
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.simulation.checker.calls import (
     Harmless,
     Unusable,
@@ -53,7 +54,11 @@ def check_shapes(env: Env) -> Iterator[str]:
     yield from _differences("state", {"reset": state, "step": successor})
     yield from _weak_types(successor, "step")
     # `VectorEnv` converts these three.
-    yield from _expect("reward", outcome.reward, players, jnp.floating, (jnp.integer, bool))
+    paid = players
+    if isinstance(env, TurnBasedEnv):
+        paid = (env.num_players,)
+        yield from _expect("current_player", trace("current_player", state), (), jnp.integer)
+    yield from _expect("reward", outcome.reward, paid, jnp.floating, (jnp.integer, bool))
     yield from _expect("terminated", outcome.terminated, players, bool, (jnp.integer,))
     yield from _expect("truncated", outcome.truncated, players, bool, (jnp.integer,))
     yield from _check_info(outcome.info, players)
@@ -160,7 +165,7 @@ def _differences(name: str, trees: dict[str, Any]) -> Iterator[str]:
 def _expect(
     name: str, value: Any, shape: tuple[int, ...], kind: Any, harmless_kinds: tuple[Any, ...] = ()
 ) -> Iterator[str]:
-    dtype = "bool" if kind is bool else "float32"
+    dtype = {bool: "bool", jnp.integer: "int32"}.get(kind, "float32")
     problem = f"{name}: it is {_spell(value)}; return {dtype}{list(shape)}"
     if getattr(value, "shape", None) != shape:
         yield problem
