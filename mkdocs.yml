@@ -30,6 +30,7 @@ nav:
       - agents.md
       - coming-from-sb3.md
       - planning.md
+      - games.md
       - accelerators.md
       - scaling.md
   - Environments: [snake.md, environments.md, gymnasium.md, adapters.md]

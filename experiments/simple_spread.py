@@ -16,9 +16,12 @@ import time
 import types
 from pathlib import Path
 
+import jax
+import jax.experimental
 import numpy as np
 
 from experiments import recording
+from jaxrl.runs.hardware import describe_devices
 
 PRESET, STEPS, PLAYERS, SEEDS = "simple-spread-ppo", 9_994_240, 3, range(3)
 
@@ -44,9 +47,6 @@ THEIR_SETTINGS = {
 
 
 def train_theirs(script: Path, seed: int) -> float:
-    import jax
-    import jax.experimental
-
     sys.modules["wandb"] = types.SimpleNamespace(log=lambda entry: None)  # type: ignore[assignment]
     train = runpy.run_path(str(script))["make_train"](dict(THEIR_SETTINGS))
     returns = jax.jit(train)(jax.random.PRNGKey(seed))["metrics"]["returned_episode_returns"]
@@ -87,7 +87,8 @@ def main() -> None:
             figures[name]["returns"].append(train(seed))
             figures[name]["seconds"].append(time.perf_counter() - start)
             print(name, figures[name], flush=True)
-    recording.save(f"learning/{PRESET}-against-ippo", figures, {"steps": STEPS})
+    setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
+    recording.save(f"learning/{PRESET}-against-ippo", figures, setting | {"steps": STEPS})
 
 
 if __name__ == "__main__":
