@@ -1,5 +1,6 @@
 """Helpers for any pytree of arrays."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -105,3 +106,15 @@ def replace_leaves(tree: T, replacements: dict[str, Any]) -> T:
 def size_in_bytes(tree: Any) -> int:
     """The memory that the arrays, or `jax.eval_shape` results, in `tree` take."""
     return sum(int(leaf.size) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def rows_differ(first: Any, second: Any, rows: int) -> jax.Array:
+    """bool[rows]: where two like pytrees differ. A NaN equals a NaN."""
+
+    def differs(ours: jax.Array, theirs: jax.Array) -> jax.Array:
+        ours, theirs = raw_data(ours), raw_data(theirs)
+        unequal: jax.Array = (ours != theirs) & ~(jnp.isnan(ours) & jnp.isnan(theirs))
+        return unequal.any(axis=range(1, unequal.ndim))
+
+    flags = jax.tree.leaves(jax.tree.map(differs, first, second))
+    return functools.reduce(jnp.logical_or, flags, jnp.zeros(rows, bool))

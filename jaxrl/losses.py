@@ -18,6 +18,7 @@ __all__ = [
     "clipped_policy_loss",
     "pixel_change",
     "pixel_control_loss",
+    "quantile_loss",
     "reward_prediction_loss",
     "td_loss",
     "td_target",
@@ -82,6 +83,27 @@ def td_loss(
     limit = jnp.where(delta == 0, 2 * error, delta).astype(chosen.dtype)
     loss: jax.Array = optax.huber_loss(chosen, target, delta=limit)
     return loss
+
+
+def quantile_loss(quantiles: jax.Array, targets: jax.Array, delta: ArrayLike = 0.0) -> jax.Array:
+    """float[...]: the quantile regression loss, as a mean over all pairs of its two arguments.
+
+    Args:
+        quantiles: float[..., n]: estimates at the levels `(i + 0.5) / n`.
+        targets: float[..., m]: equally likely returns. No gradient reaches them.
+        delta: 0 for the pinball loss. Above 0, errors below it count as their square over twice it.
+    """
+    *batch, count = check_axes("quantiles", quantiles, "...", "n")
+    check_shapes((*batch, check_axes("targets", targets, "...", "m")[-1]), targets=targets)
+    check_shapes(SCALAR, delta=delta)
+    if is_known(delta) and np.any(np.asarray(delta) < 0):
+        raise ValueError(f"delta must be at least 0, got {delta}")
+    errors = jax.lax.stop_gradient(targets)[..., None, :] - jnp.asarray(quantiles)[..., None]
+    levels = (jnp.arange(count, dtype=errors.dtype)[:, None] + 0.5) / count
+    size, limit = jnp.abs(errors), jnp.asarray(delta, errors.dtype)
+    smooth = 0.5 * jnp.square(errors) / jnp.where(limit > 0, limit, 1)
+    losses = jnp.where(size < limit, smooth, size - 0.5 * limit)
+    return (jnp.where(errors < 0, 1 - levels, levels) * losses).mean(axis=(-2, -1))
 
 
 def clipped_policy_loss(

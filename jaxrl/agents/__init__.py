@@ -18,6 +18,7 @@ from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.self_play import SelfPlay
+from jaxrl.agents.td3 import TD3
 from jaxrl.agents.unreal import UNREAL
 from jaxrl.core.description import record
 from jaxrl.core.per_env import per_env
@@ -31,6 +32,7 @@ AGENTS: dict[str, type[Agent]] = {
     "pqn": PQN,
     "sac": SAC,
     "self-play": SelfPlay,
+    "td3": TD3,
     "unreal": UNREAL,
 }
 """The agents that a config can name without a module."""
@@ -41,6 +43,7 @@ __all__ = [
     "PPO",
     "PQN",
     "SAC",
+    "TD3",
     "UNREAL",
     "Agent",
     "AgentState",

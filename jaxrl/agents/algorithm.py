@@ -2,9 +2,9 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,19 +21,23 @@ from jaxrl._compute.platforms import sum_of_squares
 from jaxrl._compute.scans import scan_packed
 from jaxrl._trees import is_known
 from jaxrl.agents.base import Agent, AgentState, ValueMeaning
+from jaxrl.agents.parts import curriculum as curricula
+from jaxrl.agents.parts import scheduling
 from jaxrl.agents.parts.gradients import trainable
 from jaxrl.agents.parts.model import Model
 from jaxrl.core import spaces
 from jaxrl.core.description import static
 from jaxrl.core.env import MultiPlayerEnv, has_task_reward
 from jaxrl.core.host import HostEnv, require_pure
+from jaxrl.core.schedules import Schedule
 from jaxrl.core.seeds import Seeds, stream
 from jaxrl.networks.normalizer import Normalizer
 from jaxrl.simulation.host import blank_instances
 from jaxrl.simulation.monitor import Monitor, monitored
+from jaxrl.simulation.players import PlayerBatch
 from jaxrl.simulation.rollouts import Decision, Step, View, conclude, decide, initial_carry
 from jaxrl.statistics.counter import Clock
-from jaxrl.statistics.metrics import Metrics
+from jaxrl.statistics.metrics import Metrics, moments_of_each
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
 
@@ -53,13 +57,18 @@ class Algorithm(Agent):
 
     Attributes:
         gamma: The discount.
-        learning_rate: The optimiser's, which by default is Adam.
+        learning_rate: The optimiser's, which by default is Adam. Or an Optax schedule of the
+            environment steps, as a function or a dict, which then replaces the decay.
         learning_rate_decay: The share of the learning rate that is gone, linearly, by the end of
             the run: 0 keeps it constant and 1 takes it to zero.
         max_grad_norm: Gradients are scaled down to this global norm.
         optimizer: In place of Adam, a function from the learning rate to an Optax optimiser, such
             as `optax.adamw`; or a whole optimiser, beside which `learning_rate` cannot be set. The
             clip and the decay still apply.
+        curriculum: What numbers of `env` are in training, by name: a list that is spread evenly
+            over the run, a schedule, `{"low": ..., "high": ...}` to draw between two of those, or
+            `{"each": numbers}` for instances in turn. An episode keeps the values that it starts
+            with, and evaluation uses `env` as it is.
     """
 
     gamma: Fraction = 0.99
@@ -67,6 +76,13 @@ class Algorithm(Agent):
     learning_rate_decay: Fraction = 0.0
     max_grad_norm: Positive = 10.0
     optimizer: optax.GradientTransformation | OptimizerFactory | None = static(None)
+    curriculum: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    schedulable: ClassVar[Mapping[str, str | None]] = {"learning_rate": "learning_rate_decay"}
+    """The settings that take a schedule too, each with any linear decay that it replaces.
+
+    A subclass lists only its own. `explore`, `record` and `learn` see them as numbers.
+    """
 
     holds_normalizer: ClassVar[bool] = True
     """Whether a rollout and its updates all see the normaliser as it was before the rollout.
@@ -77,14 +93,32 @@ class Algorithm(Agent):
     _learning_branch: ClassVar[int] = 2  # which key of an iteration's three is for learning
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        with scheduling.holding_first_values(self):
+            super().__post_init__()
+        checked = curricula.checked(self.curriculum, self.env, self.num_envs)
+        object.__setattr__(self, "curriculum", checked)
         is_whole = isinstance(self.optimizer, optax.GradientTransformation | None)
         if not (is_whole or callable(self.optimizer)):
             raise ValueError(f"optimizer must be an Optax optimiser, got {self.optimizer!r}")
         if isinstance(self.optimizer, optax.GradientTransformation) and self._sets_learning_rate():
             refuse(_RATE_WITHOUT_EFFECT)
 
+    def check_run(self, total_steps: int) -> None:
+        scheduling.check_values(self, total_steps)
+        curricula.check_values(self.curriculum, self.env, total_steps)
+
+    def at(self, clock: Clock) -> Self:
+        """A copy whose schedules and curriculum are held at their values at `clock`."""
+        held = {"curriculum": curricula.at(self.curriculum, clock)} if self.curriculum else {}
+        return scheduling.unchecked_copy(scheduling.with_values(self, clock), held)
+
+    @property
+    def envs(self) -> PlayerBatch:
+        return PlayerBatch(curricula.vector_env(self.curriculum, self.env, self.num_envs))
+
     def _sets_learning_rate(self) -> bool:
+        if isinstance(self.learning_rate, Schedule):
+            return True
         if is_known(self.learning_rate):
             default = np.float32(type(self).learning_rate)
             return bool(np.any(np.asarray(self.learning_rate, np.float32) != default))
@@ -138,7 +172,7 @@ class Algorithm(Agent):
 
         def take_step(state: Any, key: jax.Array) -> tuple[Any, Any]:
             decision = self._decide(key, state, held)
-            envs, moved = self.envs.advance(state.envs, decision.actions)
+            envs, moved = self.at(state.clock).envs.advance(state.envs, decision.actions)
             return self._absorb(state, decision, envs, moved, held)
 
         keys = fold(key, jnp.arange(self.rollout_length))
@@ -156,10 +190,10 @@ class Algorithm(Agent):
         return state.normalizer if self.holds_normalizer else None
 
     def _decide(self, key: jax.Array, state: Any, held: Normalizer | None) -> Decision:
-        acting = replace(state, normalizer=held or state.normalizer)
+        acting, now = replace(state, normalizer=held or state.normalizer), self.at(state.clock)
 
         def choose(key: jax.Array, carry: Any, view: View) -> Any:
-            return self._behave(acting, key, carry, replace(view, mask=self.mask(view.mask)))
+            return now._behave(acting, key, carry, replace(view, mask=self.mask(view.mask)))
 
         keys = fold(key, self.envs.row_ids(state.envs))
         return decide(keys, self.envs, choose, state.envs, state.carry)
@@ -169,18 +203,20 @@ class Algorithm(Agent):
     ) -> tuple[Any, Any]:
         carry, step = conclude(self.envs, self, state.carry, decision, moved)
         normalizer = state.normalizer
-        if normalizer is not None:
+        if normalizer is not None and not self.needs_recorded:
             encoded = spaces.encode(self.env.observation_space, step.observation)
             normalizer = normalizer.update(encoded, step.valid)
         if not isinstance(self.env, MultiPlayerEnv):
             step = replace(step, valid=None)  # all are, and none need be stored
         clock = state.clock.tick(self.num_envs)
         state = replace(state, envs=envs, clock=clock, carry=carry, normalizer=held or normalizer)
-        state, kept = self.record(state, step)
-        return replace(state, normalizer=normalizer), (kept, monitored(step))
+        state, kept, report = self.at(clock)._take_in(state, step)
+        return replace(state, normalizer=normalizer), (kept, (monitored(step), report))
 
     def _summarize(self, state: Any, rollout: Any, steps: Any) -> tuple[Any, Any, Metrics]:
+        steps, reports = steps
         monitor, metrics = state.monitor.update(steps, self.env.action_space)
+        metrics |= moments_of_each({name: (x, True) for name, x in reports.items()})
         rollout = jax.tree.map(_with_valid, rollout, is_leaf=_is_step)
         return replace(state, monitor=monitor), rollout, metrics
 
@@ -188,8 +224,15 @@ class Algorithm(Agent):
         self, key: jax.Array, state: Any, rollout: Any, held: Normalizer | None
     ) -> tuple[Any, Metrics]:
         seen = replace(state, normalizer=held or state.normalizer)
-        learned, metrics = self.learn(devices.own_key(key), seen, rollout)
+        now = self.at(state.clock.rewind(self.steps_per_iteration))
+        learned, metrics = now.learn(devices.own_key(key), seen, rollout)
+        scheduled = {name: getattr(now, name) for name in scheduling.schedules_of(self)}
+        metrics = scheduled | curricula.metrics(now.curriculum) | metrics
         return replace(learned, normalizer=state.normalizer), metrics
+
+    def _take_in(self, state: Any, step: Step) -> tuple[Any, Any, dict[str, jax.Array]]:
+        """The results of `record`, and scalars to log."""
+        return *self.record(state, step), {}
 
     def _drop_episodes(self, state: Any, rows: jax.Array) -> Any:
         """Updates a subclass's fields where the episodes of `rows`, bool[rows], will not go on."""
@@ -250,14 +293,21 @@ class Algorithm(Agent):
 
         Its state does not depend on the arguments. `learning_rate` replaces the agent's.
         """
-        check_shapes(SCALAR, progress=progress, learning_rate=learning_rate)
+        rate: Any = self.learning_rate if learning_rate is None else learning_rate
+        if isinstance(rate, Schedule):
+            if not is_known(progress):
+                raise ValueError(
+                    "learning_rate is a schedule; in a step of your own, work with "
+                    "self.at(state.clock), which holds its value"
+                )
+            rate = 0.0  # for the optimiser's first state, which does not depend on it
+        check_shapes(SCALAR, progress=progress, learning_rate=rate)
         if learning_rate is not None and isinstance(self.optimizer, optax.GradientTransformation):
             raise ValueError(_RATE_WITHOUT_EFFECT)
-        rate = jnp.float32(self.learning_rate if learning_rate is None else learning_rate)
         chosen = self.optimizer or optax.adam
         optimizer = optax.chain(
             _clip(jnp.float32(self.max_grad_norm)),
-            chosen(rate) if callable(chosen) else chosen,
+            chosen(jnp.float32(rate)) if callable(chosen) else chosen,
             optax.scale(jnp.float32(1 - self.learning_rate_decay * progress)),
         )
         # On one vector Adam takes a few kernels in all. A user's optimiser may need the shapes.

@@ -18,6 +18,7 @@ from jaxrl.core.env import PRIVILEGED, Env
 from jaxrl.core.host import HostEnv, require_pure
 from jaxrl.core.per_env import per_env
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.transition import Transition
 from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.host.accepting import accepted
 from jaxrl.networks.modules import as_linen, require_one_input
@@ -55,6 +56,8 @@ class AgentState(Weights):
     clock: Clock
     # `None` unless the agent is recurrent. A subclass would inherit a plain default as its own.
     carry: Any = per_env(default_factory=lambda: None, kw_only=True)
+    # What `init_auxiliary` gave, if anything.
+    auxiliary: Any = dataclasses.field(default_factory=lambda: None, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -215,6 +218,21 @@ class Agent(Description, abc.ABC):
             _refuse_stale_copies(self, state, new)
         return jax.tree.map(lambda leaf: new.get(id(leaf), leaf), state)
 
+    def add_recorded(self, state: Any, transitions: Transition) -> Any:
+        """`state` with recorded transitions to learn from, as `replay_from` asks."""
+        raise ValueError(
+            f"{type(self).__name__} has no replay for recorded transitions; DQN, SAC, TD3 and any "
+            "other jaxrl.OffPolicy have one"
+        )
+
+    @property
+    def needs_recorded(self) -> bool:
+        """Whether it learns nothing without `add_recorded`."""
+        return False
+
+    def check_run(self, total_steps: int) -> None:
+        """Raises `ValueError` if a setting would leave its range in a run of that length."""
+
     @property
     def value_meaning(self) -> ValueMeaning:
         """What the values in the extras of `act` stand for, which a `Planner` must know."""
@@ -316,7 +334,7 @@ def action_advice(space: spaces.Space) -> str:
         return "PPO can take it; " + (
             "DQN and PQN take one Discrete action"
             if isinstance(space, spaces.Discrete)
-            else "SAC takes a Box with finite bounds"
+            else "SAC and TD3 take a Box with finite bounds"
         )
     if isinstance(space, spaces.Box):
         return "declare whole numbers as Discrete(n, shape), and add the lower bound in step"

@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih and others, 2015)."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,10 +12,11 @@ from jaxrl._checks.fields import Count, Fraction, Natural, NonNegative, Positive
 from jaxrl._checks.shapes import check_shapes
 from jaxrl._compute.hashing import fold
 from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, ValueMeaning, Weights
-from jaxrl.agents.dqn_update import QFunction, q_loss, q_target
+from jaxrl.agents.dqn_update import QFunction, q_loss, q_target, quantile_q_loss, quantile_target
 from jaxrl.agents.offpolicy import OffPolicy, OffPolicyState, Update
 from jaxrl.agents.parts.gradients import Report, update_target
 from jaxrl.agents.parts.replay import Replay, rekeyed
+from jaxrl.agents.parts.scheduling import value_at
 from jaxrl.core.description import record, static
 from jaxrl.core.seeds import Seeds, stream
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
@@ -45,6 +47,7 @@ class DQN(OffPolicy):
         epsilon_start: The chance of a uniform action at the start. Each instance has its own coin.
         epsilon_end: That chance once it has fallen, linearly.
         epsilon_fraction: The fraction of the run over which it falls.
+        epsilon: In place of those three: a number, or a schedule of the environment steps.
         dueling: Whether Q is split into a state value and advantages.
         reward_scale: Multiplies rewards for learning, and so Q. Logged returns are not scaled.
         exploration_hold: Vector steps for which an instance keeps its ε coin and its random action.
@@ -57,6 +60,9 @@ class DQN(OffPolicy):
             change, and importance weights are normalised, once an iteration.
         priority_exponent: The α to which that error is raised.
         importance_start: The exponent β of importance weights rises from this to 1 over the run.
+        importance_exponent: In place of that line: a number, or a schedule.
+        quantiles: Above 0, it learns so many quantiles of each action's return, and acts on their
+            mean: QR-DQN (Dabney and others, 2018). A `huber_delta` of 0 is then the pinball loss.
     """
 
     learning_rate_decay: Fraction = 0.95
@@ -69,6 +75,7 @@ class DQN(OffPolicy):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.05
     epsilon_fraction: Fraction = 0.1
+    epsilon: Fraction | None = None
     dueling: bool = static(False)
     reward_scale: Positive = 1.0
     exploration_hold: Count = 1
@@ -77,7 +84,10 @@ class DQN(OffPolicy):
     prioritized: bool = static(False)
     priority_exponent: Fraction = 0.6
     importance_start: Fraction = 0.4
+    importance_exponent: Fraction | None = None
+    quantiles: Natural = static(0)
 
+    schedulable: ClassVar[Mapping[str, str | None]] = {"epsilon": None, "importance_exponent": None}
     explores_warm_up: ClassVar[bool] = True
     latest_metrics: ClassVar[tuple[str, ...]] = ("epsilon", "score")
     _learning_branch: ClassVar[int] = 1  # stored runs go on with the batches of this stream
@@ -87,7 +97,7 @@ class DQN(OffPolicy):
         self.require_discrete_action()
 
     def networks(self) -> QNetwork:
-        return QNetwork(self.torso, self.num_actions, self.dueling)
+        return QNetwork(self.torso, self.num_actions, self.dueling, quantiles=self.quantiles)
 
     def updates(self) -> list[Update]:
         return [Update(None, self._loss_with_target)]
@@ -100,16 +110,17 @@ class DQN(OffPolicy):
 
     @property
     def replay(self) -> Replay:
-        return replace(super().replay, importance_start=self.importance_start)
+        start, exponent = self.importance_start, self.importance_exponent
+        return replace(super().replay, importance_start=start, importance_exponent=exponent)
 
     @property
     def value_meaning(self) -> ValueMeaning:
-        return ValueMeaning(self.gamma, self.reward_scale)
+        return replace(super().value_meaning, q_scale=self.reward_scale)
 
     def q_values(self, weights: Weights, observation: Any) -> jax.Array:
         """float32[actions], for one observation. The agent's state serves as `weights`."""
-        q_values: jax.Array = self.model(weights, observation)
-        return q_values
+        outputs: jax.Array = self.model(weights, observation)
+        return outputs.mean(axis=-1) if self.quantiles else outputs
 
     def act(
         self, weights: Weights, key: jax.Array, carry: None, observation: Any, mask: Any
@@ -127,8 +138,11 @@ class DQN(OffPolicy):
     def exploration_rate(self, clock: Clock) -> jax.Array:
         """float32[]: the chance of a uniform action, which is 1 during the warm-up."""
         schedule = self.epsilon_start, self.epsilon_end, self.epsilon_fraction
-        is_warming_up = clock.steps.clipped() < jnp.uint32(self.learning_starts)
-        return jnp.where(is_warming_up, 1, linear_schedule(*schedule, clock.progress))
+        rate = linear_schedule(*schedule, clock.progress)
+        if self.epsilon is not None:
+            rate = jnp.float32(value_at(self.epsilon, clock))
+        warm_up = jnp.uint32(0 if self.offline else self.learning_starts)
+        return jnp.where(clock.steps.clipped() < warm_up, 1, rate)
 
     def explore(
         self, state: DQNState, key: jax.Array, carry: None, view: View
@@ -157,17 +171,19 @@ class DQN(OffPolicy):
     def target(self, params: Any, state: DQNState, batch: Batch) -> jax.Array:
         """float32[batch]: what Q of each action taken should be. No gradient passes through it.
 
-        `params` are the online network's, at this update.
+        `params` are the online network's, at this update. With `quantiles` it has an axis of them.
         """
         scaled = replace(batch, reward=batch.reward * self.reward_scale)
         selector = params if self.double else None
-        return q_target(self._q_function(state), state.target_params, scaled, selector)
+        target = quantile_target if self.quantiles else q_target
+        return target(self._q_function(state), state.target_params, scaled, selector)
 
     def loss(
         self, params: Any, state: DQNState, batch: Batch, target: jax.Array
     ) -> tuple[jax.Array, Report]:
         """float32[batch], and a report whose `td_errors` set the priorities."""
-        return q_loss(self._q_function(state), params, batch, target, self.huber_delta)
+        loss = quantile_q_loss if self.quantiles else q_loss
+        return loss(self._q_function(state), params, batch, target, self.huber_delta)
 
     def targets(self, state: DQNState, batch: Batch) -> Any:
         return None if self._target_reads_params else self._fixed_target(None, state, batch)
@@ -178,7 +194,8 @@ class DQN(OffPolicy):
         return state, metrics | {"epsilon": epsilon}
 
     def _q_function(self, state: DQNState) -> QFunction:
-        return lambda params, seen: self.q_values(Weights(params, state.normalizer), seen)
+        outputs = self.model if self.quantiles else self.q_values
+        return lambda params, seen: outputs(Weights(params, state.normalizer), seen)
 
     @property
     def _target_reads_params(self) -> bool:
@@ -188,7 +205,7 @@ class DQN(OffPolicy):
     def _fixed_target(self, params: Any, state: DQNState, batch: Batch) -> Any:
         target = self.target(jax.lax.stop_gradient(params), state, batch)
         if type(self).loss is DQN.loss:  # a loss of one's own may take any target
-            check_shapes(batch.reward.shape, target=target)
+            check_shapes((*batch.reward.shape, *filter(None, [self.quantiles])), target=target)
         return jax.lax.stop_gradient(target)
 
     def _loss_with_target(

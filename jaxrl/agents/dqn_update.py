@@ -15,8 +15,9 @@ from jaxrl._compute.platforms import map_network
 from jaxrl._trees import select
 from jaxrl.agents.parts.averages import masked_mean, zero_invalid
 from jaxrl.agents.parts.gradients import Report, compute_updates
+from jaxrl.core.masks import greedy
 from jaxrl.core.transition import Transition
-from jaxrl.losses import action_value, td_loss, td_target
+from jaxrl.losses import action_value, quantile_loss, td_loss, td_target
 from jaxrl.replay import Batch
 
 QFunction = Callable[[Any, Any], jax.Array]
@@ -105,6 +106,35 @@ def q_loss(
         "td_errors": zero_invalid(batch.valid, target - chosen),
     }
     return td_loss(q_values, batch.action, target, huber_delta) * batch.weight, report
+
+
+def quantile_target(
+    q_function: QFunction, target_params: Any, batch: Batch, selector: Any = None
+) -> jax.Array:
+    """float32[batch, quantiles]: as `q_target`, from a function to [actions, quantiles]."""
+    over_batch = jax.vmap(q_function, in_axes=(None, 0))
+    quantiles = over_batch(target_params, batch.next_observation)
+    choosing = quantiles if selector is None else over_batch(selector, batch.next_observation)
+    best = _of_action(quantiles, greedy(choosing.mean(axis=-1), batch.next_action_mask))
+    discount = batch.discount[:, None]
+    future = jnp.where(discount == 0, 0, discount * best)
+    return jax.lax.stop_gradient(batch.reward[:, None] + future)
+
+
+def quantile_q_loss(
+    q_function: QFunction, params: Any, batch: Batch, target: jax.Array, huber_delta: ArrayLike
+) -> tuple[jax.Array, Report]:
+    """As `q_loss`, likewise. Its `td_errors` are those of the means."""
+    chosen = _of_action(map_network(q_function, params, batch.observation), batch.action)
+    report = {
+        "mean_q": masked_mean(chosen.mean(axis=-1), batch.valid),
+        "td_errors": zero_invalid(batch.valid, (target - chosen).mean(axis=-1)),
+    }
+    return quantile_loss(chosen, target, huber_delta) * batch.weight, report
+
+
+def _of_action(quantiles: jax.Array, action: jax.Array) -> jax.Array:
+    return jax.vmap(action_value, (-1, None), -1)(quantiles, action)
 
 
 def _as_batch(steps: Transition, gamma: ArrayLike | None, weights: ArrayLike | None) -> Batch:

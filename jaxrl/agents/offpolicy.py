@@ -20,9 +20,14 @@ from jaxrl.agents.base import DEFAULT_TOTAL_STEPS, AgentState, Weights
 from jaxrl.agents.networked import Networked
 from jaxrl.agents.parts.gradients import BatchLoss, Learner, on_batch, trainable, update_target
 from jaxrl.agents.parts.replay import Replay, rekeyed
+from jaxrl.agents.parts.scheduling import value_at
+from jaxrl.core import spaces
 from jaxrl.core.description import record, static
+from jaxrl.core.env import Env
 from jaxrl.core.per_env import per_env
+from jaxrl.core.schedules import Schedule, is_schedule
 from jaxrl.core.seeds import Seeds, stream
+from jaxrl.core.transition import Transition
 from jaxrl.replay import Batch, Uniform
 from jaxrl.replay.storage import StorageMode
 from jaxrl.simulation.rollouts import Step, View, random_policy
@@ -55,7 +60,7 @@ class Update:
             updates before left them. The value is a mean, or float[batch], and is logged as
             `<network>_loss`. The report is a dict, whose scalars are logged too.
         every: It is taken on one batch in so many, as a delayed policy update is.
-        learning_rate: In place of the agent's.
+        learning_rate: In place of the agent's: a number, or a schedule of the environment steps.
     """
 
     network: str | None
@@ -66,6 +71,8 @@ class Update:
     def __post_init__(self) -> None:
         if is_known(self.every):
             check("every", Count, self.every)
+        if is_schedule(rate := self.learning_rate):
+            object.__setattr__(self, "learning_rate", Schedule.of("learning_rate", rate))
 
     def part_of(self, tree: Any) -> Any:
         """Its network's part of parameters or of an optimiser state."""
@@ -91,7 +98,10 @@ class OffPolicy(Networked):
         tau: How far the target networks move towards the online ones, for each batch.
         n_step: Rewards summed in a target before it bootstraps, never across the end of an episode.
         storage: Whether replay keeps `"states"`, and observes them when it samples, or
-            `"observations"`. Both learn the same; `"auto"` takes the smaller.
+            `"observations"`. Both learn the same; `"auto"` takes the smaller. `"transitions"`
+            keeps observations with their successors, as recorded ones need.
+        offline: Whether it learns from recorded transitions alone, and from its first iteration.
+            The instances then play only for the log, and their steps still measure the run.
     """
 
     capacity: Count = static(1_000_000)
@@ -102,6 +112,7 @@ class OffPolicy(Networked):
     tau: Fraction = 0.01
     n_step: Count = static(1)
     storage: StorageMode = static("auto")
+    offline: bool = static(False)
 
     holds_normalizer: ClassVar[bool] = False
 
@@ -112,6 +123,8 @@ class OffPolicy(Networked):
         super().__post_init__()
         if is_known(self.tau) and np.any(np.asarray(self.tau) == 0):
             refuse("tau must be above 0, or the target network would keep its first weights")
+        if self.offline and self._learns_auxiliary:
+            raise ValueError("offline must be false with learn_auxiliary, which learns from play")
         self._check_replay()
 
     @abc.abstractmethod
@@ -122,6 +135,7 @@ class OffPolicy(Networked):
         """Changes transitions as they are replayed, such as their rewards or their goals.
 
         It gets several batches as one, which is faster, and the state from before all of them.
+        `self.replay.ahead` reads later steps of their episodes. `learning_reward` follows it.
         """
         return batch
 
@@ -158,9 +172,11 @@ class OffPolicy(Networked):
             batch_size=self.batch_size,
             gamma=self.gamma,
             gradient_steps=self.gradient_steps,
-            learning_starts=self.learning_starts,
+            learning_starts=0 if self.offline else self.learning_starts,
             n_step=self.n_step,
-            storage=self.storage,
+            storage="transitions" if self.offline else self.storage,
+            # A hook may read the successor of a termination, which no target does.
+            true_successors=self._changes_rewards or type(self).prepare is not OffPolicy.prepare,
         )
 
     @property
@@ -191,12 +207,48 @@ class OffPolicy(Networked):
         state = super().with_weights(state, weights)
         return replace(state, target_params=jax.tree.map(jnp.copy, state.params))
 
+    def add_recorded(self, state: Any, transitions: Transition) -> Any:
+        """`state` with many transitions in its replay, and in its normaliser.
+
+        It needs `offline` or `storage="transitions"`. Training goes on from the result, as
+        `jaxrl.train(key, agent, total_steps, state=state)`.
+
+        Args:
+            transitions: `[steps]`, or `[time, instances]` as `jaxrl.rollout` gives them. `n_step`
+                never crosses an episode's end, or a gap between two of them.
+
+        Raises:
+            ValueError: They do not fit the spaces or `capacity`, or lack the environment's masks.
+        """
+        if self.stored_extras is not None:
+            raise ValueError("recorded transitions have none of the agent's stored_extras")
+        state = self.replay.add_recorded(state, transitions)
+        has_masks = type(self.env.unwrapped).action_mask is not Env.action_mask
+        lacks_them = transitions.next_action_mask is None and not self.actions.is_continuous
+        if self.use_mask and has_masks and lacks_them:
+            raise ValueError(
+                "next_action_mask is needed, since env may rule actions out; record it, or set "
+                "use_mask to false"
+            )
+        if state.normalizer is None:
+            return state
+        seen = spaces.encode(self.env.observation_space, transitions.observation)
+        everywhere = jnp.ones(jnp.shape(transitions.reward), bool)
+        valid = everywhere if transitions.valid is None else jnp.asarray(transitions.valid, bool)
+        return replace(state, normalizer=state.normalizer.update(seen, valid))
+
+    @property
+    def needs_recorded(self) -> bool:
+        return self.offline
+
     def is_warming_up(self, state: Any) -> jax.Array:
         """bool[]: whether the next step is one of the first `learning_starts`."""
         is_early: jax.Array = state.clock.steps.clipped() < jnp.uint32(self.learning_starts)
-        return is_early
+        return jnp.zeros_like(is_early) if self.offline else is_early
 
     def record(self, state: Any, step: Step) -> tuple[Any, None]:
+        if self.offline:
+            return state, None
         extras = None if self.stored_extras is None else step.extras
         return self.replay.add(state, step, extras), None
 
@@ -225,7 +277,7 @@ class OffPolicy(Networked):
         ]
         # The count only paces delayed updates, so it may wrap.
         count = state.clock.steps.low // self.steps_per_iteration * self.gradient_steps
-        hooks = (functools.partial(hook, state) for hook in (self.prepare, self.targets))
+        hooks = (functools.partial(hook, state) for hook in (self._prepared, self.targets))
         after, (learners, _), metrics = self.replay.scan(
             key, state, take_all, (first, count), *hooks
         )
@@ -236,11 +288,27 @@ class OffPolicy(Networked):
         after = replace(after, params=params, optimizer_state=optimizer_state)
         return self.move_targets(after), metrics
 
+    def _prepared(self, state: Any, batch: Batch) -> Batch:
+        batch = self.prepare(state, batch)
+        if not self._changes_rewards:
+            return batch
+        if self.n_step == 1:
+            return replace(batch, reward=self._learning_rewards(state, batch))
+        # The hook sees single steps, so each one's change is added to the batch's discounted sum.
+        offsets = jnp.arange(self.n_step)
+        steps = jax.vmap(lambda offset: self.replay.ahead(state, batch, offset))(offsets)
+        changes = self._learning_rewards(state, steps) - steps.reward
+        counts = offsets[:, None] < self.replay.steps_left(state, batch, self.n_step)
+        discounted = jnp.where(counts, jnp.float32(self.gamma) ** offsets[:, None] * changes, 0)
+        return replace(batch, reward=batch.reward + discounted.sum(axis=0))
+
     def _take(
         self, update: Update, learner: Learner, params: Any, state: Any, batch: Batch, count: Any
     ) -> tuple[Learner, dict[str, Any]]:
         """One update on one batch, if the `count` of batches so far makes it due."""
-        optimizer = self.make_optimizer(state.clock.progress, update.learning_rate)
+        decayed = 0.0 if isinstance(update.learning_rate, Schedule) else state.clock.progress
+        rate = value_at(update.learning_rate, state.clock.rewind(self.steps_per_iteration))
+        optimizer = self.make_optimizer(decayed, rate)
 
         def loss(own: Any, state: Any, batch: Batch) -> Any:
             return update.loss(update.with_part(params, own), state, batch)

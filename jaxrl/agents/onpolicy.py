@@ -135,6 +135,11 @@ class OnPolicy(Networked):
 
         return self.minibatches.successor_values(self, state, remembering, rollout)
 
+    def _to_learn_from(self, state: Any, step: Step) -> Step:
+        if not self._changes_rewards:
+            return step
+        return replace(step, reward=self._learning_rewards(state, step))
+
     def _init_model(self, key: jax.Array) -> Any:
         return self.recall.init(key)
 

@@ -1,7 +1,8 @@
 """Proximal policy optimisation (Schulman and others, 2017)."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -82,6 +83,11 @@ class PPO(OnPolicy):
     value_hidden: tuple[Count, ...] = static(())
     normalize_rewards: bool = static(False)
     state_dependent_std: bool = static(False)
+
+    schedulable: ClassVar[Mapping[str, str | None]] = {
+        "clip_range": None,
+        "entropy_weight": "entropy_decay",
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

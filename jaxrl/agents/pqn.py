@@ -1,6 +1,7 @@
 """Parallelised Q-learning (Gallici and others, 2024)."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from jaxrl.agents.parts.averages import masked_means
 from jaxrl.agents.parts.gradients import Report
 from jaxrl.agents.parts.minibatches import on_policy
 from jaxrl.agents.parts.model import over_batch
+from jaxrl.agents.parts.scheduling import value_at
 from jaxrl.core.description import static
 from jaxrl.core.env import Env
 from jaxrl.exploration import epsilon_greedy, greedy, linear_schedule
@@ -37,6 +39,7 @@ class PQN(OnPolicy):
         epsilon_start: The chance of a uniform action at the start. Each instance has its own coin.
         epsilon_end: That chance once it has fallen, linearly.
         epsilon_fraction: The fraction of the run over which it falls.
+        epsilon: In place of those three: a number, or a schedule of the environment steps.
         dueling: Whether Q is split into a state value and advantages.
         reward_scale: Multiplies rewards for learning, and so Q. Logged returns are not scaled.
     """
@@ -48,9 +51,11 @@ class PQN(OnPolicy):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.05
     epsilon_fraction: Fraction = 0.1
+    epsilon: Fraction | None = None
     dueling: bool = static(False)
     reward_scale: Positive = 1.0
 
+    schedulable: ClassVar[Mapping[str, str | None]] = {"epsilon": None}
     holds_normalizer: ClassVar[bool] = False
     latest_metrics: ClassVar[tuple[str, ...]] = ("epsilon", "score")
 
@@ -64,7 +69,7 @@ class PQN(OnPolicy):
 
     @property
     def value_meaning(self) -> ValueMeaning:
-        return ValueMeaning(self.gamma, self.reward_scale)
+        return replace(super().value_meaning, q_scale=self.reward_scale)
 
     def networks(self) -> QNetwork:
         return QNetwork(self.torso, self.num_actions, self.dueling, self.cell)
@@ -86,6 +91,8 @@ class PQN(OnPolicy):
 
     def exploration_rate(self, clock: Clock) -> jax.Array:
         """float32[]: the chance of a uniform action."""
+        if self.epsilon is not None:
+            return jnp.float32(value_at(self.epsilon, clock))
         schedule = self.epsilon_start, self.epsilon_end, self.epsilon_fraction
         return linear_schedule(*schedule, clock.progress)
 

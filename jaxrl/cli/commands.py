@@ -174,7 +174,12 @@ def reproduce(
 
 
 app.command("eval")(policy_commands.evaluate)
-for command in (policy_commands.render, policy_commands.play, policy_commands.export):
+for command in (
+    policy_commands.render,
+    policy_commands.play,
+    policy_commands.export,
+    policy_commands.record,
+):
     app.command()(command)
 for study_command in (study_commands.tune, study_commands.compare, study_commands.plot):
     app.command()(study_command)

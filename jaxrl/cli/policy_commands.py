@@ -1,11 +1,12 @@
 """The commands that use a trained policy."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxrl.cli.arguments import make_env, start_jax
+from jaxrl.cli.arguments import make_env, parse_overrides, start_jax
 from jaxrl.cli.options import (
     MAX_SEED,
     Against,
@@ -41,6 +42,18 @@ def evaluate(
         int | None,
         whole_number(1, 2**31 - 1, "Cuts longer episodes; by default as the run."),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="env.KEY=VALUE", help="Changes the environment. Can be repeated."),
+    ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="env.KEY=A,B", help="Scores each value. Can be repeated."),
+    ] = None,
+    out: Annotated[
+        list[Path] | None,
+        Option(help="Writes a .csv, or a sweep as a .png, .svg or .pdf. Can be repeated."),
+    ] = None,
     against: Against = None,
     opening: Annotated[
         int | None, whole_number(0, 10**4, "Random first moves of each game, with --against.")
@@ -52,11 +65,14 @@ def evaluate(
 ) -> int:
     """Plays a run's policies and reports their returns, or the result of a match."""
     from jaxrl.cli.reports import print_contests, print_failures, print_members
+    from jaxrl.runs.reports import variations
     from jaxrl.runs.reports.contests import play_saved
     from jaxrl.runs.reports.rescoring import evaluate_saved
 
     start_jax(cache)
     if against is not None:
+        if settings or sweep or out:
+            raise InputError("--against cannot be combined with --set, --sweep or --out")
         options: dict[str, Any] = {"opening": opening, "max_steps": max_steps, "search": search}
         with trusting(trust):
             games = episodes or _GAMES
@@ -66,10 +82,59 @@ def evaluate(
         return 0
     if opening is not None:
         raise InputError("--opening needs --against")
+    overrides = parse_overrides(settings, sweep, {})
+    points = variations.points_of(overrides)
+    swept = [key.removeprefix("sweep.") for key in overrides if key.startswith("sweep.")]
+    writers = {path: _writer(path, folder, swept) for path in out or ()}
     with trusting(trust):
-        entries = evaluate_saved(folder, episodes, seed, member, max_steps, search, best=best)
+        entries = evaluate_saved(
+            folder, episodes, seed, member, max_steps, search, best=best, points=points
+        )
     print_members(entries)
+    for path, write in writers.items():
+        write(entries)
+        say(f"wrote {path}")
     return print_failures(entries)
+
+
+def _writer(out: Path, folder: Path, swept: list[str]) -> Callable[[Any], None]:
+    """Raises `InputError` now, before the work, if it could not write there."""
+    from jaxrl.runs.reports import variations
+
+    if out.suffix.lower() == ".csv":
+        variations.check_table(out)
+        return lambda entries: variations.write_table(entries, out)
+    if not swept or out.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"out must end in .csv, or with --sweep in .png, .svg or .pdf, got {out}")
+    from jaxrl.runs.reports.plots import check_plot, plot_variations
+
+    check_plot(out)
+    return lambda entries: plot_variations(entries, swept[0], folder, out)
+
+
+def record(
+    folder: Folder,
+    out: Annotated[Path, Option(help="The .npz file, for replay_from.")],
+    steps: Annotated[int, whole_number(1, 10**9, "Transitions to record.")] = 100_000,
+    epsilon: Annotated[float, Option(min=0, max=1, help="The share of uniform actions.")] = 0.0,
+    seed: Seed = 0,
+    member: Member = 0,
+    best: Best = False,
+    trust: Trust = False,
+    cache: Cache = True,
+) -> None:
+    """Writes a trained policy's transitions, to learn from."""
+    from jaxrl.runs.reports.demonstrations import demonstrate
+    from jaxrl.runs.reports.rescoring import policy_source
+    from jaxrl.runs.store.policies import load_policy
+    from jaxrl.runs.store.recorded import require_writable, write_recorded
+
+    require_writable(out)
+    start_jax(cache)
+    policy = load_policy(policy_source(folder, best=best), member, trust=trust)
+    played = demonstrate(policy, steps, seed, epsilon)
+    write_recorded(out, played)
+    say(f"wrote {out} ({played.valid.sum():,} transitions, {played.done.sum():,} whole episodes)")
 
 
 def render(

@@ -23,7 +23,7 @@ from jaxrl.runs.listeners import Watcher
 from jaxrl.runs.reports.animation import play_games
 from jaxrl.runs.reports.marks import marked, marks_of
 from jaxrl.runs.store.log import Row, is_evaluation
-from jaxrl.runs.summary import task_returns
+from jaxrl.runs.summary import task_return
 from jaxrl.training.trainer import Trainer
 
 _PLAIN_LINES = 20
@@ -41,6 +41,7 @@ class Display(Watcher):
         self._render = render
         self._work = 0  # in steps, of all members
         self._work_before: dict[int, int] = {}  # that of earlier groups, by a group's first member
+        self._points: dict[int, str] = {}  # of the sweep, by member
         self._activity: Spinner | None = None
         self._fraction, self._figures = 0.0, ""
         self._return, self._greedy = "-", ""
@@ -66,6 +67,7 @@ class Display(Watcher):
         firsts = (group.members[0].index for group in groups)
         self._work_before = dict(zip(firsts, itertools.accumulate([0, *work]), strict=False))
         self._work = sum(work)
+        self._points = {member.index: repr(member.overrides) for member in members}
         names = (members[0].tables[table]["name"] for table in ("agent", "env"))
         who = f"seed {members[0].seed}" if len(members) == 1 else f"{len(members)} members"
         if len(groups) > 1:
@@ -107,18 +109,29 @@ class Display(Watcher):
             say(f"step {trainer.step:>{len(f'{trainer.timetable.end:,}')},}  {self._figures}")
 
     def _note_returns(self, rows: Sequence[Row]) -> None:
-        """The means over members stay on show until there are newer ones."""
+        """They stay on show until there are newer ones. An untrained policy's is not shown."""
         metrics = [row for row in rows if not is_evaluation(row)]
-        logged = (row.get("episode_task_return", row.get("episode_return")) for row in metrics)
-        if returns := [value for value in logged if value is not None]:
-            self._return = marked(f"{statistics.fmean(returns):.2f}", marks_of(metrics))
-        if evaluations := [row for row in rows if is_evaluation(row)]:
-            scores, marks = task_returns(evaluations), marks_of(evaluations)
-            if failed := len(evaluations) - len(scores):
+        logged = [row.get("episode_task_return", row.get("episode_return")) for row in metrics]
+        if shown := self._summary(metrics, logged):
+            self._return = marked(shown, marks_of(metrics))
+        if evaluations := [row for row in rows if is_evaluation(row) and row["step"]]:
+            scores = [None if "error" in row else task_return(row) for row in evaluations]
+            marks = marks_of(evaluations)
+            if failed := scores.count(None):
                 marks.append(f"{failed} failed")
-            self._greedy = "  greedy " + marked(
-                f"{scores.mean():.2f}" if len(scores) else "-", marks
-            )
+            self._greedy = "  greedy " + marked(self._summary(evaluations, scores) or "-", marks)
+
+    def _summary(self, rows: Sequence[Row], values: Sequence[float | None]) -> str:
+        """The mean over seeds, or in a sweep the lowest and the highest point's. Empty for none."""
+        points: dict[str | None, list[float]] = {}
+        for row, value in zip(rows, values, strict=True):
+            if value is not None:
+                points.setdefault(self._points.get(row["member"]), []).append(value)
+        means = sorted(map(statistics.fmean, points.values()))
+        if len(means) < 2:
+            return "".join(f"{mean:.2f}" for mean in means)
+        digits = 0 if max(-means[0], means[-1]) >= 100 else 1 if means[-1] - means[0] > 1 else 2
+        return f"{means[0]:.{digits}f} to {means[-1]:.{digits}f}"
 
     def stopping(self) -> None:
         self._is_stopping = True

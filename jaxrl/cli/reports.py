@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli.text import print_table, say, tell
+from jaxrl.cli.text import fits, print_in_parts, print_table, say, tell
 from jaxrl.runs.intervals import ROBUST_SEEDS, Estimate
 from jaxrl.runs.reports.comparison import Comparison
 from jaxrl.runs.reports.contests import Contest
@@ -51,15 +51,19 @@ def _print_best(members: Sequence[dict[str, Any]]) -> None:
 
 
 def print_comparison(comparison: Comparison) -> None:
-    """Many settings would not fit beside the figures, so they get a table of their own."""
+    """Settings that do not fit beside the figures get a table of their own, and rows a number."""
     keys, points = comparison.differing, comparison.points
-    headings, *rows = cells(comparison, keys if len(keys) <= _SETTINGS_BESIDE else ())
-    if len(keys) > _SETTINGS_BESIDE:
+    headings, *rows = cells(comparison, keys)
+    if len(keys) > _SETTINGS_BESIDE or not fits(headings, rows):
         numbers = [f"#{number}" for number in range(1, len(points) + 1)]
-        settings = [[key, *(setting(point, key) for point in points)] for key in keys]
-        print_table(["setting", *numbers], settings)
-        headings, rows = ["", *headings], [[x, *row] for x, row in zip(numbers, rows, strict=True)]
-    print_table(headings, rows)
+        if len(keys) > _SETTINGS_BESIDE:
+            settings = [[key, *(setting(point, key) for point in points)] for key in keys]
+            print_in_parts(["setting", *numbers], settings, labels=1)
+            headings, *rows = cells(comparison, ())
+        numbered = [[number, *row] for number, row in zip(numbers, rows, strict=True)]
+        print_in_parts(["", *headings], numbered, labels=1)
+    else:
+        print_table(headings, rows)
     say(
         "returns by the task's own rewards; [95% interval], from 2 seeds for a mean and from "
         f"{ROBUST_SEEDS} for the others"
@@ -93,7 +97,7 @@ def print_signature(shapes: dict[str, Any]) -> None:
 
 def print_failures(members: Sequence[dict[str, Any]]) -> int:
     """Returns the exit status."""
-    errors = [member["error"] for member in members if "error" in member]
+    errors = dict.fromkeys(member["error"] for member in members if "error" in member)
     for error in errors:
         tell(f"error: {error}", "red")
     return 1 if errors else 0
@@ -118,7 +122,8 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
 
     headings = ["member", "seed", *swept, "mean return", "deviation", "length", "episodes"]
     print_table([*headings, "wrapped return"] if is_shaped else headings, map(describe, members))
-    _print_totals(members)
+    has_variations = len({member["member"] for member in members}) < len(members)
+    _print_totals(members, swept if has_variations else ())
     _print_points(members, swept)
     if cut := sum(member.get("eval_unfinished", 0) for member in members):
         tell(
@@ -153,7 +158,7 @@ def _print_points(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> No
         print_table([*swept, "seeds", *headings], map(describe, points))
 
 
-def _print_totals(members: Sequence[dict[str, Any]]) -> None:
+def _print_totals(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> None:
     """An environment's own, if there are few enough for a terminal."""
 
     def describe(member: dict[str, Any], key: str) -> str:
@@ -162,8 +167,15 @@ def _print_totals(members: Sequence[dict[str, Any]]) -> None:
     found = (re.fullmatch("eval_(.+)_mean", key) for member in members for key in member)
     keys = {x[1]: x[0] for x in found if x and x[1] not in ("return", "task_return", "length")}
     if 0 < len(keys) <= _TOTALS_SHOWN:
-        rows = [[x["member"], *(describe(x, key) for key in keys.values())] for x in members]
-        print_table(["member", *(f"mean {name}" for name in keys)], rows)
+        rows = [
+            [
+                x["member"],
+                *(x["overrides"][k] for k in swept),
+                *(describe(x, key) for key in keys.values()),
+            ]
+            for x in members
+        ]
+        print_table(["member", *swept, *(f"mean {name}" for name in keys)], rows)
 
 
 def print_verdict(verdict: Verdict) -> int:

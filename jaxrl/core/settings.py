@@ -59,6 +59,8 @@ def _fields(cls: type) -> "dict[str, dataclasses.Field[Any]]":
     """Also in `__init_subclass__`, before the dataclass decorator has added the class's own."""
     fields = {x.name: x for x in dataclasses.fields(cls)}
     if "__dataclass_fields__" not in vars(cls):
+        bases = filter(dataclasses.is_dataclass, reversed(cls.__mro__[1:]))  # a mixin is one too
+        fields = {x.name: x for base in bases for x in dataclasses.fields(base)}
         for name, kind in inspect.get_annotations(cls).items():
             if not re.search("ClassVar|KW_ONLY", str(kind)):
                 value: Any = getattr(cls, name, dataclasses.MISSING)

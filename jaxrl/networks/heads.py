@@ -19,6 +19,12 @@ from jaxrl.networks.privileged import without
 from jaxrl.networks.torsos import CNN, MLP
 
 _output_layer = functools.partial(nn.Dense, dot_general=narrow_product)
+_SMALL = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
+
+
+def small_output_layer(size: int, name: str | None = None) -> nn.Module:
+    """An actor's, whose first actions lie near the middle of their box."""
+    return _output_layer(size, kernel_init=_SMALL, name=name)
 
 
 class WithHead(nn.Module):
@@ -93,7 +99,7 @@ class Ensemble(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """Maps one observation to float32[num_actions].
+    """Maps one observation to float32[num_actions], or with `quantiles` to so many for each.
 
     With `dueling`, the result is a state value plus advantages whose mean is 0.
     """
@@ -102,6 +108,7 @@ class QNetwork(nn.Module):
     num_actions: int
     dueling: bool = False
     cell: Any = None
+    quantiles: int = 0
 
     def __call__(self, observation: Any, carry: Any = None) -> jax.Array:
         features = self.features(observation)
@@ -118,9 +125,14 @@ class QNetwork(nn.Module):
         torso = self.torso
         torch_init = isinstance(torso, MLP | CNN) and torso.torch_init
         starts = initializers(features.shape[-1], torch_init=torch_init)
-        q_values = _output_layer(self.num_actions, name="head", **starts)(features)
+        each = max(self.quantiles, 1)
+        q_values = _output_layer(self.num_actions * each, name="head", **starts)(features)
+        if self.quantiles:
+            q_values = q_values.reshape(self.num_actions, each)
         if self.dueling:
-            q_values += _output_layer(1, name="value", **starts)(features) - q_values.mean()
+            q_values += _output_layer(each, name="value", **starts)(features) - q_values.mean(
+                axis=0
+            )
         return q_values
 
 
@@ -190,6 +202,7 @@ class SoftActorCritic(nn.Module):
     torso: nn.Module
     action_size: int
     critic_only: tuple[str, ...] = ()
+    quantiles: int = 0
 
     def __call__(self, observation: Any, action: jax.Array) -> Any:
         """Touches every layer, for `init`."""
@@ -198,18 +211,16 @@ class SoftActorCritic(nn.Module):
     @nn.compact
     def policy(self, observation: Any) -> list[jax.Array]:
         features = jnp.ravel(self.torso(without(observation, self.critic_only)))
-        small = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
-        return jnp.split(
-            _output_layer(2 * self.action_size, kernel_init=small, name="actor")(features), 2
-        )
+        return jnp.split(small_output_layer(2 * self.action_size, "actor")(features), 2)
 
     @nn.compact
     def q_values(self, observation: Any, action: jax.Array) -> jax.Array:
-        """float[2]."""
+        """float[2], or float[2, quantiles]."""
 
         def critic(name: str) -> jax.Array:
             torso = self.torso.copy(parent=self, name=f"{name}_torso")
             features = _joint_features(torso, observation, action, f"{name}_joint")
-            return _output_layer(1, name=name)(features)
+            return _output_layer(max(self.quantiles, 1), name=name)(features)
 
-        return jnp.concatenate([critic("critic_0"), critic("critic_1")])
+        join = jnp.stack if self.quantiles else jnp.concatenate
+        return join([critic("critic_0"), critic("critic_1")])

@@ -1,7 +1,6 @@
 """Replay of an environment's transitions, stored compactly. The agents' replay is this one."""
 
 import dataclasses
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl._checks.fields import Count, Fraction, check
-from jaxrl._trees import raw_data
+from jaxrl._trees import rows_differ
 from jaxrl.core.description import Description, record, static
 from jaxrl.core.env import MultiPlayerEnv
 from jaxrl.core.per_env import per_env
 from jaxrl.core.transition import StateTransition, Transition
 from jaxrl.core.turns import TurnBasedEnv
+from jaxrl.replay import recorded
 from jaxrl.replay.ring import Sample
 from jaxrl.replay.stacks import Frames, Stacks
 from jaxrl.replay.storage import Storage, StorageMode
@@ -28,14 +28,15 @@ from jaxrl.simulation.vector import VectorEnv
 class Batch(Transition):
     """Transitions from replay, over up to `n_step` steps each.
 
-    After a termination, `next_observation` may be the start of the next episode. Its `discount` is
-    0, so no target reads it.
+    After a termination, `next_observation` may be the start of the next episode, unless replay has
+    `true_successors`. Its `discount` is 0, so no target reads it.
     """
 
     discount: Any = None  # float32[batch]: for the successor's value; `None` without a `gamma`
     weight: Any = None  # float32[batch]: the importance weight; 1 unless prioritised
     key: Any = None  # key[batch]: in an agent, fresh for each sample and each function that gets it
     target: Any = None  # in an `OffPolicy`, what its `targets` gave
+    place: Any = None  # int32[batch, 2]: in an agent, the row and the column in its replay
 
 
 @record
@@ -63,6 +64,8 @@ class EnvReplay(Description):
         gamma: The discount. With it, a batch has a `discount`, which is 0 after a termination.
         n_step: Rewards summed before a transition's successor, never across the end of an episode.
         storage: `"states"`, `"observations"`, or `"auto"` for the smaller. All sample the same.
+            `"transitions"` keeps observations and their successors, as `add_recorded` needs.
+        true_successors: Whether to keep successors also where only a termination would lose them.
     """
 
     envs: VectorEnv | PlayerBatch
@@ -72,6 +75,7 @@ class EnvReplay(Description):
     gamma: Fraction | None = None
     n_step: Count = static(1)
     storage: StorageMode = static("auto")
+    true_successors: bool = static(False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,9 +106,10 @@ class EnvReplay(Description):
 
     @property
     def has_invalid_steps(self) -> bool:
-        """Whether `envs` gives steps that are no data: of absent players, or spent on a reset."""
+        """Whether it may hold steps that are no data: of absent players, resets or padding."""
         envs = self._batch.envs
-        return isinstance(envs.env, MultiPlayerEnv) or envs.auto_reset != "same_step"
+        is_uneven = isinstance(envs.env, MultiPlayerEnv) or envs.auto_reset != "same_step"
+        return is_uneven or self.storage == "transitions"
 
     def init(self, extras: Any = None) -> EnvReplayState:
         """Empty replay. Given one transition's `extras` as an example, it stores those too."""
@@ -130,7 +135,7 @@ class EnvReplay(Description):
         """
         step = self._checked(step)
         before, after = map(self._batch.untagged, (step.observation, step.next_observation))
-        has_gap = _rows_differ(before, state.newest, len(step.reward))
+        has_gap = rows_differ(before, state.newest, len(step.reward))
         ring = state.buffer.ring.break_off(
             has_gap, keep=self._storage.keeps_successors | state.terminated
         )
@@ -144,6 +149,40 @@ class EnvReplay(Description):
             buffer_state = _with_frames(buffer_state, frames)
         packed = replace(self._storage.pack(step), extras=step.extras)
         return self._buffer.add(buffer_state, packed, valid=step.valid)
+
+    def add_recorded(self, state: EnvReplayState, transitions: Transition) -> EnvReplayState:
+        """Stores many transitions at once, over the oldest. It needs `storage="transitions"`.
+
+        Args:
+            transitions: `[steps]`, or `[time, instances]` as `jaxrl.rollout` gives them. No sample
+                of several steps crosses an episode's end, or a step whose `next_observation` is not
+                the next one's `observation`. Without masks, every action counts as legal.
+
+        Raises:
+            ValueError: They do not fit the environment's spaces, or the capacity.
+        """
+        if self.storage != "transitions":
+            raise ValueError(
+                f'storage must be "transitions" to take recorded ones, got {self.storage!r}'
+            )
+        env, buffer = self._batch.envs.env, self._buffer
+        mask = self._storage.example().action_mask
+        steps = recorded.in_order(transitions, env.observation_space, env.action_space, mask)
+        if (count := len(steps.reward)) > buffer.rows * buffer.num_envs:
+            least = -(-count // buffer.num_envs) * buffer.num_envs
+            raise ValueError(
+                f"capacity must be at least {least:,} for {count:,} recorded transitions, got "
+                f"{buffer.capacity:,}"
+            )
+
+        def add_row(stored: Any, row: tuple[Transition, jax.Array]) -> tuple[Any, None]:
+            step, ends = row
+            return buffer.add(stored, replace(step, valid=None), valid=step.valid, ends=ends), None
+
+        ring = state.buffer.ring.break_off(jnp.ones(buffer.num_envs, bool), keep=True)
+        rows = recorded.as_rows(steps, buffer.num_envs)
+        stored, _ = jax.lax.scan(add_row, replace(state.buffer, ring=ring), rows)
+        return replace(state, buffer=stored)
 
     def can_sample(self, state: EnvReplayState) -> jax.Array:
         """bool[]: whether the buffer is ready."""
@@ -245,24 +284,12 @@ class EnvReplay(Description):
     @property
     def _storage(self) -> Storage:
         mode = "states" if self._stacks else self.storage
-        return Storage.choose(self._batch, mode, needs_successors=False)
+        return Storage.choose(self._batch, mode, needs_successors=self.true_successors)
 
     @property
     def _stacks(self) -> Stacks | None:
-        return None if self.storage == "observations" else Stacks.of(self._batch.envs.env)
+        return Stacks.of(self._batch.envs.env) if self.storage in ("auto", "states") else None
 
 
 def _with_frames(buffer_state: Any, frames: Frames) -> Any:
     return replace(buffer_state, ring=replace(buffer_state.ring, frames=frames))
-
-
-def _rows_differ(first: Any, second: Any, rows: int) -> jax.Array:
-    """bool[rows]: where two like pytrees differ. A NaN equals a NaN."""
-
-    def differs(ours: jax.Array, theirs: jax.Array) -> jax.Array:
-        ours, theirs = raw_data(ours), raw_data(theirs)
-        unequal: jax.Array = (ours != theirs) & ~(jnp.isnan(ours) & jnp.isnan(theirs))
-        return unequal.any(axis=range(1, unequal.ndim))
-
-    flags = jax.tree.leaves(jax.tree.map(differs, first, second))
-    return functools.reduce(jnp.logical_or, flags, jnp.zeros(rows, bool))

@@ -15,7 +15,7 @@ from jaxrl.replay.frames import Frame
 from jaxrl.replay.ring import Ring
 from jaxrl.simulation.players import PlayerBatch, Seat
 
-StorageMode = Literal["auto", "states", "observations"]
+StorageMode = Literal["auto", "states", "observations", "transitions"]
 Stored = TypeVar("Stored", Transition, Frame)
 
 
@@ -150,7 +150,7 @@ def _smallest(
     found = []
 
     def compare(envs: PlayerBatch) -> None:
-        keeps_successors = needs_successors or may_truncate(envs.envs.env)
+        keeps_successors = needs_successors or mode == "transitions" or may_truncate(envs.envs.env)
         keeps_states = mode == "states"
         if mode == "auto":
             states, observations = (Storage(envs, x, keeps_successors) for x in (True, False))

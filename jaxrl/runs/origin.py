@@ -11,6 +11,7 @@ from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.store.folder import STUDY_FILE, RunFolder
 from jaxrl.runs.store.initial import InitialPolicies
+from jaxrl.runs.store.recorded import Recorded
 from jaxrl.runs.store.study_record import StudyRecord
 
 
@@ -57,3 +58,12 @@ class Origin:
         if run and run.initial.is_dir() and run.read_config().get("init_from") == path:
             return InitialPolicies.copied_into(run)
         return InitialPolicies.read(Path(path))
+
+    def recorded(self, raw: Mapping[str, Any]) -> Recorded | None:
+        """Likewise for `replay_from`."""
+        path, run = raw.get("replay_from"), self._run
+        if not (path and isinstance(path, str | Path)):
+            return None
+        if run and run.initial.is_dir() and run.read_config().get("replay_from") == path:
+            return Recorded.copied_into(run)
+        return Recorded.read(Path(path))

@@ -13,7 +13,6 @@ from jaxrl.runs.config.plan import Group, planned
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.listeners import Watcher
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.runs.store.log import Row, is_evaluation, merged
 from jaxrl.runs.trainers import Trainers
 from jaxrl.runs.trust import opening
@@ -43,7 +42,7 @@ def reproduce(path: str | Path, platform: str | None, watcher: Watcher) -> Verdi
 
     raw = folder.config_to_resume() | ({"platform": platform} if platform else {})
     with opening(folder.path), planned(raw, folder.defaults_version(), folder.legs()) as plan:
-        trainers = Trainers(plan, lambda: InitialPolicies.copied_into(folder))
+        trainers = Trainers.of_run(plan, folder)
         changes = hardware.differences(folder.read_run()["launches"], plan.setup)
         if folder.config_was_edited():
             changes.append("config.toml was edited after the run began")

@@ -24,9 +24,9 @@ from jaxrl.runs.origin import Origin
 from jaxrl.runs.recovery import Recovery, is_intact
 from jaxrl.runs.reports.loggers import Logger
 from jaxrl.runs.store.folder import RunFolder
-from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.runs.store.lengths import legs_with_length
 from jaxrl.runs.store.migrations import with_current_summary
+from jaxrl.runs.store.recorded import COPY
 from jaxrl.runs.store.results import Result
 from jaxrl.runs.tracking.tracker import catch_up
 from jaxrl.runs.trainers import Trainers
@@ -135,13 +135,19 @@ def _start(
     if out is not None and cluster.is_leader():
         RunFolder(out).require_empty()
     defaults, initial = origin.defaults_version(), origin.initial_policies(raw)
+    recorded = origin.recorded(raw)
     with planned(raw, defaults) as plan, contextlib.ExitStack() as stack:
-        trainers = Trainers(plan, lambda: initial)
+        trainers = Trainers(plan, lambda: initial, lambda: recorded)
         limit_episodes(plan.config)
         if initial is not None:
             initial.require_one_each(len(plan.members))
             for group in plan.groups:
                 initial.check(group.members, warn)
+        files = initial.files(len(plan.members)) if initial else {}
+        if recorded is not None:
+            files[COPY] = recorded.content
+            for group in plan.groups:
+                recorded.check(group.members[0].agent)
         loggers = [*options.loggers, *make_loggers(plan.loggers, warn)]
         folder = RunFolder(out or "DIR")  # other processes only name it, if they are stopped
         if cluster.is_leader():
@@ -151,7 +157,7 @@ def _start(
                 is_named = not isinstance(origin.source, Mapping)
                 folder = RunFolder.unused(Path(origin.source).stem if is_named else "run")
             stack.enter_context(folder.locked())
-            folder.create(plan, defaults, initial.files(len(plan.members)) if initial else {})
+            folder.create(plan, defaults, files)
         return Loop(folder, plan, trainers, loggers, options.watcher).run()
 
 
@@ -170,7 +176,7 @@ def _resume(folder: RunFolder, raw: dict[str, Any], legs: list[Leg], options: _O
             return with_current_summary(result)
         _require_resumable(folder, legs[-1].total)
         plan = stack.enter_context(planned(raw, folder.defaults_version(), legs))
-        trainers = Trainers(plan, lambda: InitialPolicies.copied_into(folder))
+        trainers = Trainers.of_run(plan, folder)
         loggers = [*options.loggers, *make_loggers(plan.loggers, watcher.warn)]
         edited = _note_changes(folder, plan, options)
 

@@ -17,7 +17,9 @@ from jaxrl.runs.config.plan import Group, Plan
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.memory import Allowance
 from jaxrl.runs.reports.animation import drawing_bytes
+from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.store.initial import InitialPolicies
+from jaxrl.runs.store.recorded import Recorded
 from jaxrl.simulation.checker.calls import abstract_key, problems_of
 from jaxrl.training.checker import check_shapes
 from jaxrl.training.host_population import HostPopulation
@@ -68,12 +70,16 @@ class Trainers:
 
     Args:
         initial: Gives the policies of `init_from`. It is called only to start from step 0.
+        recorded: Likewise for the transitions of `replay_from`.
     """
 
     def __init__(
-        self, plan: Plan, initial: Callable[[], InitialPolicies | None] = lambda: None
+        self,
+        plan: Plan,
+        initial: Callable[[], InitialPolicies | None] = lambda: None,
+        recorded: Callable[[], Recorded | None] = lambda: None,
     ) -> None:
-        self._plan, self._initial = plan, functools.cache(initial)
+        self._plan, self._initial, self._recorded = plan, functools.cache(initial), recorded
         self.allowance = Allowance.on(hardware.own_device(plan.devices))
         self._current: Trainer | None = None
         self._count = 0
@@ -81,6 +87,13 @@ class Trainers:
         self.allowance.require(self.of(first).population.shapes.state, len(first.members))
         for group in later:
             self._check_untraced(group)
+
+    @staticmethod
+    def of_run(plan: Plan, folder: RunFolder) -> "Trainers":
+        """For a run that has begun, and so has copies of what it starts from."""
+        return Trainers(
+            plan, lambda: InitialPolicies.copied_into(folder), lambda: Recorded.copied_into(folder)
+        )
 
     def of(self, group: Group) -> Trainer:
         if self._current is None or self._current.members is not group.members:
@@ -106,8 +119,9 @@ class Trainers:
         began = time.perf_counter()
         needed = compile_within(self.allowance, trainer)
         if not trainer.step:
-            initial = self._initial()
-            trainer.start(initial.weights(trainer.members) if initial else ())
+            initial, recorded = self._initial(), self._recorded()
+            weights = initial.weights(trainer.members) if initial else ()
+            trainer.start(weights, recorded.transitions if recorded else None)
         trainer.compile_seconds += time.perf_counter() - began
         return needed
 

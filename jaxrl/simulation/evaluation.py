@@ -75,6 +75,7 @@ class Recording:
     """The start of one episode, as the environment's states."""
 
     states: Any  # leaves [frames, ...]
+    returns: jax.Array  # float32[frames]: the task's so far; with several players, the first one's
     length: jax.Array  # int32[]: how many of those are real
 
 
@@ -258,14 +259,18 @@ def play_round(
             totals=select(valid, {x: _total(transition, x) for x in so_far.totals}, so_far.totals),
             rewards=so_far.rewards.merge(Moments.of(transition.reward, valid)),
             saw_nan=so_far.saw_nan | _has_nan((transition.action, transition.extras), valid),
-            recording=_with_frame(so_far.recording, count + 1, state, ~before.done[-1], frames),
         )
-        return count + 1, state, carry, so_far
+        score = (so_far.episodes.returns if task_returns is None else task_returns)[
+            -batch.num_players
+        ]
+        recording = _with_frame(so_far.recording, count + 1, state, score, ~before.done[-1])
+        return count + 1, state, carry, replace(so_far, recording=recording)
 
     blank = jax.tree.map(
         lambda leaf: jnp.zeros((frames, *leaf.shape[1:]), leaf.dtype),
         state.env_state if frames else None,
     )
+    recording = Recording(blank, jnp.zeros(frames, jnp.float32), jnp.int32(0))
     first = Round(
         episodes=Episodes.start(rows),
         task_returns=jnp.zeros(rows, jnp.float32) if has_task_reward(env) else None,
@@ -276,7 +281,7 @@ def play_round(
         final_states=None,
         rewards=Moments.empty(),
         saw_nan=jnp.zeros((), bool),
-        recording=_with_frame(Recording(blank, jnp.int32(0)), 0, state, True, frames),
+        recording=_with_frame(recording, 0, state, 0.0, True),
         leads=jnp.zeros(rows, jnp.float32) if isinstance(policy, Table) else None,
     )
     _, state, _, played = jax.lax.while_loop(is_running, step, (0, state, first_carry, first))
@@ -312,9 +317,9 @@ def _has_nan(rows: Any, valid: jax.Array) -> jax.Array:
 
 
 def _with_frame(
-    recording: Recording, step: Any, state: VectorState, is_new: Any, frames: int
+    recording: Recording, step: Any, state: VectorState, score: Any, is_new: Any
 ) -> Recording:
-    if not frames:
+    if not (frames := len(recording.returns)):
         return recording
     index = jnp.where(is_new, step, frames)
     states = jax.tree.map(
@@ -322,6 +327,5 @@ def _with_frame(
         recording.states,
         state.env_state,
     )
-    return Recording(
-        states, jnp.where(index < frames, step + 1, recording.length).astype(jnp.int32)
-    )
+    length = jnp.where(index < frames, step + 1, recording.length).astype(jnp.int32)
+    return Recording(states, recording.returns.at[index].set(score, mode="drop"), length)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl.agents.base import Agent
+from jaxrl.core.transition import Transition
 from jaxrl.training import loop, processes
 from jaxrl.training.arrays import Arrays
 from jaxrl.training.host_loop import HostLoop
@@ -61,8 +62,10 @@ class HostPopulation(Population):
 
         return self.host.compile(others)
 
-    def start(self, weights: Sequence[Any] = ()) -> loop.Progress:
-        return self.host.open(super().start(weights))[0]
+    def start(
+        self, weights: Sequence[Any] = (), recorded: Transition | None = None
+    ) -> loop.Progress:
+        return self.host.open(super().start(weights, recorded))[0]
 
     def to_arrays(self, progress: loop.Progress) -> Arrays:
         tapes = self._saved

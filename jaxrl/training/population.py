@@ -15,6 +15,7 @@ from jaxrl._compute.platforms import for_brief_use
 from jaxrl._trees import size_in_bytes, stack
 from jaxrl.agents.base import Agent
 from jaxrl.core.seeds import Seeds
+from jaxrl.core.transition import Transition
 from jaxrl.statistics.counter import Counter, reschedule
 from jaxrl.training import loop, sharding
 from jaxrl.training.arrays import Arrays, from_arrays, to_arrays
@@ -79,11 +80,14 @@ class Population:
         def load(agent: Agent, progress: loop.Progress, weights: Any) -> loop.Progress:
             return replace(progress, state=agent.with_weights(progress.state, weights))
 
+        def add(agent: Agent, progress: loop.Progress, recorded: Transition) -> loop.Progress:
+            return replace(progress, state=agent.add_recorded(progress.state, recorded))
+
         advance: Any = loop.advance_and_log
         if self.size > 1:
             axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, mapped)
             start, advance = jax.vmap(start, (axes, 0)), jax.vmap(advance, (axes, 0, None, None))
-            load = jax.vmap(load, (axes, 0, 0))
+            load, add = jax.vmap(load, (axes, 0, 0)), jax.vmap(add, (axes, 0, None))
         start = jax.jit(start)  # traced once, for the shapes and for compiling
         self.shapes: loop.Progress = jax.eval_shape(start, self._agent, self._seeds)
 
@@ -97,6 +101,9 @@ class Population:
         self._start: Any = jax.jit(start, out_shardings=self._shardings, compiler_options=brief)
         self._advance: Any = jax.jit(advance, donate_argnums=1, compiler_options=compiler_options)
         self._load = jax.jit(load, donate_argnums=1, out_shardings=self._shardings)
+        self._add = jax.jit(
+            add, donate_argnums=1, out_shardings=self._shardings, compiler_options=brief
+        )
 
     @staticmethod
     def program_of(agents: Sequence[Agent]) -> Hashable:
@@ -140,12 +147,16 @@ class Population:
             shapes = jax.tree.map(lambda leaf: leaf.update(sharding=place), shapes)
         return self._advance.lower(self._agent, shapes, np.int32(0), np.False_)
 
-    def start(self, weights: Sequence[Any] = ()) -> loop.Progress:
-        """`weights`, one for each member, replace those that `init` draws."""
+    def start(
+        self, weights: Sequence[Any] = (), recorded: Transition | None = None
+    ) -> loop.Progress:
+        """`weights`, one for each member, replace those that `init` draws. All get `recorded`."""
         progress: loop.Progress = self._start(self._agent, self._seeds)
         if weights:
             stacked = weights[0] if self.size == 1 else stack(weights)
             progress = self._load(self._agent, progress, stacked)
+        if recorded is not None:
+            progress = self._add(self._agent, progress, recorded)
         return progress
 
     def to_arrays(self, progress: loop.Progress) -> Arrays:

@@ -92,6 +92,7 @@ class Recipe:
     chunk_steps: int | None  # `None` to size the chunks by the clock
     records_a_game: bool  # whether the final score keeps an episode, for a picture
     compiler_options: dict[str, Any]
+    evaluates_start: bool = False  # whether evaluations during training begin at step 0
 
     def timetable(self, agent: Agent) -> Timetable:
         return Timetable(agent.steps_per_iteration, self.legs, self.log_every, self.eval_every)

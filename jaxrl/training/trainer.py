@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl._checks.fields import INT32_MAX
 from jaxrl.agents.base import AgentPolicy
+from jaxrl.core.transition import Transition
 from jaxrl.training import processes
 from jaxrl.training.arrays import Arrays, as_json, digest, from_arrays, to_arrays
 from jaxrl.training.host_scorer import HostScorer, make_scorer
@@ -44,7 +45,7 @@ class Snapshot:
 
 @dataclasses.dataclass(frozen=True)
 class Chunk:
-    rows: list[Row]  # of metrics and then of evaluations, if the chunk ended on any
+    rows: list[Row]  # in the order of their steps, and at each the metrics before the evaluations
     errors: list[str]  # one for each member that diverged in it
     seconds: float
 
@@ -80,9 +81,9 @@ class Trainer:
         training = self.population.compile(meanwhile=scorers)
         return {"training": training, "evaluation": max(x.working_bytes for x in scorers())}
 
-    def start(self, weights: Sequence[Any] = ()) -> None:
-        """`weights`, one for each member, replace those that the agent draws."""
-        self._progress = jax.block_until_ready(self.population.start(weights))
+    def start(self, weights: Sequence[Any] = (), recorded: Transition | None = None) -> None:
+        """As `Population.start`."""
+        self._progress = jax.block_until_ready(self.population.start(weights, recorded))
 
     def restore(self, snapshot: Snapshot) -> None:
         """Raises `ValueError` if the arrays are not those of these members."""
@@ -214,6 +215,9 @@ class Trainer:
         return self._logged_at < self.step, evaluates
 
     def _chunk(self, iterations: int, *, logs: bool, evaluates: bool) -> Chunk:
+        # The untrained policy starts the curve. It is never the best, and stops no member.
+        is_first = not self.step and self.recipe.eval_every and self.recipe.evaluates_start
+        first = self._evaluation_rows(self.evaluate(0)) if is_first else []
         began = time.perf_counter()
         self.step += iterations * self.timetable.stride
         self._progress, metrics = self.population.advance(self._progress, iterations, logs)
@@ -224,13 +228,13 @@ class Trainer:
         if evaluates:
             self._evaluated_at, scores = self.step, self.evaluate(self.step)
             self._keep_the_best(scores)
-            evaluations = [self._place(x) | score.as_json() for x, score in scores.items()]
+            evaluations = self._evaluation_rows(scores)
         if logs:
             self._logged_at = self.step
         else:  # a member that stops gets a last row, unless it has one from before this empty chunk
             logging = [x for x in logging if iterations and not self.statuses[x].is_training]
         rows = self._rows(processes.fetch(metrics), logging) if logging else []
-        return Chunk(rows + evaluations, errors, time.perf_counter() - began)
+        return Chunk(first + rows + evaluations, errors, time.perf_counter() - began)
 
     def _note_divergence(self) -> list[str]:
         """Describes the members that have diverged since the last call."""
@@ -274,6 +278,9 @@ class Trainer:
             | {name: as_json(x) for name, x in self.population.member(metrics, position).items()}
             for position in positions
         ]
+
+    def _evaluation_rows(self, scores: dict[int, Score]) -> list[Row]:
+        return [self._place(position) | score.as_json() for position, score in scores.items()]
 
     def _place(self, position: int) -> Row:
         member = self.members[position]

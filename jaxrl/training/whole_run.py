@@ -78,6 +78,12 @@ def train(
         raise ValueError(f"agent must be a jaxrl.Agent, got {agent!r}")
     if not isinstance(mesh, Mesh | None):
         raise ValueError(f"mesh must be a jax.sharding.Mesh, got {mesh!r}")
+    if state is None and agent.needs_recorded:
+        raise ValueError(
+            "state must be given to an offline agent: agent.add_recorded(agent.init(key, "
+            "total_steps), transitions)"
+        )
+    agent.check_run(check("total_steps", Steps, total_steps))
     is_deterministic = check("deterministic", bool, deterministic) and not _is_inside_a_program()
     function = _compiled(is_deterministic)
     if isinstance(agent.env, HostEnv):

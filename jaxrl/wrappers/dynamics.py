@@ -80,7 +80,7 @@ class Randomize(StatefulWrapper):
 
     def _check_range(self) -> None:
         """A constructor may compare options, so each end is tried with those of the other draws."""
-        path, others = self._path, _ranges(self.env)
+        path, others = self._path, drawn_ranges(self.env)
         if path in others:
             refuse(f"parameter {self.parameter!r} is already drawn by an inner wrapper")
         lows, highs = ({name: ends[side] for name, ends in others.items()} for side in (0, 1))
@@ -124,11 +124,11 @@ class Randomize(StatefulWrapper):
         return replace_leaves(self.env, {self._path: value})
 
 
-def _ranges(env: Env) -> dict[str, tuple[Any, Any]]:
+def drawn_ranges(env: Env) -> dict[str, tuple[Any, Any]]:
     """The ends of each range that is drawn from within `env`, by the path of its option."""
     if not isinstance(env, Wrapper):
         return {}
-    ranges = _ranges(env.env)
+    ranges = drawn_ranges(env.env)
     if isinstance(env, Randomize):
         ranges[env._path] = env.low, env.high
     return {f"env.{path}": ends for path, ends in ranges.items()}

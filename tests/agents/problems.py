@@ -117,12 +117,17 @@ _SIZES = {
         jaxrl.SAC,
         {"capacity": 512, "batch_size": 32, "learning_starts": 16, "gradient_steps": 1, "tau": 0.2},
     ),
+    "td3": (
+        jaxrl.TD3,
+        {"capacity": 512, "batch_size": 32, "learning_starts": 16, "gradient_steps": 1, "tau": 0.2},
+    ),
     "unreal": (
         jaxrl.UNREAL,
         {"rollout_steps": 4, "memory_size": 8, "capacity": 256, "ready_at": 32, "batch_size": 8},
     ),
 }
 NAMES = list(_SIZES)
+CONTINUOUS = ("sac", "td3")
 RECURRENT = {"ppo-gru": "gru", "pqn-lstm": "lstm"}
 
 
@@ -132,7 +137,7 @@ def small(name, env, network=LINEAR, **options):
         pytest.importorskip("mctx")  # `make checkup` and `make test-core` go without the extras
     if name in RECURRENT:
         sizes = sizes | {"memory": RECURRENT[name], "memory_size": 8}
-    if name == "sac" and isinstance(env.action_space, spaces.Discrete):
+    if name in CONTINUOUS and isinstance(env.action_space, spaces.Discrete):
         env = with_a_dial(env)
     shared = {"num_envs": 8, "gamma": 0.9, "learning_rate": 0.05, "learning_rate_decay": 1.0}
     if "optimizer" in options:

@@ -17,7 +17,7 @@ from jaxrl.networks import CNN
 from jaxrl.statistics.counter import Counter
 from jaxrl.training.arrays import digest, from_arrays, to_arrays
 from jaxrl.training.population import Population
-from tests.agents.problems import NAMES, RECURRENT, Dartboard, Treadmill, small
+from tests.agents.problems import CONTINUOUS, NAMES, RECURRENT, Dartboard, Treadmill, small
 
 TOTAL = 32_000
 ENVS = [Treadmill(), Treadmill(), Treadmill(0.1, terminates=True), Treadmill(trapped=True)]
@@ -46,7 +46,7 @@ def opinion(policy):
     """The first action, and the value of the fourth state."""
     envs = jaxrl.VectorEnv(policy.env, 16)
     steps = jaxrl.rollout(KEY, envs, policy, envs.reset(KEY), 4)[2]
-    if isinstance(policy.agent, jaxrl.SAC):
+    if isinstance(policy.agent, jaxrl.SAC | jaxrl.TD3):
         seen = jax.tree.map(lambda leaf: leaf[0, 0], steps.observation)
         return steps.action, policy.agent.q_values(policy.weights, seen, jnp.zeros(1)).min()
     if "value" in steps.extras:
@@ -61,7 +61,7 @@ def member_opinion(name, index):
 
 
 def test_is_named_in_configs(name):
-    assert list(AGENTS) == NAMES
+    assert [x for x in AGENTS if x != "self-play"] == NAMES  # which tests/turns has
     assert isinstance(small(name, Treadmill()), AGENTS[name.partition("-")[0]])
 
 
@@ -73,7 +73,7 @@ def test_a_time_limit_is_not_a_termination(name):
 
 
 def test_a_masked_action_is_never_taken(name):
-    if name == "sac":  # a box is its only limit
+    if name in CONTINUOUS:  # a box is its only limit
         assert 10 <= member_opinion(name, 0)[0].min() <= member_opinion(name, 0)[0].max() <= 30
         return
     assert trained(name)[2]["action_frequencies"][:3, 0].tolist() == [0, 0, 0]
@@ -83,8 +83,8 @@ def test_a_masked_action_is_never_taken(name):
 def test_an_all_false_mask_gives_valid_actions_and_finite_numbers(name):
     _, progress, row = trained(name)
     assert not progress.diverged.any()
-    assert name == "sac" or row["action_frequencies"][3].sum() == pytest.approx(1, abs=1e-4)
-    assert np.isfinite(row["loss"][3])
+    assert name in CONTINUOUS or row["action_frequencies"][3].sum() == pytest.approx(1, abs=1e-4)
+    assert np.isfinite(row.get("loss", row.get("critic_loss"))[3])
 
 
 def test_no_step_is_wasted_on_a_reset(name):
@@ -100,7 +100,7 @@ def test_mapped_seeds_differ_in_weights_environments_and_exploration(name):
     for leaf in (
         weights,
         state.envs.env_state["noise"],
-        row.get("action_frequencies", row["loss"]),
+        row.get("action_frequencies", row.get("mean_q")),
     ):
         assert not np.array_equal(leaf[0], leaf[1])
 

@@ -43,7 +43,7 @@ def keys_by_hook(name, devices, hooks):
 
 
 REPLAYING = {"train_frequency": 2, "gradient_steps": 2, "batch_size": 4, "learning_starts": 0}
-OPTIONS = {"dqn": REPLAYING | {"exploration_hold": 3}, "sac": REPLAYING}
+OPTIONS = {"dqn": REPLAYING | {"exploration_hold": 3}, "sac": REPLAYING, "td3": REPLAYING}
 
 
 @pytest.mark.parametrize(

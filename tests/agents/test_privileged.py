@@ -15,7 +15,7 @@ from jaxrl.agents import Weights
 from jaxrl.networks import MLP
 from jaxrl.runs.config.parts import build_agent, describe_agent
 from jaxrl.wrappers import Flatten, PreviousActionReward
-from tests.agents.problems import NAMES, RECURRENT, small, with_a_dial
+from tests.agents.problems import CONTINUOUS, NAMES, RECURRENT, small, with_a_dial
 from tests.release.privileged import Privileged
 from tests.toys import Corridor
 
@@ -40,7 +40,7 @@ def action(agent):
     [*((name, {}) for name in (*NAMES, *RECURRENT)), ("ppo-gru", {"shared_network": True})],
 )
 def test_an_action_depends_on_it_only_if_asked_for(name, options):
-    env = PreviousActionReward(with_a_dial(Privileged()) if name == "sac" else Privileged())
+    env = PreviousActionReward(with_a_dial(Privileged()) if name in CONTINUOUS else Privileged())
     agent = small(name, env, normalize_observations=True, **options)
     assert agent.critic_only == ("privileged_state",)
     assert not reads_privileged(action(agent), agent)

@@ -13,7 +13,7 @@ import jaxrl
 from jaxrl import spaces
 from jaxrl.agents import Batch, Step
 from jaxrl.networks import MLP
-from tests.agents.problems import Dartboard, Treadmill, small, with_a_dial
+from tests.agents.problems import CONTINUOUS, Dartboard, Treadmill, small, with_a_dial
 from tests.toys import Corridor
 
 KEY = jax.random.key(0)
@@ -61,22 +61,34 @@ Q_LEARNING = {
     "epsilon_start": 0.2,
     "epsilon_end": 0.7,
     "epsilon_fraction": 0.1,
+    "epsilon": 0.1,
     "dueling": True,
     "reward_scale": 3.0,
 }
 ROLLOUTS = {"rollout_steps": 2, "epochs": 3, "batch_size": 8}
 MEMORY = {"memory": "gru", "memory_size": 3}
 ACTOR_CRITIC = {"gae_lambda": 0.3, "entropy_weight": 0.5, "value_weight": 0.1}
+IN_A_BOX = (
+    SHARED
+    | {"env": with_a_dial(Noise(prize=3.0)), "capacity": 32, "learning_starts": 64, "batch_size": 8}
+    | {"train_frequency": 2, "gradient_steps": 2, "tau": 0.5, "n_step": 2, "reward_scale": 3.0}
+)
 OTHER_VALUES = {
     "alphazero": SHARED
     | ROLLOUTS
-    | {"simulations": 3, "draws": 2, "td_lambda": 0.1, "value_weight": 0.1, "reward_scale": 3.0},
+    | {"simulations": 3, "draws": 2, "td_lambda": 0.1, "value_weight": 0.1, "reward_scale": 3.0}
+    | {"random_moves": 0.5},
     "dqn": SHARED
     | Q_LEARNING
     | {"capacity": 32, "learning_starts": 64, "batch_size": 8, "train_frequency": 2}
     | {"gradient_steps": 2, "tau": 0.5, "target_interval": 8, "exploration_hold": 3}
     | {"huber_delta": 0.1, "double": True, "n_step": 2, "prioritized": False}
-    | {"priority_exponent": 0.1, "importance_start": 0.9},
+    | {
+        "priority_exponent": 0.1,
+        "importance_start": 0.9,
+        "importance_exponent": 0.1,
+        "quantiles": 3,
+    },
     "pqn": SHARED | Q_LEARNING | ROLLOUTS | MEMORY | {"td_lambda": 0.1},
     "ppo": SHARED
     | ROLLOUTS
@@ -86,10 +98,10 @@ OTHER_VALUES = {
     | {"scale_actions": False, "policy_hidden": (2,), "value_hidden": (2,)}
     | {"normalize_rewards": True, "state_dependent_std": True}
     | MEMORY,
-    "sac": SHARED
-    | {"env": with_a_dial(Noise(prize=3.0)), "capacity": 32, "learning_starts": 64, "batch_size": 8}
-    | {"train_frequency": 2, "gradient_steps": 2, "tau": 0.5, "n_step": 2, "reward_scale": 3.0}
-    | {"initial_temperature": 2.0, "target_entropy": 0.6},
+    "sac": IN_A_BOX
+    | {"initial_temperature": 2.0, "target_entropy": 0.6, "quantiles": 3, "dropped_quantiles": 0},
+    "td3": IN_A_BOX
+    | {"policy_delay": 3, "exploration_noise": 1.0, "target_noise": 1.0, "target_noise_clip": 0.01},
     "unreal": SHARED
     | ACTOR_CRITIC
     | {"rollout_steps": 2, "memory_size": 3, "capacity": 64, "ready_at": 128, "batch_size": 4}
@@ -108,13 +120,14 @@ NEEDS = {
     "state_dependent_std": {"env": Dartboard()},
     "critic_only": {"env": Treadmill()},
     "memory_size": {"memory": "lstm"},
+    "dropped_quantiles": {"quantiles": 4},
 }
 BASES = {"dqn": {"prioritized": True, "epsilon_fraction": 0.8}, "pqn": {"epsilon_fraction": 0.8}}
 
 
 def agent_with(name, **changes):
     agent = small(name, Noise(), MLP((4,), layer_norm=False), **BASES.get(name, {}))
-    if name == "sac" and "env" in changes and changes["env"] == Treadmill():
+    if name in CONTINUOUS and "env" in changes and changes["env"] == Treadmill():
         changes["env"] = with_a_dial(Treadmill())
     return dataclasses.replace(agent, **changes)
 
@@ -125,8 +138,8 @@ def settings(is_static):
         for name in OTHER_VALUES
         for field in dataclasses.fields(jaxrl.agents.AGENTS[name])
         if field.metadata.get("static", False) == is_static
-        and (name, field.name) != ("sac", "use_mask")  # a box has none
-        and field.name != "storage"  # it has a test of its own
+        and not (name in CONTINUOUS and field.name == "use_mask")  # a box has none
+        and field.name not in ("curriculum", "offline", "storage")  # they have tests of their own
     ]
 
 

@@ -26,6 +26,9 @@ GPU_LAUNCHES = {
     "ppo-gru": 85_000,
     "sac": 430,
     "self-play": 1480,
+    "td3": 430,
+    "tqc": 430,
+    "qr-dqn": 124,
     "unreal": 3570,
 }
 GPU_BRANCHES = {"dqn": 0}
@@ -48,9 +51,11 @@ AGENTS = {
     "ppo-gru": {"name": "ppo", "batch_size": 8192, "memory": "gru", "normalize_rewards": True},
     "sac": {"name": "sac", "capacity": 512 * NUM_ENVS, "batch_size": 512, "n_step": 3},
     "self-play": {"name": "self-play", "batch_size": 4096, "random_moves": 0.1},
+    "td3": {"name": "td3", "capacity": 512 * NUM_ENVS, "batch_size": 512},
     "unreal": {"name": "unreal", "capacity": 64 * NUM_ENVS, "batch_size": 512},
 }
-OWN_ENVS = {"sac": "pendulum-v0", "self-play": "connect-four-v0"}
+AGENTS |= {"qr-dqn": DQN | {"quantiles": 32}, "tqc": AGENTS["sac"] | {"quantiles": 25}}
+OWN_ENVS = dict.fromkeys(("sac", "td3", "tqc"), "pendulum-v0") | {"self-play": "connect-four-v0"}
 WITH_REPLAY = [name for name, options in AGENTS.items() if "capacity" in options]
 
 ENVS = {name: {"name": name} for name in names()} | {

@@ -50,7 +50,7 @@ def test_no_presets_network_has_changed_with_a_default(name):
     raw = sources.read_source(name)
     tables = {key: raw[key] for key in ("env", "agent", "network") if key in raw}
     if "/" in raw["env"]["name"]:  # its suite may be missing, and a default needs only the spaces
-        stand_ins = {"sac": "pendulum", "self-play": "connect-four"}
+        stand_ins = {"sac": "pendulum", "td3": "pendulum", "self-play": "connect-four"}
         tables["env"] = {"name": stand_ins.get(raw["agent"]["name"], "cartpole")}
     assert build_agent(tables)[0].torso == build_agent(tables, 2)[0].torso
 

@@ -26,7 +26,9 @@ from tests.toys import Corridor
 KEY = jax.random.key(0)
 ROWS, WHOLE = PartitionSpec(devices.AXIS), PartitionSpec()
 RANDOM = np.random.default_rng(0)
-AGENTS = [pytest.param(x, marks=[pytest.mark.slow] * (x in ("alphazero", "sac"))) for x in NAMES]
+AGENTS = [
+    pytest.param(x, marks=[pytest.mark.slow] * (x in ("alphazero", "sac", "td3"))) for x in NAMES
+]
 
 
 def mesh():

@@ -18,6 +18,7 @@ from jaxrl._compute.platforms import only_if, short_scan
 from jaxrl._trees import split_rows
 from jaxrl.agents.base import Agent
 from jaxrl.agents.parts.gradients import BatchLoss, Learner, on_batch
+from jaxrl.core.transition import Transition
 from jaxrl.exploration import linear_schedule
 from jaxrl.replay import Batch, EnvReplay, Sample, Uniform
 from jaxrl.replay.env_replay import EnvReplayState
@@ -50,7 +51,8 @@ class Replay:
         learning_starts: Updates begin after this step.
         n_step: Rewards summed, with the discount `gamma`, before a transition's successor.
         importance_start: The exponent of importance weights rises from this to 1 over the run.
-        storage: Whether to keep `"states"`, and observe them when sampling, or `"observations"`.
+        importance_exponent: In place of that line.
+        storage, true_successors: As in `EnvReplay`.
     """
 
     agent: Agent
@@ -62,7 +64,9 @@ class Replay:
     learning_starts: ArrayLike = 0
     n_step: int = 1
     importance_start: ArrayLike = 0.4
+    importance_exponent: ArrayLike | None = None
     storage: StorageMode = "auto"
+    true_successors: bool = False
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "gradient_steps"):
@@ -84,6 +88,27 @@ class Replay:
         """The agent's state with one vector step in its replay. Call it for every step."""
         stored = replace(step.as_states(), extras=extras)
         return replace(state, replay=self._make_store().append(state.replay, stored))
+
+    def add_recorded(self, state: Any, transitions: Transition) -> Any:
+        """The agent's state with them in its replay, as `EnvReplay.add_recorded` stores them."""
+        stored = self._make_store().add_recorded(_stored(state), transitions)
+        return replace(state, replay=stored.buffer)
+
+    def steps_left(self, state: Any, batch: Batch, most: int) -> jax.Array:
+        """int32[batch]: the stored steps of each sample's episode from it on, from 1 to `most`."""
+        _, belongs = state.replay.ring.window(*batch.place.T, check("most", Count, most))
+        count: jax.Array = jnp.maximum(belongs.sum(axis=1, dtype=jnp.int32), 1)
+        return count
+
+    def ahead(self, state: Any, batch: Batch, offset: ArrayLike) -> Batch:
+        """The single steps that came `offset`, int32[batch], after those of `batch`.
+
+        An offset below `steps_left` stays in the episode. 0 gives the sample's own first step.
+        """
+        row, column = batch.place.T
+        row, valid = (row + offset) % self.buffer.rows, jnp.ones(len(row), bool)
+        sample = Sample(None, valid, batch.weight, row, column)
+        return replace(replace(self, n_step=1).read(sample, state), key=batch.key)
 
     def fit(
         self,
@@ -155,7 +180,9 @@ class Replay:
         """The places of all of an iteration's samples on this device, without the items."""
         size, options = self.gradient_steps * devices.share(self.batch_size, "batch_size"), {}
         if self.buffer.has_priorities:
-            options["beta"] = linear_schedule(self.importance_start, 1, 1, state.clock.progress)
+            rising = linear_schedule(self.importance_start, 1, 1, state.clock.progress)
+            is_given = self.importance_exponent is not None
+            options["beta"] = self.importance_exponent if is_given else rising
         return self._make_store().draw(key, _stored(state), size, **options)
 
     def read(self, sample: Sample, state: Any) -> Batch:
@@ -166,11 +193,13 @@ class Replay:
             action_mask=self.agent.mask(batch.action_mask),
             next_action_mask=self.agent.mask(batch.next_action_mask),
             valid=batch.valid if sample.valid.ndim > 1 else None,
+            place=jnp.stack([sample.row, sample.env], axis=-1),
         )
 
     def _make_store(self) -> EnvReplay:
         """It is never kept, because `envs` may hold arrays of the trace that asked for it."""
         options: dict[str, Any] = {"gamma": self.gamma, "n_step": self.n_step}
+        options["true_successors"] = self.true_successors
         return EnvReplay(self.agent.envs, buffer=self.buffer, storage=self.storage, **options)
 
     def _is_ready(self, state: Any) -> jax.Array:

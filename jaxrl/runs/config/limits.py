@@ -10,7 +10,7 @@ import jax
 
 from jaxrl._checks.fields import INT32_MAX
 from jaxrl._checks.refusals import refuse
-from jaxrl.agents import PPO, UNREAL, Agent, AlphaZero, OffPolicy, OnPolicy
+from jaxrl.agents import DQN, PPO, SAC, UNREAL, Agent, AlphaZero, OffPolicy, OnPolicy
 from jaxrl.core import spaces
 from jaxrl.core.env import Env, MultiPlayerEnv
 from jaxrl.envs import Snake, SnakeArena
@@ -30,6 +30,8 @@ _MOST: dict[type, dict[str, int]] = {
     SnakeArena: {"num_foods": 256},
     CNN: {"kernel_sizes": 32},
     OffPolicy: {"n_step": 256, "gradient_steps": _UPDATES},
+    DQN: {"quantiles": 1024},
+    SAC: {"quantiles": 1024},
     UNREAL: {"reward_window": 256},
     AlphaZero: {"simulations": 4096, "draws": 1024},
 }

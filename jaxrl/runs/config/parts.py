@@ -14,8 +14,10 @@ from jaxrl._checks.fields import build, option_types
 from jaxrl._checks.names import import_object, import_subclass, match_name, suggest
 from jaxrl._checks.refusals import already_accepted
 from jaxrl.agents import AGENTS, Agent, Algorithm
+from jaxrl.agents.parts import curriculum
 from jaxrl.core.env import Env
 from jaxrl.core.host import HostEnv
+from jaxrl.core.schedules import Schedule
 from jaxrl.envs import registry
 from jaxrl.envs.adapters.base import NamedAdapter
 from jaxrl.networks import CNN, MLP
@@ -30,7 +32,7 @@ from jaxrl.wrappers import WRAPPERS, Wrapper
 Table = dict[str, Any]
 
 CLASS_TABLES = ("env", "agent", "network")
-TABLES = (*CLASS_TABLES, "optimizer")
+TABLES = (*CLASS_TABLES, "optimizer", "curriculum")
 NETWORKS: dict[str, type[nn.Module]] = {"cnn": CNN, "mlp": MLP}
 
 _PLAIN_TYPES = (bool, int, float, str)
@@ -84,6 +86,12 @@ def _build_agent(
         is_agents_own = agent_class.optimizer is None and optimizer == build_optimizer({})
         if not is_agents_own or is_earlier:
             parts["optimizer"] = optimizer
+    if "curriculum" in agent_table and issubclass(agent_class, Algorithm):
+        raise InputError("agent.curriculum is unknown; it is a table of its own, [curriculum]")
+    if curriculum_table := tables.get("curriculum", {}):
+        if not issubclass(agent_class, Algorithm):
+            raise InputError(f"[curriculum] needs a jaxrl.Algorithm, which {name} is not")
+        parts["curriculum"] = curriculum_table
     agent = _build(
         "agent", agent_class, without_retired(agent_class, agent_table, defaults), **parts
     )
@@ -94,6 +102,7 @@ def _build_agent(
         "agent": _describe(name, agent, agent_table),
         "network": _describe(network_name, network, network_table),
         "optimizer": optimizer_table,
+        "curriculum": curriculum_table,
     }
 
 
@@ -123,11 +132,15 @@ def describe_agent(agent: Agent) -> dict[str, Table]:
     Raises:
         InputError: It names a setting that a config cannot hold.
     """
-    return {
+    tables = {
         "env": _describe_env(agent.env),
-        "agent": _written("agent", agent, AGENTS, "env", "network"),
+        "agent": _written("agent", agent, AGENTS, "env", "network", "curriculum"),
         "network": _written("network", agent.torso, NETWORKS, "parent", "name"),
     }
+    if isinstance(agent, Algorithm) and agent.curriculum:
+        with as_input_error():
+            tables["curriculum"] = curriculum.as_table(agent.curriculum)
+    return tables
 
 
 def _describe_env(env: Env) -> Table:
@@ -158,8 +171,11 @@ def _written(where: str, part: Any, classes: Mapping[str, type], *elsewhere: str
             continue
         if _is_plain(value):
             others[field.name] = value
+        elif isinstance(value, Schedule) and value.as_table():
+            others[field.name] = value.as_table()
         else:
             advice = "; name it under [optimizer]" * (field.name == "optimizer")
+            advice += "; give it as a dict, with its name in Optax" * isinstance(value, Schedule)
             raise InputError(
                 f"{where}.{field.name} cannot be written in a config, got {reprlib.repr(value)}"
                 + advice
@@ -277,6 +293,8 @@ def _build(where: str, cls: Any, table: Table, **given: Any) -> Any:
         )
     except ValueError as error:
         field = re.split(r"\W", str(error))[0]
+        if field == "curriculum" and field in given:
+            raise InputError(str(error)) from error
         names_a_field = field not in given and (field in options or field in option_types(cls))
         raise InputError(f"{where}{'.' if names_a_field else ': '}{error}") from error
 
@@ -285,5 +303,6 @@ def _describe(name: str, part: Any, given: Table) -> Table:
     """Every option of a plain type, and whichever others were `given`."""
     # TOML has no null, so an option that is `None` is left to its default.
     values = {key: getattr(part, key) for key in option_types(part.__class__)}
+    values = {key: x.as_table() if isinstance(x, Schedule) else x for key, x in values.items()}
     described = {"name": name} | {key: value for key, value in values.items() if value is not None}
     return described | {key: value for key, value in given.items() if key not in described}

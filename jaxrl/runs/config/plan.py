@@ -19,6 +19,7 @@ from jaxrl.training.members import Member, by_shape
 from jaxrl.training.recipe import Leg, Recipe, Timetable
 
 MAX_EVAL_EPISODES = 10**8
+_EVALUATES_START = 3  # the first version of the defaults that does
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +68,12 @@ def planned(
     if len(set(processes.gather([checksum])[:, 0])) > 1:
         raise InputError("the processes have different configs; give each the same command")
     groups, recipe = by_shape(members), make_recipe(config, legs)
+    if legs:
+        with as_input_error():
+            for member in members[:: config.seeds]:
+                member.agent.check_run(legs[-1].total)
+    # A run of an earlier release has no such row, and is to be reproduced as it is.
+    recipe = dataclasses.replace(recipe, evaluates_start=defaults >= _EVALUATES_START)
     devices = hardware.select_devices(config.platform, config.devices)
     if config.devices == "auto" and not processes.is_shared():
         agents = [[member.agent for member in group] for group in groups]

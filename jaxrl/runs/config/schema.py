@@ -27,6 +27,8 @@ from jaxrl._checks.fields import (
 )
 from jaxrl._checks.names import suggest
 from jaxrl._checks.refusals import already_accepted
+from jaxrl.agents import Agent, Algorithm, OffPolicy
+from jaxrl.agents.parts import curriculum
 from jaxrl.core.host import HOST_OPERATIONAL_KEYS, HostEnv
 from jaxrl.runs.backend import DEFAULT_THREADS
 from jaxrl.runs.config import limits
@@ -68,6 +70,7 @@ class Config:
     eval_every_episodes: Count | None = None
     stop_at_return: Finite | None = None
     init_from: Annotated[str, Field(min_length=1)] | None = None
+    replay_from: Annotated[str, Field(min_length=1)] | None = None
     deterministic: bool = True
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
     devices: Devices = 1
@@ -81,11 +84,13 @@ class Config:
     agent: Table = dataclasses.field(default_factory=dict)
     network: Table = dataclasses.field(default_factory=dict)
     optimizer: Table = dataclasses.field(default_factory=dict)
+    curriculum: Table = dataclasses.field(default_factory=dict)
     sweep: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if isinstance(self.init_from, os.PathLike):
-            object.__setattr__(self, "init_from", os.fspath(self.init_from))
+        for name in ("init_from", "replay_from"):
+            if isinstance(path := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, os.fspath(path))
         check_fields(self)
         if self.stop_at_return is not None and not self.eval_every:
             raise ValueError("stop_at_return needs evaluations during training; set eval_every")
@@ -174,7 +179,7 @@ def apply_overrides(
         if not dot:
             result[key] = value
         elif table in (*TABLES, "sweep", "search"):
-            _require_table(table, result[table])[option] = value
+            _require_table(table, result.setdefault(table, {}))[option] = value
             if f"sweep.{key}" not in overrides:
                 sweep.pop(key, None)
             if f"search.{key}" not in overrides:
@@ -207,7 +212,7 @@ def resolve(
         paths = [key.split(".", 1) for key in config.sweep]
         for (table, option), value in zip(paths, values, strict=True):
             tables[table][option] = value
-        agent, tables = build_agent(tables, defaults, "network.name" in config.sweep)
+        agent, tables = _build_member(config, tables, defaults)
         _require_toml(tables)
         shapes.add(jax.tree.structure(agent))
         with as_input_error(), already_accepted(defaults < DEFAULTS_VERSION):
@@ -251,6 +256,31 @@ def resolve(
         **shared,
     )
     return resolved, members
+
+
+def _build_member(
+    config: Config, given: dict[str, Table], defaults: int
+) -> tuple[Agent, dict[str, Table]]:
+    """As `build_agent`, with the defaults that follow from the run's other keys."""
+
+    def built(tables: dict[str, Table]) -> tuple[Agent, dict[str, Table]]:
+        agent, tables = build_agent(tables, defaults, "network.name" in config.sweep)
+        with as_input_error():
+            agent.check_run(config.total_steps)
+        return agent, tables
+
+    takes_recorded = config.replay_from and given["agent"].get("storage", "auto") == "auto"
+    if takes_recorded and issubclass(find_class("agent", given["agent"])[1], OffPolicy):
+        given["agent"]["storage"] = "transitions"
+    agent, tables = built(given)
+    if agent.needs_recorded and not config.replay_from:
+        raise InputError("agent.offline needs transitions to learn from; set replay_from")
+    if isinstance(agent, Algorithm) and agent.curriculum:
+        # Evaluation is on the task that `[env]` states, or else on the one that training ends on.
+        ends = curriculum.final_values(agent.curriculum, agent.env, config.total_steps)
+        stated = {key: x for key, x in ends.items() if key in tables["env"]} | given["env"]
+        return built(given | {"env": stated})
+    return agent, tables
 
 
 def _refuse_misplaced_keys(raw: Mapping[str, Any]) -> None:
@@ -311,7 +341,7 @@ def _flatten_sweep(sweep: Table) -> dict[str, list[Any]]:
         if not dot or table not in TABLES:
             raise InputError(
                 f"sweep: {key} cannot be swept; allowed: env.KEY, agent.KEY, network.KEY, "
-                "optimizer.KEY "
+                "optimizer.KEY, curriculum.KEY "
                 "(for several seeds, set seeds)"
             )
         if not isinstance(values, list | tuple) or not values:

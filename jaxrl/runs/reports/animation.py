@@ -131,18 +131,18 @@ def save_games(
         pace = _pace(fps or policy.env.host_facts.frame_rate)
         return _save_as_played(drawn_games(policy, seed, games, max_steps), path, *pace)
     states, returns, is_cut = _played(policy, seed, games, max_steps)
-    _save(policy.env, states, len(returns), games, path, fps or _FPS)
+    _save(policy.env, states, returns, path, fps or _FPS)
     return returns[-1], is_cut
 
 
 def _save_as_played(
     steps: Iterator[tuple[list[np.ndarray], Games]], path: Path, stride: int, milliseconds: int
 ) -> tuple[np.ndarray, bool]:
-    def grids() -> Iterator[np.ndarray]:
+    def grids() -> Iterator[tuple[np.ndarray, str]]:
         for time, (pictures, games) in enumerate(steps):
             last[:] = [games]
             if time % stride == 0 or not games.running.any():
-                yield _grid(pictures, len(pictures))
+                yield _grid(pictures, len(pictures)), _caption(games.task_returns)
 
     last: list[Games] = []
     with contextlib.closing(steps):  # type: ignore[type-var]
@@ -153,13 +153,20 @@ def _save_as_played(
 def save_recording(env: Env, recording: Recording, path: Path) -> None:
     require_replaceable(path, GIF)
     states = jax.tree.map(lambda leaf: leaf[:, None], jax.device_get(recording.states))
-    _save(env, states, int(recording.length), 1, path, _FPS)
+    _save(env, states, np.asarray(recording.returns)[: int(recording.length), None], path, _FPS)
 
 
-def _save(env: Env, states: Any, count: int, games: int, path: Path, fps: float) -> None:
-    stride, milliseconds = _pace(fps)
+def _save(env: Env, states: Any, returns: np.ndarray, path: Path, fps: float) -> None:
+    """`states` and the `returns` so far are `[time, games]`."""
+    (stride, milliseconds), (count, games) = _pace(fps), returns.shape
     times = [*range(0, count - 1, stride), count - 1]
-    write_gif((_grid(_draw_games(env, states, x, games), games) for x in times), path, milliseconds)
+    grids = (_grid(_draw_games(env, states, time, games), games) for time in times)
+    write_gif(zip(grids, map(_caption, returns[times]), strict=True), path, milliseconds)
+
+
+def _caption(returns: np.ndarray) -> str:
+    number = f"{round(float(returns.mean()), 2) + 0.0:,.2f}".rstrip("0").rstrip(".")
+    return f"return {number}" if len(returns) == 1 else f"mean return {number}"
 
 
 def _grid(frames: Iterable[np.ndarray], games: int) -> np.ndarray:

@@ -80,14 +80,15 @@ def read_curves(
         if by_step:  # a member that diverged before any checkpoint has left no other sign yet
             failed |= members - {row["member"] for row in by_step[-1]}
         settings = [f"{key}={value}" for key, value in zip(sweep, values, strict=True)]
-        label = marked(", ".join([name, *settings]), marks_of(own))
+        label = marked(", ".join([name, *settings]), marks_of([x for x in own if x["step"]]))
         label += f", {len(failed)} failed" if failed else ""
-        curve = _curve(label, by_step, metric, axis, seeds)
+        curve = curve_of(label, by_step, metric, axis, seeds)
         if len(curve.x) or failed:
             yield curve
 
 
-def _curve(label: str, by_step: list[list[Row]], metric: str, axis: Axis, seeds: int) -> Curve:
+def curve_of(label: str, by_step: list[list[Row]], metric: str, axis: Axis, seeds: int) -> Curve:
+    """From the rows of each point on the axis, a row for each seed."""
     counts, points = [0], []
     for group in by_step:
         scores = np.array([row[metric] for row in group if row.get(metric) is not None], float)

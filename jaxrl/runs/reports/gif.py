@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import GifImagePlugin, Image
+from PIL import GifImagePlugin, Image, ImageDraw, ImageFont
 
 from jaxrl.runs.store.files import Output, replacing
 
@@ -22,20 +23,26 @@ GIF = Output(
 
 _MIN_WIDTH = 320
 _FINAL_PAUSE_MS = 1000
+CAPTION_HEIGHT = 22
 
 
-def write_gif(frames: Iterable[np.ndarray], path: Path, milliseconds: int) -> None:
-    """`frames` are uint8[height, width, 3]. Small ones are enlarged."""
+def write_gif(frames: Iterable[tuple[np.ndarray, str]], path: Path, milliseconds: int) -> None:
+    """Each frame is uint8[height, width, 3], and the text under it. Small ones are enlarged."""
+    font = ImageFont.load_default(CAPTION_HEIGHT - 7)
     with replacing(path) as file:
-        before = None
-        for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
-            assert frame is not None
+        before, shown = None, None
+        for current, following in itertools.pairwise(itertools.chain(frames, [None])):
+            assert current is not None
+            frame, caption = current
             zoom = math.ceil(_MIN_WIDTH / frame.shape[1])
             top, bottom, left, right = _changed_box(before, frame)
-            image = _with_palette(frame[top:bottom, left:right])
-            image = image.resize(
-                (zoom * image.width, zoom * image.height), Image.Resampling.NEAREST
-            )
+            if caption == shown:
+                image = _with_palette(frame[top:bottom, left:right])
+                size = zoom * image.width, zoom * image.height
+                image = image.resize(size, Image.Resampling.NEAREST)
+            else:  # a frame is one rectangle, so this one reaches down to the caption
+                left, part = 0, frame[top:].repeat(zoom, axis=0).repeat(zoom, axis=1)
+                image = _with_palette(np.vstack([part, _lettered(caption, part.shape[1], font)]))
             if before is None:
                 info = {"loop": 0, "comment": _COMMENT}
                 file.writelines(GifImagePlugin.getheader(image.copy(), info=info)[0])
@@ -45,8 +52,15 @@ def write_gif(frames: Iterable[np.ndarray], path: Path, milliseconds: int) -> No
                 "include_color_table": True,
             }
             file.writelines(GifImagePlugin.getdata(image, (left * zoom, top * zoom), **options))
-            before = frame
+            before, shown = frame, caption
         file.write(b";")
+
+
+def _lettered(text: str, width: int, font: Any) -> np.ndarray:
+    strip = Image.new("RGB", (width, CAPTION_HEIGHT), (32, 32, 32))
+    pen = ImageDraw.Draw(strip)
+    pen.text((6, 2), text, (235, 235, 235), font)
+    return np.asarray(strip)
 
 
 def _with_palette(picture: np.ndarray) -> Image.Image:

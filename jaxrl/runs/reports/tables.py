@@ -53,13 +53,14 @@ def spell(estimate: Estimate, marks: Sequence[str]) -> str:
     return marked(f"{estimate.value:.2f}{interval}", marks)
 
 
-def _csv(comparison: Comparison) -> str:
-    def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        if not isinstance(value, str):
-            return value
-        return f"'{printable(value)}" if re.match(r"\s*[-=+@]", value) else printable(value)
+def inert(value: Any) -> Any:
+    """For a cell of CSV. A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    return f"'{printable(value)}" if re.match(r"\s*[-=+@]", value) else printable(value)
 
+
+def _csv(comparison: Comparison) -> str:
     estimates = ("mean", "iqm", "improvement")
     ends = [f"{name}{end}" for name in estimates for end in ("", "_low", "_high")]
     text = io.StringIO()

@@ -139,7 +139,7 @@ class RunFolder:
                 ) from error
 
     def create(self, plan: Plan, defaults: int, initial: Mapping[str, bytes]) -> None:
-        """`initial` holds the files of the policies that the run starts from."""
+        """`initial` holds the files that the run starts from: policies, and recorded steps."""
         self.require_empty()
         run = {"format_version": FORMAT_VERSION, "config_digest": _digest(plan.config)}
         run |= {"defaults_version": defaults, "id": secrets.token_hex(8), "launches": []}

@@ -19,6 +19,7 @@ from jaxrl._checks.fields import Natural, check
 from jaxrl._checks.refusals import already_accepted
 from jaxrl.agents import Agent, Algorithm
 from jaxrl.agents.base import AgentPolicy
+from jaxrl.agents.parts.scheduling import without_schedules
 from jaxrl.core.seeds import Seeds
 from jaxrl.runs.config.parts import Table, build_agent, describe_agent
 from jaxrl.runs.config.sources import read_toml
@@ -65,8 +66,8 @@ def save_policy(policy: AgentPolicy, folder: str | Path, member: int = 0) -> Non
     if of_a_run or RunFolder(directory).run_file.exists():
         raise InputError(f"{directory} belongs to a run; choose another folder")
     with already_accepted():
-        if isinstance(agent, Algorithm):  # acting needs none
-            agent = dataclasses.replace(agent, optimizer=None)
+        if isinstance(agent, Algorithm):  # acting needs none of these
+            agent = dataclasses.replace(without_schedules(agent), optimizer=None, curriculum={})
         agent, tables = build_agent(describe_agent(agent))
     with as_input_error("policy must be one member's, and fit its agent: "):
         weights = from_arrays(weight_shapes(agent), to_arrays(policy.weights))

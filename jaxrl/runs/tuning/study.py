@@ -93,6 +93,8 @@ class Study:
         self._allow_edits = allow_edits
         if edited or not begun:
             own_code.check_envs(search.extremes, watcher.warn)
+        if self._config.replay_from:
+            raise InputError("replay_from cannot be tuned with; try settings with train --sweep")
         self._initial = None
         if self._config.init_from:
             source = begun / "initial" if begun else Path(self._config.init_from)
