@@ -26,6 +26,7 @@ nav:
       - choosing-an-agent.md
       - runs.md
       - study.md
+      - research.md
       - configuration.md
       - agents.md
       - coming-from-sb3.md

@@ -23,7 +23,7 @@ import numpy as np
 from experiments import recording
 from jaxrl.runs.hardware import describe_devices
 
-PRESET, STEPS, PLAYERS, SEEDS = "simple-spread-ppo", 9_994_240, 3, range(3)
+PRESET, STEPS, PLAYERS = "simple-spread-ppo", 9_994_240, 3
 
 # The values of their ippo_ff_mpe.yaml.
 THEIR_SETTINGS = {
@@ -74,6 +74,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("script", type=Path)
+    parser.add_argument("--seeds", type=int, default=1, help="each takes about five minutes")
     parser.add_argument("--their-seed", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.their_seed is not None:
@@ -81,7 +82,7 @@ def main() -> None:
         return
     sides = {"JaxMARL": lambda seed: theirs(arguments.script, seed), "jaxrl": ours}
     figures: dict[str, dict[str, list[float]]] = {x: {"returns": [], "seconds": []} for x in sides}
-    for seed in SEEDS:
+    for seed in range(arguments.seeds):
         for name, train in sides.items():
             start = time.perf_counter()
             figures[name]["returns"].append(train(seed))

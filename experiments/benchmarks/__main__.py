@@ -14,7 +14,18 @@ from experiments import recording
 from experiments.benchmarks import pairs, tables
 from experiments.benchmarks.race import Side, child_environment, race
 
-RACES = ("snake", "control", "games", "replay", "memory", "training", "sac", "host", "scaling")
+RACES = (
+    "snake",
+    "control",
+    "games",
+    "replay",
+    "memory",
+    "training",
+    "sac",
+    "td3",
+    "host",
+    "scaling",
+)
 NAMES = (*RACES, "launch", "startup", "runs")
 SIDES_IN_A_HEAT = 12
 

@@ -100,6 +100,14 @@ def pendulum_sac(width: int, steps: int, devices: int = 1, **changes: Any) -> Wo
     return training(agent, steps // agent.steps_per_iteration, devices=devices)
 
 
+def pendulum_td3(steps: int, **changes: Any) -> Work:
+    """Likewise, with the two layers of 64 that Rejax's TD3 always has."""
+    backend.start()
+    network = jaxrl.networks.MLP((64, 64), layer_norm=False)
+    agent = jaxrl.TD3(make("pendulum"), network, **workloads.PENDULUM_SAC | changes)
+    return training(agent, steps // agent.steps_per_iteration)
+
+
 def preset_agent(name: str, changes: dict[str, Any]) -> Any:
     overrides = {key if "." in key else f"agent.{key}": x for key, x in changes.items()}
     return resolve(apply_overrides(read_source(name), overrides))[1][0].agent

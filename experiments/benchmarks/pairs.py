@@ -121,6 +121,17 @@ def sac(platform: str) -> Rows:
     return rows
 
 
+def td3(platform: str) -> Rows:
+    def pendulum(**work: Any) -> dict[str, Side]:
+        ours = _ours("pendulum_td3", **work)
+        return {"jaxrl": ours, "Rejax": _peer("rejax", "pendulum_td3", **work)}
+
+    return {
+        "Pendulum TD3, replay of 1,024": pendulum(steps=6400),
+        "Pendulum TD3, replay of 65,536": pendulum(steps=640, capacity=65_536),
+    }
+
+
 def host(platform: str) -> Rows:
     def sides(steps: int, devices: int = 1, **work: Any) -> dict[str, Side]:
         def peer(library: str, threads: int) -> Side:

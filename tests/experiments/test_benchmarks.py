@@ -102,7 +102,7 @@ def test_a_table_compares_with_each_peers_best_set_up_and_with_the_floor():
 
 def test_the_docs_show_the_recorded_figures():
     page = (Path(__file__).parents[2] / "docs" / "performance.md").read_text(encoding="utf-8")
-    names = ("snake", "control", "games", "replay", "training", "sac", "scaling", "launch")
+    names = ("snake", "control", "games", "replay", "training", "sac", "td3", "scaling", "launch")
     shown = 0
     for platform, name in itertools.product(("cpu", "gpu"), names):
         figures = recording.load(f"{platform}/{name}")

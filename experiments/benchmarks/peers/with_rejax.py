@@ -31,10 +31,20 @@ def cartpole(algorithm: Literal["dqn", "ppo"], steps: int | None = None, **chang
 
 def pendulum_sac(width: int, steps: int, **changes: Any) -> Work:
     """As `cartpole`, with two ReLU layers of that `width`."""
+    return _on_pendulum(rejax.SAC, steps, changes, hidden_layer_sizes=(width, width))
+
+
+def pendulum_td3(steps: int, **changes: Any) -> Work:
+    """Likewise. Its layers are always two of 64, and its actor takes every other batch."""
+    activations = {f"{x}_kwargs": {"activation": "relu"} for x in ("actor", "critic")}
+    return _on_pendulum(rejax.TD3, steps, changes, **activations)
+
+
+def _on_pendulum(algorithm: Any, steps: int, changes: dict[str, Any], **networks: Any) -> Work:
     settings = workloads.PENDULUM_SAC | changes
-    agent = rejax.SAC.create(
+    agent = algorithm.create(
         env=workloads.GYM_IDS["pendulum"],
-        hidden_layer_sizes=(width, width),
+        **networks,
         total_timesteps=steps,
         eval_freq=steps,
         skip_initial_evaluation=True,
