@@ -63,7 +63,7 @@ def evaluate(
     trust: Trust = False,
     cache: Cache = True,
 ) -> int:
-    """Plays a run's policies and reports their returns, or the result of a match."""
+    """Scores a run's policies, also in other settings or in a match."""
     from jaxrl.cli.reports import print_contests, print_failures, print_members
     from jaxrl.runs.reports import variations
     from jaxrl.runs.reports.contests import play_saved

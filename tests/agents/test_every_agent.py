@@ -13,7 +13,7 @@ import pytest
 import jaxrl
 from jaxrl.agents import AGENTS
 from jaxrl.envs import make
-from jaxrl.networks import CNN
+from jaxrl.networks import CNN, MLP
 from jaxrl.statistics.counter import Counter
 from jaxrl.training.arrays import digest, from_arrays, to_arrays
 from jaxrl.training.population import Population
@@ -160,7 +160,9 @@ def test_no_key_is_used_twice_and_x64_keeps_the_carry(name):
 
 
 def test_a_step_keeps_every_type_so_it_is_traced_once(name):
-    env = make({"sac": "pendulum", "alphazero": "catch"}.get(name, "snake-arena"))
+    env = make(
+        {"sac": "pendulum", "td3": "pendulum", "alphazero": "catch"}.get(name, "snake-arena")
+    )
     env = dataclasses.replace(env, observation="egocentric") if hasattr(env, "num_players") else env
     agent = small(name, env, precision="bfloat16")
     state = jax.eval_shape(agent.init, KEY)
@@ -188,7 +190,7 @@ def test_a_state_may_hold_an_empty_array(name):
 
 
 def test_the_highest_precision_reaches_every_product_and_its_gradient(name):
-    agent = small(name, Treadmill(), precision="highest")
+    agent = small(name, Treadmill(), MLP((16,)), precision="highest")
     program = jax.jit(agent.step).lower(jax.eval_shape(agent.init, KEY)).as_text()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
     assert len(products) >= 3
@@ -198,11 +200,11 @@ def test_the_highest_precision_reaches_every_product_and_its_gradient(name):
 def test_an_action_space_that_it_cannot_handle_names_an_agent_that_can(name):
     if name.startswith("ppo"):
         assert small(name, Dartboard()).env == Dartboard()
-    elif name == "sac":
+    elif name in CONTINUOUS:
         unbounded = type("Open", (Dartboard,), {"action_space": jaxrl.spaces.Box(0, np.inf, (2,))})
         for env, advice in ((Treadmill(), "DQN and PQN"), (unbounded(), "finite bounds; PPO can")):
             with pytest.raises(ValueError, match=advice):
-                jaxrl.SAC(env)
+                AGENTS[name](env)
     else:
         with pytest.raises(ValueError, match="PPO can"):
             small(name, Dartboard())

@@ -13,6 +13,7 @@ import pytest
 
 import jaxrl
 from jaxrl import agents, exploration, losses, replay, returns
+from jaxrl.core.turns import Turn
 from jaxrl.networks import MLP, Categorical, Gaussian
 from tests.agents.problems import Dartboard, small
 from tests.toys import Corridor
@@ -88,6 +89,11 @@ CALLS = {
         {"reward": ROW, "discount": ROW, "next_mask": flags(4, 4), "selector": GRID},
     ),
     "td_loss": (P(losses.td_loss, GRID), {"action": ints(4), "target": ROW, "delta": ONE}),
+    "quantile_loss": (P(losses.quantile_loss, GRID), {"delta": ONE}),
+    "turn_returns": (
+        P(returns.turn_returns, Turn(ints(4), ints(4), floats(4, 2)), is_duel=True),
+        {"terminated": flags(4), "truncated": flags(4), "next_values": ROW, "gamma": ONE},
+    ),
     "clipped_policy_loss": (
         P(losses.clipped_policy_loss, ROW),
         {"advantages": ROW, "clip_range": ONE},

@@ -72,4 +72,4 @@ def test_no_public_name_shows_pydantics_objects():
 def test_every_setting_of_an_agent_is_explained(name):
     cls = jaxrl.agents.AGENTS[name]
     assert [x.name for x in settings_of(cls) if not x.meaning] == []
-    assert "gamma (default 0.9" in pydoc.render_doc(cls)
+    assert f"gamma (default {cls.gamma})" in pydoc.render_doc(cls)

@@ -11,7 +11,7 @@ from PIL import Image
 import jaxrl
 from jaxrl.runs import cores, memory
 from jaxrl.runs.reports import animation
-from jaxrl.runs.reports.gif import write_gif
+from jaxrl.runs.reports.gif import CAPTION_HEIGHT, write_gif
 from jaxrl.training import scorer
 from tests.runs.support import TINY, cli, write_config
 from tests.toys import Corridor
@@ -63,19 +63,31 @@ def test_a_gpus_refusal_names_the_variable_that_sizes_its_pool():
 def test_a_gif_written_in_parts_shows_its_frames(tmp_path):
     frames = np.zeros((4, 20, 160, 3), np.uint8)
     frames[1:, 3:5, 7], frames[3, 19, 159] = (200, 10, 33), (1, 2, 3)
-    write_gif(iter(frames), tmp_path / "a.gif", 100)
+    write_gif(zip(frames, ["0", "0", "1", "1"], strict=True), tmp_path / "a.gif", 100)
     with Image.open(tmp_path / "a.gif") as gif:
         shown = [gif.seek(n) or np.array(gif.convert("RGB")) for n in range(gif.n_frames)]
-    np.testing.assert_array_equal(shown, frames.repeat(2, 1).repeat(2, 2))
+    pictures, captions = np.split(np.array(shown), [-CAPTION_HEIGHT], axis=1)
+    np.testing.assert_array_equal(pictures, frames.repeat(2, 1).repeat(2, 2))
+    assert (captions[1:] != captions[:-1]).any(axis=(1, 2, 3)).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize(("colours", "error"), [(1, 0), (3, 0), (256, 0), (257, 32)])
-def test_a_gif_is_exact_up_to_256_colours(colours, error, tmp_path):
+def test_a_gif_shows_the_return_so_far(tmp_path, monkeypatch):
+    captions = []
+    monkeypatch.setattr(animation, "write_gif", lambda x, *_: captions.append([y for _, y in x]))
+    env = {"env.name": "tests.toys:Counting", "env.reward": 0.5}
+    jaxrl.run(TINY, tmp_path, overrides=env | {"pictures": True})
+    animation.save_games(jaxrl.load_policy(tmp_path), tmp_path / "a.gif", games=2)
+    assert captions[0] == ["return 0", "return 0.5", "return 1", "return 1.5"]
+    assert captions[1] == [f"mean {x}" for x in captions[0]]
+
+
+@pytest.mark.parametrize(("colours", "error"), [(1, 0), (3, 0), (255, 0), (256, 32)])
+def test_a_gif_is_exact_up_to_256_colours_with_its_captions(colours, error, tmp_path):
     palette = np.random.default_rng(0).integers(256, size=(colours, 3), dtype=np.uint8)
     frame = np.resize(palette, (2, 320, 3))
-    write_gif([frame], tmp_path / "a.gif", 100)
+    write_gif([(frame, "")], tmp_path / "a.gif", 100)
     with Image.open(tmp_path / "a.gif") as gif:
-        np.testing.assert_allclose(np.array(gif.convert("RGB"), int), frame, atol=error)
+        np.testing.assert_allclose(np.array(gif.convert("RGB"), int)[:2], frame, atol=error)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +103,7 @@ def test_a_large_picture_is_counted_and_shrunk(tmp_path):
     env = {"env.name": f"{__name__}:Drawn", "env.side": 3000, "env.time_limit": 1}
     jaxrl.run(TINY, tmp_path, overrides=env | {"pictures": True})
     with Image.open(tmp_path / "game.gif") as gif:
-        assert gif.size == (1000, 1000)
+        assert gif.size == (1000, 1000 + CAPTION_HEIGHT)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import tomli_w
 import jaxrl
 from jaxrl.runs.config.optimizers import build_optimizer
 from jaxrl.runs.reports.comparison import compare
+from jaxrl.runs.reports.curves import read_curves
 from tests.runs.scripted import SCRIPTED
 from tests.runs.support import cli, edit, rows
 
@@ -119,7 +120,7 @@ def test_pandas_takes_the_rows_as_they_are(sweep, reference):
     assert dqn[["network.hidden", "agent.capacity"]].iloc[0].tolist() == ["[]", 64]
 
     curves = pd.DataFrame(jaxrl.read_runs(sweep, "evaluations"))
-    assert curves.groupby("agent.gain")["eval_return_mean"].max().to_dict() == {-2: -2, 1: 6}
+    assert curves.groupby("agent.gain")["eval_return_mean"].max().to_dict() == {-2: 0, 1: 6}
     results = pd.DataFrame(jaxrl.read_runs(str(sweep), "results"))
     assert results[["seed", "best.step"]].to_numpy().tolist() == [
         [5, 30],
@@ -220,3 +221,18 @@ def test_control_characters_are_spelt_out_in_every_format(reference, tmp_path):
     for text in (file.read_text() for file in files):
         assert "x1b" in text
         assert all(line.isprintable() for line in text.splitlines())
+
+
+def test_a_table_for_80_columns_folds_no_cell(sweep, monkeypatch):
+    whole = cli("compare", sweep, sweep).out
+    monkeypatch.setattr("jaxrl.cli.text._room", lambda: 80)
+    narrow = cli("compare", sweep, sweep).out
+    assert max(map(len, narrow.splitlines()[:-1])) <= 80 < max(map(len, whole.splitlines()[:-1]))
+    cells = [x.strip() for line in whole.splitlines() if "─" not in line for x in line.split("   ")]
+    assert [cell for cell in cells if cell not in narrow] == []
+
+
+def test_a_plot_has_a_title_and_starts_with_the_untrained_policy(sweep, tmp_path):
+    assert cli("plot", sweep, "--out", tmp_path / "a.svg").status == 0
+    assert "scripted:Scripted on" in (tmp_path / "a.svg").read_text()
+    assert {curve.x[0] for curve in read_curves(sweep, "", None, "steps", True)} == {0}

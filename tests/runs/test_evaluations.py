@@ -54,7 +54,7 @@ def race(tmp_path_factory):
 
 def test_evaluations_change_neither_the_state_nor_the_log(reference, tmp_path):
     jaxrl.run(TINY, tmp_path, overrides={"eval_every": 50})
-    assert list(curve(tmp_path)) == [52, 100, 152, 160]  # whole iterations, and the end
+    assert list(curve(tmp_path)) == [0, 52, 100, 152, 160]  # whole iterations, and both ends
     assert rows(tmp_path) == rows(reference)
     [entry] = members(tmp_path)
     assert entry.pop("best")["eval_episodes"] == 8
@@ -63,7 +63,7 @@ def test_evaluations_change_neither_the_state_nor_the_log(reference, tmp_path):
 
 
 def test_a_row_has_the_keys_of_the_result_with_the_environments_totals(scripted):
-    assert curve(scripted) == dict(zip(range(10, 70, 10), SCRIPT, strict=False))
+    assert curve(scripted) == {0: 0} | dict(zip(range(10, 70, 10), SCRIPT, strict=False))
     figures = {key: x for key, x in members(scripted)[0].items() if key.startswith("eval_")}
     assert evaluations(scripted)[-1] == {"step": 60, "member": 0, "seed": 0} | figures
     assert figures["eval_twice_mean"] == 8
@@ -103,7 +103,7 @@ def test_the_best_score_comes_from_episodes_that_did_not_choose_it(tmp_path):
     noisy = {"agent.gain": 0.0, "env.noise": 1.0, "total_steps": 600, "eval_episodes": 2000}
     noisy |= {"eval_every_episodes": 2, "checkpoint_seconds": 100}
     best = jaxrl.run(SCRIPTED, tmp_path, overrides=noisy)["members"][0]["best"]
-    assert len(set(curve(tmp_path).values())) == 60
+    assert len(set(curve(tmp_path).values())) == 61
     assert curve(tmp_path)[best["step"]] == max(curve(tmp_path).values()) > 0.8
     assert best["eval_return_mean"] == pytest.approx(0.5, abs=0.03)
 

@@ -57,7 +57,7 @@ def test_schedules_go_on_as_those_of_the_longer_run(longer, short):
     assert (longer / "config.toml").read_text() == (short / "config.toml").read_text()
     assert [(x["eval_return_mean"], x["best"]["step"]) for x in members(longer)] == [(0, 70)] * 4
     assert float(jaxrl.load_policy(longer / "best", 3).weights["action"]) == 9
-    assert "matched: all 64 " in cli("reproduce", longer).out
+    assert "matched: all 68 " in cli("reproduce", longer).out
 
 
 @pytest.mark.slow
@@ -123,7 +123,7 @@ def test_a_run_is_made_shorter_from_the_step_that_it_reached(tmp_path):
     for member in (0, 1):  # also the group that had not begun
         progress = [row["progress"] for row in rows(tmp_path) if row["member"] == member]
         assert progress == pytest.approx([10 / 1000, 20 / 1000, 30 / 40, 1])
-    assert "matched: all 16 " in cli("reproduce", tmp_path).out
+    assert "matched: all 18 " in cli("reproduce", tmp_path).out
 
 
 def test_a_run_that_is_ended_where_it_stands_gets_its_last_rows_and_can_go_on(tmp_path):
@@ -138,7 +138,7 @@ def test_a_run_that_is_ended_where_it_stands_gets_its_last_rows_and_can_go_on(tm
     ending = cli("resume", tmp_path, "--total-steps", 30)
     assert (ending.status, ending.err) == (0, "")
     assert [row["step"] for row in rows(tmp_path)] == [20, 30]
-    assert [row["eval_return_mean"] for row in evaluations(tmp_path)] == [2, 6]
+    assert [row["eval_return_mean"] for row in evaluations(tmp_path)] == [0, 2, 6]
     assert cli("reproduce", tmp_path).status == 0
     jaxrl.resume(tmp_path, total_steps=40)
     assert [row["progress"] for row in rows(tmp_path)] == pytest.approx([0.015, 0.03, 1])

@@ -144,8 +144,8 @@ def test_a_cut_return_above_the_aim_is_not_held_after_its_member_diverges(run):
     change_log(run / "evaluations.jsonl", change)
     (run / "result.json").unlink()
     curve = greedy_curve(run)
-    assert (curve.label, curve.mean.tolist()) == ("run (cut), 1 failed", [34, 2, 6, 3, 5, 4])
-    assert curve.is_marked.all()
+    assert (curve.label, curve.mean.tolist()) == ("run (cut), 1 failed", [0, 34, 2, 6, 3, 5, 4])
+    assert curve.is_marked[1:].all()
 
 
 def test_a_training_curve_says_that_it_saw_hidden_state(run):
@@ -160,7 +160,7 @@ def test_flat_rows_have_their_marks(run):
     assert [row["marks"] for row in results] == ["failed", "", ""]
     assert results[0]["best.marks"] == "cut, diverged later"
     marks = [row["marks"] for row in jaxrl.read_runs(run, "evaluations")]
-    assert marks[:4] == ["cut, diverged later", "", "", "diverged later"]
+    assert marks[3:7] == ["cut, diverged later", "", "", "diverged later"]
 
 
 def test_the_progress_line_has_the_marks(capsys):
@@ -169,6 +169,7 @@ def test_the_progress_line_has_the_marks(capsys):
         {"eval_episodes": 4, "eval_return_mean": 7.0} | CUT,
         {"eval_episodes": 4, "eval_return_mean": None, "error": "NaN"},
     ]
+    rows = [row | {"member": member, "step": 30} for member, row in enumerate(rows)]
     display = Display()
     with planned(SCRIPTED | {"seeds": 3}) as plan:
         display.began("folder", plan)
@@ -177,3 +178,13 @@ def test_the_progress_line_has_the_marks(capsys):
     display.advanced(types.SimpleNamespace(**vars(group), **state), rows)
     line = "return 2.00 (saw hidden state)  greedy 7.00 (cut) (1 failed)  (1 diverged)"
     assert line in capsys.readouterr().out
+
+
+def test_the_progress_line_of_a_sweep_averages_seeds_and_never_points(capsys):
+    display, returns = Display(), [1.0, 3.0, 10.0, 20.0]
+    with planned(SCRIPTED | {"seeds": 2, "sweep": {"agent.gain": [1, 2]}}) as plan:
+        display.began("folder", plan)
+    rows = [{"member": n, "seconds": 1.0, "episode_return": x} for n, x in enumerate(returns)]
+    state = {"step": 30, "train_seconds": 1.0, "num_diverged": 0}
+    display.advanced(types.SimpleNamespace(**vars(plan.groups[0]), **state), rows)
+    assert "return 2.0 to 15.0 " in capsys.readouterr().out

@@ -15,6 +15,7 @@ from PIL import Image
 import jaxrl
 from jaxrl.runs.reports.animation import play_games, tile
 from jaxrl.runs.reports.curves import read_curves
+from jaxrl.runs.reports.gif import CAPTION_HEIGHT
 from jaxrl.runs.reports.rescoring import evaluate_saved
 from tests.runs.support import STEPS, cli, edit, members, rows, saved_arrays
 
@@ -72,7 +73,7 @@ def test_render_draws_a_grid_of_games_to_their_ends(reference, tmp_path):
     assert cli("render", reference, "--games", 4, "--max-steps", 20, "--out", gif).status == 0
     with Image.open(gif) as image:
         assert image.n_frames > 1
-        assert image.size == (2 * 160 + 4, 2 * 32 + 4)
+        assert image.size == (2 * 160 + 4, 2 * 32 + 4 + CAPTION_HEIGHT)
 
 
 def test_a_fast_gif_skips_moves_but_not_the_last(reference, tmp_path):

@@ -128,7 +128,7 @@ def test_a_tracker_that_hangs_costs_a_warning_and_keeps_no_row_from_training(ini
     threading.Timer(0.5, answers.set).start()
     assert cli("resume", "run").err == ""
     calls = [name for name, *_ in run.method_calls if name in ("log", "finish")]
-    assert calls == [*["log"] * 6, "finish"] * 2
+    assert calls == [*["log"] * 7, "finish"] * 2
 
 
 def test_a_slow_tracker_is_waited_for_while_it_answers(eight_seeds, init, monkeypatch, tmp_path):
@@ -167,7 +167,7 @@ def test_a_run_whose_members_all_diverge_has_failed_with_all_its_rows(tmp_path):
     with pytest.raises(RuntimeError, match="diverged"):
         jaxrl.run(SCRIPTED, "run", overrides={"loggers": "wandb", "agent.breaks_at": 50})
     series = from_wandb(tmp_path / "run")[0].series
-    assert [step for step, _ in series["eval_return_mean"]] == [10, 20, 30, 40]
+    assert [step for step, _ in series["eval_return_mean"]] == [0, 10, 20, 30, 40]
 
 
 @pytest.mark.slow

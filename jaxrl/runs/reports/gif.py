@@ -57,10 +57,10 @@ def write_gif(frames: Iterable[tuple[np.ndarray, str]], path: Path, milliseconds
 
 
 def _lettered(text: str, width: int, font: Any) -> np.ndarray:
-    strip = Image.new("RGB", (width, CAPTION_HEIGHT), (32, 32, 32))
-    pen = ImageDraw.Draw(strip)
-    pen.text((6, 2), text, (235, 235, 235), font)
-    return np.asarray(strip)
+    """In four greys, which leave nearly all of a frame's 256 colours to its picture."""
+    strip = Image.new("L", (width, CAPTION_HEIGHT))
+    ImageDraw.Draw(strip).text((6, 2), text, 255, font)
+    return np.asarray(strip.point(lambda ink: 32 + ink // 64 * 68).convert("RGB"))
 
 
 def _with_palette(picture: np.ndarray) -> Image.Image:
