@@ -127,10 +127,5 @@ class PgxPoker(PgxGame):
 
 
 def _make(suite_id: str) -> Any:
-    if suite_id == "bridge_bidding":
-        raise ValueError(
-            "name 'pgx/bridge_bidding' is not supported: it needs tables of results that Pgx does "
-            "not ship"
-        )
     with eagerly():
         return pgx.make(suite_id)

@@ -145,7 +145,7 @@ class Networked(Algorithm):
         def one(step: Transition) -> jax.Array:
             reward = self.learning_reward(state, step)
             check_shapes(SCALAR, learning_reward=reward)
-            return jax.lax.stop_gradient(jnp.float32(reward))
+            return jax.lax.stop_gradient(jnp.asarray(reward, jnp.float32))
 
         mapped: Callable[[Transition], jax.Array] = one
         for _ in steps.reward.shape:

@@ -92,7 +92,7 @@ class PQN(OnPolicy):
     def exploration_rate(self, clock: Clock) -> jax.Array:
         """float32[]: the chance of a uniform action."""
         if self.epsilon is not None:
-            return jnp.float32(value_at(self.epsilon, clock))
+            return jnp.asarray(value_at(self.epsilon, clock), jnp.float32)
         schedule = self.epsilon_start, self.epsilon_end, self.epsilon_fraction
         return linear_schedule(*schedule, clock.progress)
 

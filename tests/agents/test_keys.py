@@ -51,9 +51,10 @@ OPTIONS = {"dqn": REPLAYING | {"exploration_hold": 3}, "sac": REPLAYING, "td3": 
     [("dqn", 1), *(pytest.param(name, 2, marks=pytest.mark.slow) for name in NAMES)],
 )
 def test_every_key_is_fresh(name, devices):
-    hooks = ["explore", "learn", *(["target", "loss"] if name in OPTIONS else [])]
+    replaying = ["targets", "critic_loss"] if name == "td3" else ["target", "loss"]
+    hooks = ["explore", "learn", *(replaying if name in OPTIONS else [])]
     agent, seen = keys_by_hook(name, devices, hooks)
-    wanted = {"explore": agent.steps_per_iteration, "learn": devices, "target": 8, "loss": 8}
+    wanted = {"explore": agent.steps_per_iteration, "learn": devices} | dict.fromkeys(replaying, 8)
     # A callback under a gradient may run twice, so it is the distinct keys that are counted.
     assert {x: len(set(seen[x])) for x in hooks} == {x: ITERATIONS * wanted[x] for x in hooks}
     assert len(set().union(*seen.values())) == ITERATIONS * sum(wanted[x] for x in hooks)

@@ -76,8 +76,7 @@ IN_A_BOX = (
 OTHER_VALUES = {
     "alphazero": SHARED
     | ROLLOUTS
-    | {"simulations": 3, "draws": 2, "td_lambda": 0.1, "value_weight": 0.1, "reward_scale": 3.0}
-    | {"random_moves": 0.5},
+    | {"simulations": 3, "draws": 2, "td_lambda": 0.1, "value_weight": 0.1, "reward_scale": 3.0},
     "dqn": SHARED
     | Q_LEARNING
     | {"capacity": 32, "learning_starts": 64, "batch_size": 8, "train_frequency": 2}
@@ -139,7 +138,8 @@ def settings(is_static):
         for field in dataclasses.fields(jaxrl.agents.AGENTS[name])
         if field.metadata.get("static", False) == is_static
         and not (name in CONTINUOUS and field.name == "use_mask")  # a box has none
-        and field.name not in ("curriculum", "offline", "storage")  # they have tests of their own
+        # These have tests of their own.
+        and field.name not in ("curriculum", "offline", "random_moves", "storage")
     ]
 
 

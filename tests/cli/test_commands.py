@@ -10,6 +10,7 @@ from jaxrl.agents import AGENTS
 from jaxrl.cli.commands import app
 from jaxrl.envs import names
 from jaxrl.runs.config.sources import presets
+from jaxrl.runs.reports.gif import CAPTION_HEIGHT
 from jaxrl.wrappers import WRAPPERS
 from tests.runs.support import (
     ROOT,
@@ -78,7 +79,8 @@ def test_a_users_env_in_the_current_folder_trains_resumes_and_renders(tmp_path):
     assert (folder / "game.gif").exists()
     assert cli("render", folder, "--out", "mine.gif").status == 0
     with Image.open("mine.gif") as gif:
-        assert {color for _, color in gif.convert("RGB").getcolors()} == {(0, 0, 0), (255, 0, 0)}
+        picture = gif.convert("RGB").crop((0, 0, gif.width, gif.height - CAPTION_HEIGHT))
+        assert {color for _, color in picture.getcolors()} == {(0, 0, 0), (255, 0, 0)}
 
 
 @pytest.mark.parametrize(

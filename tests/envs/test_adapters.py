@@ -231,7 +231,7 @@ def test_an_unknown_suite_gets_a_suggestion():
         ("gymnax/CartPole-v1", {"gravity": "high"}, "^gravity must be"),
         ("jumanji/Game2048-v1", {"board_size": -1}, "fails with {'board_size': -1}"),
         ("jumanji/LevelBasedForaging-v0", {}, "pays several players"),
-        ("pgx/bridge_bidding", {}, "needs tables"),
+        ("pgx/bridge_bidding", {}, "is not in pgx"),
     ],
 )
 def test_bad_input_is_named(name, options, message):

@@ -136,6 +136,17 @@ def test_a_crash_changes_no_evaluation_stop_or_best_policy(race, tmp_path, step)
     assert policies(tmp_path) == policies(race)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_crash_before_any_checkpoint_damages_nothing(scripted, tmp_path):
+    keys = {"loggers": "tensorboard", "checkpoint_seconds": 99}
+    with pytest.raises(SystemExit):
+        jaxrl.run(SCRIPTED, tmp_path, overrides=keys, loggers=[crash_at(40)])
+    assert 0 in curve(tmp_path)
+    assert not list(tmp_path.glob("checkpoints/**/*.*"))
+    assert cli("resume", tmp_path).err == ""
+    assert evaluations(tmp_path) == evaluations(scripted)
+
+
 def test_lost_evaluations_and_best_policies_are_rebuilt(scripted, tmp_path):
     folder = shutil.copytree(scripted, tmp_path / "run")
     (folder / "evaluations.jsonl").write_text("{\n")
@@ -197,7 +208,7 @@ def test_the_steps_of_a_run_whose_members_stop_do_not_depend_on_its_chunks(tmp_p
 def test_a_sweep_that_wraps_some_rewards_has_the_tasks_curve_at_every_point(tmp_path):
     jaxrl.run(SCRIPTED, tmp_path, overrides={"sweep.env.wrappers": [[], ["clip-reward"]]})
     curves = read_curves(tmp_path, "run", None, "steps", is_greedy=True)
-    assert [curve.mean.tolist() for curve in curves] == [SCRIPT[:6]] * 2
+    assert [curve.mean.tolist() for curve in curves] == [[0, *SCRIPT[:6]]] * 2
 
 
 def test_a_seed_that_stops_between_two_rows_is_no_point_of_its_own(tmp_path):

@@ -67,9 +67,9 @@ def assert_whole(folder, steps):
             (1, 1),
             (2, 0),
         ]
-        scores = [2 * x for x in SCRIPT[: steps // 10]]
+        scores = [0, *(2 * x for x in SCRIPT[: steps // 10])]
         assert tracked[1].series["eval_return_mean"] == list(
-            zip(range(10, 90, 10), scores, strict=False)
+            zip(range(0, 90, 10), scores, strict=False)
         )
         assert tracked[1].series["loss"] == [(step, 0) for step in range(20, steps + 1, 20)]
         assert tracked[1].scores["final/eval_return_mean"] == scores[-1]
@@ -273,23 +273,23 @@ def test_an_offline_segment_holds_only_new_steps_and_removes_no_other(tmp_path, 
     folder = tmp_path / "run"
     jaxrl.run(SCRIPTED, folder, overrides={"loggers": "wandb", "total_steps": 20})
     jaxrl.resume(folder, total_steps=40)
-    assert segments(folder) == [[10, 20], [30, 40]]
+    assert segments(folder) == [[0, 10, 20], [30, 40]]
 
     shutil.rmtree(folder / "wandb")  # as after a sync and a clean
     jaxrl.resume(folder, total_steps=60)
     assert segments(folder) == [[50, 60]]
     monkeypatch.setenv("WANDB_PROJECT", "another")
     jaxrl.resume(folder)
-    assert segments(folder) == [[50, 60], [10, 20, 30, 40, 50, 60]]
+    assert segments(folder) == [[50, 60], [0, 10, 20, 30, 40, 50, 60]]
 
     copy = shutil.copytree(folder, tmp_path / "copy")
     jaxrl.resume(copy)
-    assert segments(copy) == [[10, 20, 30, 40, 50, 60]]
+    assert segments(copy) == [[0, 10, 20, 30, 40, 50, 60]]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("is_synced", "wanted"), [(False, [[10, 20, 30, 40]]), (True, [[10, 20], [30, 40]])]
+    ("is_synced", "wanted"), [(False, [[0, 10, 20, 30, 40]]), (True, [[0, 10, 20], [30, 40]])]
 )
 def test_a_segment_that_was_never_closed_counts_once(tmp_path, is_synced, wanted):
     folder = tmp_path / "run"

@@ -216,7 +216,7 @@ def _course(where: str, given: Any) -> Any:
 
 
 def _numbers(where: str, given: Any) -> tuple[Any, ...]:
-    is_several = isinstance(given, list | tuple) or getattr(given, "ndim", 0)
+    is_several = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
     values = tuple(given) if is_several else (given,)
     if not values:
         raise ValueError(f"{where} must have at least one number")

@@ -37,14 +37,15 @@ def publish(
     logged, rows = rows_by_group(folder, plan), []
     for group, position in zip(plan.groups, positions, strict=True):
         checkpoints, result, own = folder.checkpoints_of(group.index), position.result, []
+        saved_until = -1  # without a checkpoint, even step 0 is evaluated again
         if position.step in checkpoints.steps():
             checkpoint = checkpoints.read(position.step)
-            own = LogCopy.rows_of(checkpoint.log)
+            own, saved_until = LogCopy.rows_of(checkpoint.log), position.step
             if shows_policies and (result is None or result.step <= position.step):
                 publish_policies(folder, plan, group, checkpoint.snapshot, result)
         # Rows beyond a checkpoint are logged again, unless the group has finished. It may then have
         # lost its last checkpoint, since people delete them to save room.
-        until = group.timetable.end if result else position.step
+        until = group.timetable.end if result else saved_until
         logged[group.index] = [row for row in logged[group.index] if row["step"] <= until]
         rows.append(max(own, logged[group.index], key=len) if result else own)
     for file in folder.log.files:
