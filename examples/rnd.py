@@ -1,6 +1,6 @@
 """Random network distillation (Burda and others, 2019): a bonus for DQN, PPO and SAC alike.
 
-python -m examples.rnd    # a MountainCar that pays only at its goal, which plain PPO never finds
+python -m examples.rnd    # bsuite's Deep Sea, through the gymnax extra
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from jaxrl.networks import MLP, WithHead
 class Curiosity:
     """Pays for observations whose random embedding a second network cannot yet predict."""
 
-    bonus_weight: float = 0.01
+    bonus_weight: float = 0.1
     predictor_rate: float = 1e-3
 
     schedulable: ClassVar = {"bonus_weight": None}
@@ -66,25 +66,17 @@ class CuriousPPO(Curiosity, jaxrl.PPO):
     """Likewise with `jaxrl.DQN` or `jaxrl.SAC`. A config names it as `examples.rnd:CuriousPPO`."""
 
 
-class Sparse(jaxrl.wrappers.Wrapper):
-    """Pays 1 at the goal and nothing before. A cost for each step would itself drive a search."""
-
-    def step(self, key, state, action):
-        state, outcome = self.env.step(key, state, action)
-        return state, dataclasses.replace(outcome, reward=jnp.float32(outcome.terminated))
-
-
-def success_rate(cls, seed, total_steps=1_000_000, **options):
-    env = Sparse(jaxrl.envs.make("mountain-car", force=0.0005, max_steps=400))  # half its engine
-    agent = cls(env, normalize_observations=True, **options)
-    keys = jax.random.split(jax.random.key(seed))
+def final_return(cls, seed, total_steps=1_000_000, **options):
+    """0.99 for the treasure, which takes 20 right actions in a row, and otherwise at most 0."""
+    env = jaxrl.envs.make("gymnax/DeepSea-bsuite", size=20)
+    agent, keys = cls(env, **options), jax.random.split(jax.random.key(seed))
     state, _ = jaxrl.train(keys[0], agent, total_steps)
-    return float(jaxrl.evaluate(keys[1], env, agent.policy(state), 1000).returns.mean())
+    return float(jaxrl.evaluate(keys[1], env, agent.policy(state), 100).returns.mean())
 
 
 if __name__ == "__main__":
-    fading = optax.linear_schedule(0.01, 0.0, 750_000)
+    fading = optax.linear_schedule(0.1, 0.0, 750_000)
     for seed in range(3):
-        plain = success_rate(jaxrl.PPO, seed)
-        curious = success_rate(CuriousPPO, seed, bonus_weight=fading)
-        print(f"seed {seed}: PPO reaches the goal in {plain:.1%}, and with RND in {curious:.1%}")
+        plain = final_return(jaxrl.PPO, seed)
+        curious = final_return(CuriousPPO, seed, bonus_weight=fading)
+        print(f"seed {seed}: PPO scores {plain:.2f}, and with RND {curious:.2f}")

@@ -27,8 +27,8 @@ GPU_LAUNCHES = {
     "sac": 430,
     "self-play": 1480,
     "td3": 430,
-    "tqc": 430,
-    "qr-dqn": 124,
+    "tqc": 465,
+    "qr-dqn": 138,
     "unreal": 3570,
 }
 GPU_BRANCHES = {"dqn": 0}

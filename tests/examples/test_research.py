@@ -16,7 +16,7 @@ def test_it_is_short_and_uses_no_private_name(name):
 
 @pytest.mark.slow
 def test_the_bonus_runs_and_is_not_in_the_reported_return():
-    assert rnd.success_rate(rnd.CuriousPPO, 0, total_steps=4096) == 0
+    assert -0.01 <= rnd.final_return(rnd.CuriousPPO, 0, total_steps=4096) <= 0
 
 
 @pytest.mark.slow
