@@ -1,10 +1,10 @@
 """Trains presets from several seeds, one run at a time, and prints their table.
 
-    python -m experiments.baselines               # everything: a few hours on one core
+    python -m experiments.baselines               # everything: five hours on one core
     python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
     python -m experiments.baselines --table       # only print
 
-The presets were tuned on seeds from 100 up. docs/baselines.md names those scored twice.
+Settings are chosen on seeds from 100 to 999. Raise `FIRST_SEED` if any were chosen on those here.
 """
 
 import argparse
@@ -22,8 +22,10 @@ from jaxrl.runs.config.sources import presets
 from jaxrl.runs.hardware import describe_devices
 from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.summary import sound_return
+from jaxrl.runs.trainers import forget_programs
 
-SEEDS = 5
+FIRST_SEED = 5000
+SEEDS = 10
 CURVE_POINTS = 20
 
 _FOR_A_GPU = (
@@ -34,15 +36,15 @@ _FOR_A_GPU = (
 )
 _TOO_LONG = (*_FOR_A_GPU, "half-cheetah-sac", "snake-dqn-long", "snake-dqn-rlop")
 _SCORED_APART = ("connect-four-self-play", "kuhn-poker-self-play", "simple-spread-ppo")  # games.md
-_MINATAR = ("asterix-pqn", "breakout-pqn", "freeway-pqn", "space-invaders-pqn")
-_FEWER_SEEDS = dict.fromkeys(_MINATAR, 3) | {"cheetah-run-sac": 1, "snake-fill": 3}
-_FEWER_SEEDS["lunar-lander-ppo"] = 3
+_FEWER_SEEDS = {"cheetah-run-sac": 3, "snake-fill": 3}  # each seed takes over five minutes
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
     **{name: (name, {}) for name in presets() if name not in _TOO_LONG + _SCORED_APART},
     **{f"snake-dqn+{k}": ("snake-dqn", {f"agent.{k}": x}) for k, x in _DQN_OPTIONS.items()},
     "snake-pqn+longer": ("snake-pqn", {"total_steps": 8_601_600}),  # in AlphaZero's time
+    "cartpole-dqn+quantiles": ("cartpole-dqn", {"agent.quantiles": 32}),
+    "pendulum-sac+quantiles": ("pendulum-sac", {"agent.quantiles": 25}),
     **{
         f"defaults-{env}-{agent}": ({"env": {"name": env}, "agent": {"name": agent}}, {})
         for env in ("cartpole", "acrobot")
@@ -52,11 +54,11 @@ ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
 
 
 def measure(
-    preset: str | dict[str, Any], overrides: dict[str, Any], seeds: int, keep: Path | None = None
+    preset: str | dict[str, Any], overrides: dict[str, Any], seeds: range, keep: Path | None = None
 ) -> dict[str, Any]:
     results, curves, contests = [], [], []
     with tempfile.TemporaryDirectory() as scratch:
-        for seed in range(seeds):
+        for seed in seeds:
             folder = Path(keep or scratch, str(seed))
             settings = {**overrides, "seed": seed, "pictures": False}
             results.append(jaxrl.run(preset, folder, overrides=settings))
@@ -66,12 +68,14 @@ def measure(
     members = [result["members"][0] for result in results]
     returns = [sound_return(member) for member in members]
     if None in returns:
-        raise RuntimeError(f"seed {returns.index(None)} of {preset} failed or had cut episodes")
+        failed = seeds[returns.index(None)]
+        raise RuntimeError(f"seed {failed} of {preset} failed or had cut episodes")
     filling = [name for name in ("filled", "moves_to_fill") if f"eval_{name}_mean" in members[0]]
     return {
         "steps": results[0]["env_steps"],
         "compile_seconds": results[0]["compile_seconds"],  # the later seeds find it cached
         "train_seconds": float(np.median([result["train_seconds"] for result in results])),
+        "seeds": list(seeds),
         "returns": returns,
         "curves": curves,
         **{name: [x[f"eval_{name}_mean"] for x in members] for name in filling},
@@ -92,15 +96,16 @@ def curve(rows: list[dict[str, Any]]) -> list[float | None]:
 
 
 def print_table() -> None:
-    print("| Run | Return | 95% interval | Steps | Compile, s | Train, s | Hardware |")
-    print("|---|--:|--:|--:|--:|--:|---|")
+    print("| Run | Return | 95% interval | Lowest | Seeds | Steps | Compile, s | Train, s | On |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
     for name in ROWS:
         if row := recording.load(f"learning/{name}"):
             mean = intervals.mean(np.array(row["returns"]))
             digits = 3 if abs(mean.value) < 10 else 1
             ends = " to ".join(f"{x:.{digits}f}" for x in mean.interval or ()) or "one seed"
             costs = f"{row['steps']:,} | {row['compile_seconds']:.0f} | {row['train_seconds']:.0f}"
-            print(f"| `{name}` | {mean.value:.{digits}f} | {ends} | {costs} | {row['hardware']} |")
+            scores = f"{mean.value:.{digits}f} | {ends} | {min(row['returns']):.{digits}f}"
+            print(f"| `{name}` | {scores} | {len(row['returns'])} | {costs} | {row['hardware']} |")
 
 
 def main() -> None:
@@ -119,8 +124,10 @@ def main() -> None:
         setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
         for name in [] if arguments.table else arguments.names or ROWS:
             keep = arguments.keep and arguments.keep / name
-            figures = measure(*ROWS[name], _FEWER_SEEDS.get(name, SEEDS), keep)
+            seeds = range(FIRST_SEED, FIRST_SEED + _FEWER_SEEDS.get(name, SEEDS))
+            figures = measure(*ROWS[name], seeds, keep)
             recording.save(f"learning/{name}", figures, setting)
+            forget_programs()
     print_table()
 
 
