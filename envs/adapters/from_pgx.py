@@ -96,6 +96,13 @@ class PgxGame(PgxEnv, TurnBasedEnv):
         player: jax.Array = state.inner.current_player.astype("int32")
         return player
 
+    def render(self, state: AdapterState) -> jax.Array:
+        """Where nothing is hidden it is player 0's view, so that a piece keeps its colour."""
+        if not self.fully_observed:
+            return super().render(state)
+        view = self.suite_env._observe(state.inner, jnp.int32(0))
+        return super().render(AdapterState(state.inner.replace(observation=view)))
+
 
 @record
 class PokerState(AdapterState):

@@ -31,13 +31,26 @@ from jaxrl.simulation.rollouts import Step
 Network = nn.Module | Model
 """A module stands for `self.make_model(module)`."""
 
+_HOOKS = ("learning_reward", "init_auxiliary", "learn_auxiliary", "prepare")
 _AUXILIARY_STREAM = 2**30  # far from the three that an iteration branches off the same key
+
+
+def _refuse_hidden_hooks(cls: type) -> None:
+    """In `class Mine(DQN, Bonus)` the base's own hooks come first, and Bonus's would never run."""
+    for late in cls.__mro__[cls.__mro__.index(Networked) + 1 :]:
+        own = [name for name in _HOOKS if name in vars(late)]
+        if hooks := [name for name in own if getattr(cls, name) is not getattr(late, name)]:
+            raise ValueError(
+                f"{late.__name__}.{hooks[0]} would never run; write {late.__name__} first among "
+                f"the bases of {cls.__name__}"
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Networked(Algorithm):
     def __post_init__(self) -> None:
         super().__post_init__()
+        _refuse_hidden_hooks(type(self))
         if self._changes_rewards and isinstance(self.env, TurnBasedEnv):
             raise ValueError(
                 "learning_reward has one reward to change, and a game of turns several"

@@ -147,7 +147,7 @@ def render(
     member: Member = 0,
     fps: Annotated[
         float | None,
-        Option(min=0.1, max=10_000, help="Moves a second; by default the game's own, or 12.5."),
+        Option(min=0.1, max=10_000, help="Moves a second; by default as suits the game."),
     ] = None,
     max_steps: Annotated[int, whole_number(1, 10_000, "Cuts longer games.")] = 500,
     best: Best = False,

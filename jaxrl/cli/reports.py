@@ -64,10 +64,7 @@ def print_comparison(comparison: Comparison) -> None:
         print_in_parts(["", *headings], numbered, labels=1)
     else:
         print_table(headings, rows)
-    say(
-        "returns by the task's own rewards; [95% interval], from 2 seeds for a mean and from "
-        f"{ROBUST_SEEDS} for the others"
-    )
+    say(f"the task's own returns; [95% interval] from 2 seeds for a mean, else {ROBUST_SEEDS}")
     for warning in comparison.warnings:
         tell(f"warning: {warning}", "yellow")
 
@@ -110,7 +107,7 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
 
     def describe(member: dict[str, Any]) -> list[Any]:
         seed = "" if member["seed"] is None else member["seed"]
-        row = [member["member"], seed, *(member["overrides"][key] for key in swept)]
+        row = [member["member"], seed, *_values(member, swept)]
         if member["eval_return_mean"] is None:
             absence = "no best policy" if member.get("state_digest") else "diverged"
             return [*row, "not finite" if member["eval_episodes"] else absence]
@@ -121,7 +118,9 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
         return [*row, f"{member['eval_return_mean']:.2f}"] if is_shaped else row
 
     headings = ["member", "seed", *swept, "mean return", "deviation", "length", "episodes"]
-    print_table([*headings, "wrapped return"] if is_shaped else headings, map(describe, members))
+    headings += ["wrapped return"] * is_shaped
+    rows = [[*row, *[""] * (len(headings) - len(row))] for row in map(describe, members)]
+    print_in_parts(headings, rows, labels=2 + len(swept))
     has_variations = len({member["member"] for member in members}) < len(members)
     _print_totals(members, swept if has_variations else ())
     _print_points(members, swept)
@@ -130,6 +129,17 @@ def print_members(members: Sequence[dict[str, Any]]) -> None:
             f"warning: {cut:,} episodes were cut before their end; eval_max_steps sets where",
             "yellow",
         )
+
+
+def _values(entry: dict[str, Any], swept: Sequence[str]) -> list[Any]:
+    """Of a sweep point. A table is short, as it is typed after `--sweep`."""
+
+    def typed(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return "{" + ",".join(f"{key}={typed(x)}" for key, x in value.items()) + "}"
+
+    return [typed(entry["overrides"][key]) for key in swept]
 
 
 def _marks(member: dict[str, Any]) -> list[str]:
@@ -145,7 +155,7 @@ def _print_points(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> No
         failed = [f"{point['failed']} more failed"] if point["failed"] else []
         estimates = (Estimate(point[name], point[f"{name}_interval"]) for name in ("mean", "iqm"))
         return [
-            *(point["overrides"][key] for key in swept),
+            *_values(point, swept),
             marked(f"{point['seeds']}", failed),
             *(spell(estimate, marks) for estimate in estimates),
         ]
@@ -155,7 +165,7 @@ def _print_points(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> No
             f"{heading} [95% interval]" if any(x[f"{name}_interval"] for x in points) else heading
             for name, heading in (("mean", "mean"), ("iqm", "interquartile mean"))
         ]
-        print_table([*swept, "seeds", *headings], map(describe, points))
+        print_in_parts([*swept, "seeds", *headings], list(map(describe, points)), len(swept))
 
 
 def _print_totals(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> None:
@@ -168,14 +178,10 @@ def _print_totals(members: Sequence[dict[str, Any]], swept: Sequence[str]) -> No
     keys = {x[1]: x[0] for x in found if x and x[1] not in ("return", "task_return", "length")}
     if 0 < len(keys) <= _TOTALS_SHOWN:
         rows = [
-            [
-                x["member"],
-                *(x["overrides"][k] for k in swept),
-                *(describe(x, key) for key in keys.values()),
-            ]
+            [x["member"], *_values(x, swept), *(describe(x, key) for key in keys.values())]
             for x in members
         ]
-        print_table(["member", *swept, *(f"mean {name}" for name in keys)], rows)
+        print_in_parts(["member", *swept, *(f"mean {x}" for x in keys)], rows, 1 + len(swept))
 
 
 def print_verdict(verdict: Verdict) -> int:

@@ -20,6 +20,7 @@ from jaxrl.runs.errors import InputError
 from jaxrl.simulation.opponents import move
 
 _MOVES_LISTED = 20
+_NUMBERS_SHOWN = 12
 
 
 class Sitting:
@@ -56,6 +57,16 @@ class Sitting:
         """A picture may show the mover's cards, so it is of the person's last turn."""
         return np.asarray(self._render(self._state if self._env.fully_observed else self._seen))
 
+    def legend(self, frame: np.ndarray, width: int) -> str:
+        """Under a picture that many characters wide: its columns' moves, or a few numbers seen."""
+        tile, count = self._env.tile_size, self.num_actions
+        if tile and frame.shape[1] == tile * count and width >= 2 * count:
+            return "".join(str(move).center(width // count) for move in range(count))
+        seen = np.concatenate(list(map(np.ravel, jax.tree.leaves(self._env.observe(self._seen)))))
+        if self.result or seen.size > _NUMBERS_SHOWN:
+            return ""
+        return "you see " + " ".join(f"{x:g}" for x in seen.tolist())
+
     def _let_the_others_move(self) -> None:
         while not self.result and int(self._env.current_player(self._state)) != self._person:
             self.replies.append(int(self._choose(self._next_key(), self._state)))
@@ -84,6 +95,7 @@ def play_turns(env: TurnBasedEnv, opponent: Any, seed: int | None) -> None:
         typed, keys, needs_enter = "", list[str](), game.num_actions > 10
         how = "a number and Enter move" if needs_enter else "digits move"
         while "q" not in keys:
+            refusal = ""
             for key in keys:
                 if key == "r":
                     game.restart()
@@ -92,9 +104,13 @@ def play_turns(env: TurnBasedEnv, opponent: Any, seed: int | None) -> None:
                 typed = number if is_digit and needs_enter else ""
                 if number and not typed and int(number) in game.legal_moves:
                     game.play(int(number))
-            status = plain(f"{_status(game)} {typed}", "bold")
+                elif number and not typed:
+                    refusal = f"{number} is not legal; "
+            status = plain(f"{refusal}{_status(game)} {typed}", "bold")
             hints = plain(f"{how}  r starts a game in the next seat  q quits", "dim")
-            live.update(Stack(screen.draw(game.frame(), console.size), status, hints), refresh=True)
+            board = screen.draw(frame := game.frame(), console.size)
+            legend = plain(game.legend(frame, width=board.plain.partition("\n")[0].count("▀")))
+            live.update(Stack(board, legend, status, hints), refresh=True)
             keys = read_keys(3600)
     say("you " + ", ".join(f"{name} {count}" for name, count in game.results.items()))
 

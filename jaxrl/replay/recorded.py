@@ -82,6 +82,8 @@ def _check_values(fields: dict[str, Any], actions: spaces.Space, valid: np.ndarr
         if is_bad.any():
             raise ValueError(f"{name} must be {wish}, and is not at {np.argwhere(is_bad)[0]}")
 
+    if not valid.any():
+        raise ValueError("valid is False for every step, which leaves nothing to learn from")
     for name, field in fields.items():
         for leaf in jax.tree.leaves(field):
             require(name, np.isfinite(leaf), "finite")

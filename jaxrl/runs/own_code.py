@@ -1,6 +1,7 @@
 """What a run asks of a user's own code before it trains with it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jaxrl.core.host import HostEnv
@@ -26,6 +27,18 @@ def check_envs(members: Sequence[Member], warn: Callable[[str], None]) -> None:
             raise InputError(f"{opening}, and would corrupt training: {'; '.join(fatal)}")
         for finding in harmless:
             warn(f"{opening}: {finding}")
+
+
+@contextlib.contextmanager
+def blaming_faulty_envs(members: Sequence[Member]) -> Iterator[None]:
+    """An environment that breaks its contract fails far from the cause, which the checker names."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception:
+        check_envs(members, warn=lambda _: None)
+        raise
 
 
 def remember(members: Sequence[Member], loggers: Sequence[str]) -> None:

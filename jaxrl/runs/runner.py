@@ -137,7 +137,8 @@ def _start(
     defaults, initial = origin.defaults_version(), origin.initial_policies(raw)
     recorded = origin.recorded(raw)
     with planned(raw, defaults) as plan, contextlib.ExitStack() as stack:
-        trainers = Trainers(plan, lambda: initial, lambda: recorded)
+        with own_code.blaming_faulty_envs(plan.members):
+            trainers = Trainers(plan, lambda: initial, lambda: recorded)
         limit_episodes(plan.config)
         if initial is not None:
             initial.require_one_each(len(plan.members))

@@ -14,6 +14,7 @@ from jaxrl.core.masks import greedy, legal
 from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.simulation.rollouts import Policy, random_policy
 
+OPENING = 2  # random first moves, which keep policies that never draw from repeating a game
 _MOST_ACTIONS_TO_LOOK_AHEAD = 32
 
 

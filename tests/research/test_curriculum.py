@@ -106,12 +106,14 @@ def test_evaluation_is_on_the_stated_task_or_else_the_last(overrides, prize):
     assert resolve(config.as_dict())[0] == config
 
 
-def test_a_sweep_of_curricula_compiles_once_and_is_scored_on_the_final_task(tmp_path):
+def test_a_sweep_of_curricula_compiles_once_and_is_scored_on_one_task(tmp_path):
     overrides = {"env.name": f"{__name__}:Showing", "sweep.curriculum.level": [[0, 5], [9, 7]]}
-    with compilations() as compiled:
+    with pytest.raises(ValueError, match=r"level = 5.0, 7.0.*set env.level"):
         jaxrl.run(TINY, tmp_path, overrides=overrides)
+    with compilations() as compiled:
+        jaxrl.run(TINY, tmp_path, overrides=overrides | {"env.level": 6})
     assert sum("advance" in x["fun_name"] for x in compiled) == 1
-    assert [x["eval_return_mean"] for x in members(tmp_path)] == [10, 14]
+    assert [x["eval_return_mean"] for x in members(tmp_path)] == [12, 12]
     assert [round(x["curriculum_level"], 3) for x in rows(tmp_path)[:2]] == [0.562, 8.775]
 
 

@@ -124,3 +124,9 @@ def test_what_cannot_work_with_another_reward_is_refused():
         with_hooks(jaxrl.SelfPlay(jaxrl.envs.make("connect-four")), Bonus)
     with pytest.raises(ValueError, match="search needs values of the task's rewards"):
         with_hooks(small("dqn", Counting()), Bonus).value_meaning  # noqa: B018
+
+
+def test_hooks_behind_the_agent_are_refused():
+    backwards = type("Backwards", (jaxrl.DQN, Doubling), {})
+    with pytest.raises(ValueError, match=r"Doubling.learning_reward would never run; write Doub"):
+        backwards(Treadmill())

@@ -95,6 +95,7 @@ def test_an_offline_agent_learns_the_values_of_the_data_and_nothing_of_its_own_p
         ({"action": np.array([0, 2, 1])}, r"action must be in Discrete\(2\), and is not at \[1\]"),
         ({"action": np.zeros(3)}, "action must be integers"),
         ({"reward": np.array([0, 0, np.nan])}, r"reward must be finite, and is not at \[2\]"),
+        ({"valid": np.zeros(3, bool)}, "valid is False for every step"),
         ({"truncated": np.zeros(2)}, "truncated must have shape"),
         (vars(counted(range(600))), "capacity must be at least 600"),
     ],

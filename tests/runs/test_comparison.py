@@ -227,7 +227,7 @@ def test_a_table_for_80_columns_folds_no_cell(sweep, monkeypatch):
     whole = cli("compare", sweep, sweep).out
     monkeypatch.setattr("jaxrl.cli.text._room", lambda: 80)
     narrow = cli("compare", sweep, sweep).out
-    assert max(map(len, narrow.splitlines()[:-1])) <= 80 < max(map(len, whole.splitlines()[:-1]))
+    assert max(map(len, narrow.splitlines())) <= 80 < max(map(len, whole.splitlines()[:-1]))
     cells = [x.strip() for line in whole.splitlines() if "─" not in line for x in line.split("   ")]
     assert [cell for cell in cells if cell not in narrow] == []
 

@@ -1,5 +1,6 @@
 """Runs and commands on a game of turns."""
 
+import dataclasses
 import re
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 import jaxrl
 from jaxrl.cli.turns import Sitting
 from jaxrl.envs import ConnectFour
+from jaxrl.runs.reports.animation import play_games
 from tests.runs.support import TINY, assert_same_run, cli, crash_at, evaluations, members
 from tests.turns.games import RockPaperScissors, always
 
@@ -86,3 +88,41 @@ def test_a_person_is_never_shown_anothers_view():
     game.play(1)
     assert game.result == "won"
     np.testing.assert_array_equal(game.frame(), own)
+
+
+def test_the_legend_numbers_the_columns_or_shows_a_small_observation():
+    board, hands = (Sitting(x, always(0), seed=0) for x in (ConnectFour(), RockPaperScissors()))
+    assert board.legend(board.frame(), width=21) == " 0  1  2  3  4  5  6 "
+    assert hands.legend(hands.frame(), width=21) == "you see 0"
+
+
+def test_a_folder_does_not_hide_an_opponent_of_its_name(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "random").mkdir()
+    assert cli("eval", run, "--episodes", 10, "--against", "random").status == 0
+
+
+def test_the_games_of_a_grid_differ(run):
+    frames, _ = play_games(jaxrl.load_policy(run), seed=0, games=4, max_steps=4)
+    assert len(frames) == 5
+    assert len(np.unique(frames[-1], axis=0)) > 1
+
+
+def test_a_piece_of_pgx_keeps_its_colour():
+    env, key = jaxrl.envs.make("pgx/tic_tac_toe"), jax.random.key(0)
+    state, corners, step = env.reset(key), set(), jax.jit(env.step)
+    for move in (0, 4, 1):
+        state, _ = step(key, state, np.int32(move))
+        corners.add(tuple(env.render(state)[0, 0].tolist()))
+    assert len(corners - {tuple(env.render(env.reset(key))[0, 0].tolist())}) == 1 == len(corners)
+
+
+class PaysOne(RockPaperScissors):
+    def step(self, key, state, action):
+        state, outcome = super().step(key, state, action)
+        return state, dataclasses.replace(outcome, reward=outcome.reward[0])
+
+
+def test_a_reward_for_one_player_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"reward: it is float32\[\]; return float32\[2\]"):
+        jaxrl.run(GAME | {"env": {"name": f"{__name__}:PaysOne"}}, tmp_path)

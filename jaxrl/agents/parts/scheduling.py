@@ -50,7 +50,8 @@ def check_values(agent: Any, total_steps: int) -> None:
         values, annotation = schedule.values(steps), option_types(type(agent)).get(name, float)
         if isinstance(values, np.ndarray):  # or else it reads a traced number
             for index in (values.argmin(), values.argmax()):  # both find a NaN
-                check(f"{name}, at step {steps[index]:,.0f},", annotation, values[index])
+                value = float(f"{values[index]:.7g}")
+                check(f"{name}, at step {steps[index]:,.0f},", annotation, value)
 
 
 def value_at(setting: Any, clock: Clock) -> Any:

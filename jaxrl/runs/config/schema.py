@@ -227,6 +227,8 @@ def resolve(
                 Member(len(members), root, env_root, agent_root, overrides, agent, tables)
             )
 
+    _require_one_final_task(config, members)
+
     # A default that differs between sweep points, such as the network, is left to be derived again.
     shared: dict[str, Any] = {
         table: {
@@ -281,6 +283,17 @@ def _build_member(
         stated = {key: x for key, x in ends.items() if key in tables["env"]} | given["env"]
         return built(given | {"env": stated})
     return agent, tables
+
+
+def _require_one_final_task(config: Config, members: list[Member]) -> None:
+    """Curricula that end apart would be scored on tasks that differ where no column shows it."""
+    for key in (x.partition(".")[2] for x in config.sweep if x.startswith("curriculum.")):
+        ends = dict.fromkeys(str(member.tables["env"].get(key)) for member in members)
+        if len(ends) > 1 and not {"env.name", f"env.{key}"} & config.sweep.keys():
+            raise InputError(
+                f"the swept curricula end on different tasks ({key} = {', '.join(ends)}), so their "
+                f"scores would not compare; set env.{key} to the value to score them all on"
+            )
 
 
 def _refuse_misplaced_keys(raw: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ from jaxrl.agents.base import AgentPolicy
 from jaxrl.core.env import Env
 from jaxrl.core.host import HostEnv
 from jaxrl.core.seeds import stream
+from jaxrl.core.turns import TurnBasedEnv
 from jaxrl.runs.errors import InputError
 from jaxrl.runs.reports.gif import GIF, write_gif
 from jaxrl.runs.reports.host_games import drawn_games
@@ -25,12 +26,14 @@ from jaxrl.runs.store.files import require_replaceable
 from jaxrl.simulation.checker.calls import abstract_key
 from jaxrl.simulation.evaluation import Recording
 from jaxrl.simulation.host_play import Games
+from jaxrl.simulation.opponents import OPENING
 from jaxrl.simulation.players import PlayerBatch
-from jaxrl.simulation.rollouts import act, initial_carry
+from jaxrl.simulation.rollouts import act, initial_carry, random_policy
 from jaxrl.simulation.vector import VectorEnv
 from jaxrl.training.scorer import RECORDED_BYTES, RECORDED_STEPS, state_bytes
 
 _FPS = 12.5
+_TURNS_FPS = 2.5
 _MAX_FPS = 50  # browsers slow a GIF down whose frames are any shorter
 _GAP = 4
 _MAX_SIDE = 1280  # of a GIF, in pixels
@@ -96,7 +99,7 @@ def _play(policy: AgentPolicy, seed: jax.Array, games: int, max_steps: int) -> A
     batch = PlayerBatch(VectorEnv(policy.env, games, auto_reset="off"))
     key = jax.random.key(seed)
 
-    def step(loop: tuple[Any, Any], index: jax.Array) -> tuple[Any, Any]:
+    def step(policy: Any, loop: tuple[Any, Any], index: jax.Array) -> tuple[Any, Any]:
         state, carry, transition = act(
             jax.random.fold_in(stream(key, "policy"), index), batch, policy, *loop
         )
@@ -106,7 +109,13 @@ def _play(policy: AgentPolicy, seed: jax.Array, games: int, max_steps: int) -> A
         return (state, carry), (loop[0].env_state, loop[0].done, reward)
 
     start = batch.reset(stream(key, "games")), initial_carry(policy, batch.num_rows)
-    return jax.lax.scan(step, start, jnp.arange(max_steps + 1))[1]
+    times = jnp.arange(max_steps + 1)
+    if not (games > 1 and isinstance(policy.env, TurnBasedEnv) and policy.env.fully_observed):
+        return jax.lax.scan(functools.partial(step, policy), start, times)[1]
+    uniform = random_policy(policy.env.action_space)
+    opened, first = jax.lax.scan(functools.partial(step, uniform), start, times[:OPENING])
+    _, rest = jax.lax.scan(functools.partial(step, policy), opened, times[OPENING:])
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), first, rest)
 
 
 @jax.jit
@@ -131,7 +140,7 @@ def save_games(
         pace = _pace(fps or policy.env.host_facts.frame_rate)
         return _save_as_played(drawn_games(policy, seed, games, max_steps), path, *pace)
     states, returns, is_cut = _played(policy, seed, games, max_steps)
-    _save(policy.env, states, returns, path, fps or _FPS)
+    _save(policy.env, states, returns, path, fps)
     return returns[-1], is_cut
 
 
@@ -153,11 +162,12 @@ def _save_as_played(
 def save_recording(env: Env, recording: Recording, path: Path) -> None:
     require_replaceable(path, GIF)
     states = jax.tree.map(lambda leaf: leaf[:, None], jax.device_get(recording.states))
-    _save(env, states, np.asarray(recording.returns)[: int(recording.length), None], path, _FPS)
+    _save(env, states, np.asarray(recording.returns)[: int(recording.length), None], path, None)
 
 
-def _save(env: Env, states: Any, returns: np.ndarray, path: Path, fps: float) -> None:
+def _save(env: Env, states: Any, returns: np.ndarray, path: Path, fps: float | None) -> None:
     """`states` and the `returns` so far are `[time, games]`."""
+    fps = fps or (_TURNS_FPS if isinstance(env, TurnBasedEnv) else _FPS)
     (stride, milliseconds), (count, games) = _pace(fps), returns.shape
     times = [*range(0, count - 1, stride), count - 1]
     grids = (_grid(_draw_games(env, states, time, games), games) for time in times)

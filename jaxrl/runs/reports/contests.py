@@ -14,8 +14,8 @@ from jaxrl.runs.errors import InputError, RunError, as_input_error
 from jaxrl.runs.reports.rescoring import policy_source, searching
 from jaxrl.runs.store.policies import load_policy, saved_members
 from jaxrl.simulation.matches import find_opponent, match
+from jaxrl.simulation.opponents import OPENING, fixed_opponents
 
-_OPENING = 2
 _GAMES_AT_ONCE = 128  # a search keeps a tree for each
 
 
@@ -40,11 +40,16 @@ class Contest:
 def load_opponent(env: Any, against: str) -> Any:
     """A fixed one by its name, or the policy of a folder's member 0."""
     _require_turns(env)
-    if not Path(against).exists():
+    if not _is_folder(env, against):
         with as_input_error("--against names no folder, and "):
             return find_opponent(env, against)
     require_same_game(env, opponent := load_policy(against), against)
     return opponent
+
+
+def _is_folder(env: TurnBasedEnv, against: str) -> bool:
+    """A folder that has an opponent's name is written `./random`."""
+    return against not in fixed_opponents(env) and Path(against).exists()
 
 
 def require_same_game(env: Any, opponent: Any, folder: str) -> None:
@@ -76,7 +81,7 @@ def play_saved(
     for index in saved_members(folder) if member is None else [member]:
         policy = load_policy(folder, index)
         env, opponent = policy.env, load_opponent(policy.env, against)
-        moves = _OPENING if Path(against).exists() and env.fully_observed else 0
+        moves = OPENING if _is_folder(env, against) and env.fully_observed else 0
         moves = moves if opening is None else opening
 
         def play(key: jax.Array, policy: Any, opponent: Any = opponent, moves: int = moves) -> Any:
