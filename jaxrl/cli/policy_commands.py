@@ -187,7 +187,7 @@ def play(
     trust: Trust = False,
     cache: Cache = True,
 ) -> None:
-    """Plays a game by hand, watches a trained run, or plays one at a game of turns."""
+    """Plays a game by hand or against a run, or watches a run."""
     from jaxrl.cli.play import play_in_terminal
     from jaxrl.cli.turns import play_turns
     from jaxrl.core.turns import TurnBasedEnv

@@ -89,7 +89,7 @@ CALLS = {
         {"reward": ROW, "discount": ROW, "next_mask": flags(4, 4), "selector": GRID},
     ),
     "td_loss": (P(losses.td_loss, GRID), {"action": ints(4), "target": ROW, "delta": ONE}),
-    "quantile_loss": (P(losses.quantile_loss, GRID), {"delta": ONE}),
+    "quantile_loss": (P(losses.quantile_loss, GRID, GRID), {"delta": ONE}),
     "turn_returns": (
         P(returns.turn_returns, Turn(ints(4), ints(4), floats(4, 2)), is_duel=True),
         {"terminated": flags(4), "truncated": flags(4), "next_values": ROW, "gamma": ONE},

@@ -47,7 +47,7 @@ def load_opponent(env: Any, against: str) -> Any:
     return opponent
 
 
-def _is_folder(env: TurnBasedEnv, against: str) -> bool:
+def _is_folder(env: Any, against: str) -> bool:
     """A folder that has an opponent's name is written `./random`."""
     return against not in fixed_opponents(env) and Path(against).exists()
 
