@@ -1,6 +1,6 @@
 """Trains presets from several seeds, one run at a time, and prints their table.
 
-    python -m experiments.baselines               # everything: five hours on one core
+    python -m experiments.baselines               # everything: several hours on one core
     python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
     python -m experiments.baselines --table       # only print
 

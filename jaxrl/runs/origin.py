@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxrl.runs import trust
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
@@ -13,6 +13,8 @@ from jaxrl.runs.store.folder import STUDY_FILE, RunFolder
 from jaxrl.runs.store.initial import InitialPolicies
 from jaxrl.runs.store.recorded import Recorded
 from jaxrl.runs.store.study_record import StudyRecord
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,19 +53,22 @@ class Origin:
         return DEFAULTS_VERSION
 
     def initial_policies(self, raw: Mapping[str, Any]) -> InitialPolicies | None:
-        """The config.toml of a run means the copies in that run, unless `init_from` is another."""
-        path, run = raw.get("init_from"), self._run
-        if not (path and isinstance(path, str | Path)):
-            return None
-        if run and run.initial.is_dir() and run.read_config().get("init_from") == path:
-            return InitialPolicies.copied_into(run)
-        return InitialPolicies.read(Path(path))
+        return self._named(raw, "init_from", InitialPolicies.read, InitialPolicies.copied_into)
 
     def recorded(self, raw: Mapping[str, Any]) -> Recorded | None:
-        """Likewise for `replay_from`."""
-        path, run = raw.get("replay_from"), self._run
+        return self._named(raw, "replay_from", Recorded.read, Recorded.copied_into)
+
+    def _named(
+        self,
+        raw: Mapping[str, Any],
+        key: str,
+        read: Callable[[Path], T],
+        copied_into: Callable[[RunFolder], T | None],
+    ) -> T | None:
+        """The config.toml of a run means the copies in that run, unless `key` names another."""
+        path, run = raw.get(key), self._run
         if not (path and isinstance(path, str | Path)):
             return None
-        if run and run.initial.is_dir() and run.read_config().get("replay_from") == path:
-            return Recorded.copied_into(run)
-        return Recorded.read(Path(path))
+        if run and run.initial.is_dir() and run.read_config().get(key) == path:
+            return copied_into(run)
+        return read(Path(path))
