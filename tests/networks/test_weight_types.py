@@ -34,8 +34,9 @@ def float_types(tree):
     "name", ["pqn", *(pytest.param(x, marks=pytest.mark.slow) for x in ("dqn", "ppo", "sac"))]
 )
 def test_an_agent_keeps_them_in_float32(name):
-    memory = {"memory": nn.GRUCell(2, param_dtype=jnp.bfloat16)} if name == "ppo" else {}
-    agent = small(name, Corridor(), Mixed(), **memory)
+    # JAX 0.11 has no QR in bfloat16, which the cell's own orthogonal start needs.
+    cell = nn.GRUCell(2, param_dtype=jnp.bfloat16, recurrent_kernel_init=nn.initializers.normal())
+    agent = small(name, Corridor(), Mixed(), **({"memory": cell} if name == "ppo" else {}))
     assert list(check_shapes(agent)) == []
     assert float_types(jax.eval_shape(agent.init, KEY)) == {"float32"}
 
