@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 
-from jaxrl.runs.config.schema import resolve
+from jaxrl.runs.config.resolution import resolve
 from jaxrl.runs.config.sources import presets, read_source
 
 _TIMEOUT_SECONDS = 600

@@ -20,7 +20,8 @@ from jaxrl._checks.fields import INT32_MAX
 from jaxrl._trees import size_in_bytes
 from jaxrl.envs import make
 from jaxrl.runs import backend
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.config.sources import read_source
 from jaxrl.training.population import Population
 

@@ -13,7 +13,7 @@ from jaxrl.inspection.report import Report
 from jaxrl.inspection.topology import described_devices
 from jaxrl.replay.uniform import UniformState
 from jaxrl.runs.config.plan import make_recipe
-from jaxrl.runs.config.schema import resolve
+from jaxrl.runs.config.resolution import resolve
 from jaxrl.runs.errors import InputError, RunError, as_input_error
 from jaxrl.runs.trainers import make_trainer
 from jaxrl.training.members import Member, by_shape

@@ -10,7 +10,7 @@ import pytest
 import jaxrl
 from jaxrl._trees import size_in_bytes
 from jaxrl.envs import make
-from jaxrl.runs.config.schema import resolve
+from jaxrl.runs.config.resolution import resolve
 from jaxrl.runs.config.sources import read_source
 from jaxrl.wrappers import TimeLimit
 from tests.agents.problems import Treadmill, small

@@ -13,7 +13,8 @@ from PIL import Image
 
 import jaxrl
 from jaxrl.runs.config.parts import build_env, describe_agent
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from tests.host import games
 from tests.host.support import PPO, config
 from tests.runs.support import cli, edit, members, rows

@@ -14,7 +14,8 @@ import jaxrl
 from jaxrl.agents import Model, Weights
 from jaxrl.envs import make
 from jaxrl.runs.config.parts import build_agent, describe_agent
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from tests.runs.support import TINY
 
 # With the newest JAX, Flax's NNX may not import yet.

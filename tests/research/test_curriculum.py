@@ -9,7 +9,8 @@ import pytest
 import jaxrl
 from jaxrl import spaces
 from jaxrl.replay import Sample
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from tests.agents.problems import small
 from tests.runs.support import (
     TINY,

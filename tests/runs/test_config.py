@@ -9,7 +9,8 @@ import jaxrl
 from jaxrl.envs import Snake, registry
 from jaxrl.runs.config import sources
 from jaxrl.runs.config.parts import build_agent
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from tests.runs.support import TINY
 
 TEXT = """\

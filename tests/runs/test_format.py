@@ -10,7 +10,7 @@ import pytest
 import jaxrl
 from jaxrl.envs import make
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
-from jaxrl.runs.config.schema import resolve
+from jaxrl.runs.config.resolution import resolve
 from tests.runs.support import cli, contents, members, rows
 
 FIXTURE = Path(__file__).parent / "format-1" / "snake-dqn"

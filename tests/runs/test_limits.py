@@ -3,7 +3,8 @@
 import pytest
 
 from jaxrl.runs.config.parts import build_agent
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from tests.runs.support import TINY, cli, compilations, edit, write_config
 
 

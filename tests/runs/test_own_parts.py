@@ -16,7 +16,8 @@ from jaxrl.envs import make
 from jaxrl.networks import MLP
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import build_agent, describe_agent
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.errors import Interrupted
 from jaxrl.wrappers import ScaleReward, TimeLimit
 from tests.runs.support import TINY, At, assert_same_run, cli, members, write_config

@@ -8,7 +8,8 @@ import optuna
 import pytest
 import tomli_w
 
-from jaxrl.runs.config.schema import apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import apply_overrides
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.tuning import race, study
 from jaxrl.runs.tuning.ranges import Search

@@ -16,7 +16,7 @@ import jaxrl
 from examples.minigrid_adapter import MiniGrid
 from jaxrl.core.env import total_names
 from jaxrl.envs import make
-from jaxrl.runs.config.schema import resolve
+from jaxrl.runs.config.resolution import resolve
 from jaxrl.runs.config.sources import presets, read_source
 from jaxrl.simulation import random_policy
 from tests.runs.support import At, assert_same_run, cli, rows

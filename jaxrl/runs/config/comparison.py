@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.runs.config.schema import decisive, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import decisive
 
 _SEEDS = ("seed", "env_seed", "agent_seed")
 

@@ -11,7 +11,8 @@ from jaxrl._checks.fields import check
 from jaxrl.core.host import HostEnv
 from jaxrl.runs import backend, hardware
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
-from jaxrl.runs.config.schema import Config, Devices, Threads, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import Config, Devices, Threads
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.runs.fingerprints import fingerprint
 from jaxrl.training import processes

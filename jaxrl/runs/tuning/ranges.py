@@ -16,7 +16,8 @@ import optuna
 from jaxrl._checks.fields import Finite, build, check, check_fields, option_types
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.parts import CLASS_TABLES, TABLES, find_class
-from jaxrl.runs.config.schema import Config, apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import Config, apply_overrides
 from jaxrl.runs.errors import InputError, as_input_error
 from jaxrl.training.members import Member
 

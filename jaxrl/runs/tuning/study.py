@@ -16,7 +16,8 @@ from jaxrl.runs import backend, hardware, own_code
 from jaxrl.runs.config.comparison import differences
 from jaxrl.runs.config.defaults import DEFAULTS_VERSION
 from jaxrl.runs.config.plan import limit_episodes, make_recipe, start_backend
-from jaxrl.runs.config.schema import MAX_MEMBERS, Config, apply_overrides, resolve
+from jaxrl.runs.config.resolution import resolve
+from jaxrl.runs.config.schema import MAX_MEMBERS, Config, apply_overrides
 from jaxrl.runs.config.sources import read_toml
 from jaxrl.runs.errors import InputError, RunError
 from jaxrl.runs.fingerprints import fingerprint
