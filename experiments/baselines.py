@@ -4,7 +4,7 @@
     python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
     python -m experiments.baselines --table       # only print
 
-Settings are chosen on seeds from 100 to 999. Raise `FIRST_SEED` if any were chosen on those here.
+Settings are chosen on seeds from 100 to 999. Those reported are `recording.SEEDS`.
 """
 
 import argparse
@@ -24,8 +24,6 @@ from jaxrl.runs.store.folder import RunFolder
 from jaxrl.runs.summary import sound_return
 from jaxrl.runs.trainers import forget_programs
 
-FIRST_SEED = 5000
-SEEDS = 10
 CURVE_POINTS = 20
 
 _FOR_A_GPU = (
@@ -124,7 +122,7 @@ def main() -> None:
         setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
         for name in [] if arguments.table else arguments.names or ROWS:
             keep = arguments.keep and arguments.keep / name
-            seeds = range(FIRST_SEED, FIRST_SEED + _FEWER_SEEDS.get(name, SEEDS))
+            seeds = recording.SEEDS[: _FEWER_SEEDS.get(name)]
             figures = measure(*ROWS[name], seeds, keep)
             recording.save(f"learning/{name}", figures, setting)
             forget_programs()

@@ -1,6 +1,6 @@
 """Trains PPO and PQN, with memory and without, on two tasks that need it.
 
-    python -m experiments.memory [--seed 0] [TASK-AGENT ...]
+    python -m experiments.memory [--seed FIRST] [TASK-AGENT ...]
 
 The settings were chosen on seeds from 100 up.
 """
@@ -17,7 +17,7 @@ from experiments import recording
 from jaxrl import spaces
 from jaxrl.runs.hardware import describe_devices
 
-SEEDS = 4
+SEEDS = len(recording.SEEDS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +49,18 @@ def measure(name: str, seed: int) -> dict[str, Any]:
     config |= {"network": {"hidden": [32]}, "sweep": {"agent.memory": ["gru", "none"]}}
     with tempfile.TemporaryDirectory() as folder:
         scores = [x["eval_return_mean"] for x in jaxrl.run(config, folder)["members"]]
-    return {"steps": config["total_steps"], "gru": scores[:SEEDS], "none": scores[SEEDS:]}
+    setting = {"steps": config["total_steps"], "seeds": list(range(seed, seed + SEEDS))}
+    return setting | {"gru": scores[:SEEDS], "none": scores[SEEDS:]}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="TASK-AGENT", help=", ".join(ROWS))
-    parser.add_argument("--seed", type=int, default=0, help="only seed 0 is recorded")
+    first = recording.SEEDS.start
+    parser.add_argument("--seed", type=int, default=first, help=f"only {first} is recorded")
     arguments = parser.parse_args()
     for row in arguments.names or ROWS:
         print(row, figures := measure(row, arguments.seed), flush=True)
-        if not arguments.seed:
+        if arguments.seed == first:
             setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
             recording.save(f"learning/memory-{row}", figures, setting)

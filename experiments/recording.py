@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
+SEEDS = range(5000, 5010)
+"""Those whose returns are reported. Move them on if any settings were chosen by them."""
 
 
 def save(name: str, figures: dict[str, Any], setting: dict[str, Any]) -> None:

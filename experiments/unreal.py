@@ -16,13 +16,14 @@ import jaxrl
 from experiments import recording
 from jaxrl.runs.hardware import describe_devices
 
-SEEDS = 3
+SEEDS = len(recording.SEEDS)
 _TASKS = ("reward_prediction", "value_replay", "pixel_control")
 VARIANTS = {"a2c": (), "unreal": _TASKS} | {task: (task,) for task in _TASKS}
 CONFIG = {
     "total_steps": 640_000,
     "eval_every": 64_000,
     "eval_episodes": 200,
+    "seed": recording.SEEDS.start,
     "seeds": SEEDS,
     "pictures": False,
     "env": {"name": "maze", "observation": "pixels", "rooms": 3, "num_apples": 0},
@@ -53,6 +54,7 @@ def measure(tasks: tuple[str, ...]) -> dict[str, Any]:
     return {
         "steps": result["env_steps"],
         "train_seconds": result["train_seconds"] / SEEDS,
+        "seeds": list(recording.SEEDS),
         "returns": [member["eval_return_mean"] for member in result["members"]],
         "curves": [[x["eval_return_mean"] for x in rows if x["member"] == i] for i in range(SEEDS)],
     }
