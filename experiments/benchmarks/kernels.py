@@ -72,10 +72,15 @@ def origins(program: str) -> dict[str, str]:
     found = {}
     for name, operation, rest in _INSTRUCTION.findall(program):
         source = re.search(r'op_name="([^"]*)"', rest)
-        is_product = operation in ("dot", "convolution") or "gemm" in name
+        multiplies = operation in ("dot", "convolution")
         place = "/".join(source[1].split("/")[-3:]) if source else operation
-        found[name] = found[name.replace(".", "_")] = place + " (dot_general)" * is_product
+        found[name] = found[name.replace(".", "_")] = place + " (dot_general)" * multiplies
     return found
+
+
+def is_product(name: str, origin: dict[str, str]) -> bool:
+    """In a command buffer, a kernel of cuBLAS has its own name and no instruction."""
+    return "gemm" in name or "dot_general" in origin.get(name, "")
 
 
 def main(function: str, options: str) -> None:
@@ -83,7 +88,7 @@ def main(function: str, options: str) -> None:
     seconds, _ = count_kernels(trace(work))
     origin = origins(work.program.as_text())
     total = sum(seconds.values())
-    products = sum(x for name, x in seconds.items() if "dot_general" in origin.get(name, ""))
+    products = sum(x for name, x in seconds.items() if is_product(name, origin))
     print(f"{len(seconds)} kernels, of which matrix products take {products / total:.0%}")
     for name, spent in list(seconds.items())[:_SHOWN]:
         print(f"{spent / total:4.0%}  {name[:40]:40}  {origin.get(name, '')}")

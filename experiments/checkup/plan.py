@@ -18,10 +18,11 @@ _GPU_CELL_SECONDS = 20  # for the timed runs of one cell of the grid
 WEIGHTS = {"training": 22, "kernels": 11, "steps": 9, "grid": 20, "determinism": 16, "tests": 22}
 """The stages in their order. Each may take its weight's share of the time that is left."""
 
-# The tests of products, sums, rounding and scratch memory. None needs a second device.
+# The tests of products, sums, rounding and scratch memory. Those for two devices skip on one card.
 _GPU_TESTS = (
     "tests/networks",
     "tests/agents",
+    "--ignore=tests/agents/test_settings.py",  # it compiles an agent for every setting
     "tests/training/test_train.py",
     "tests/training/test_speed.py",
     "tests/replay",

@@ -26,6 +26,7 @@ def profile(job: Context, preset: str, changes: dict[str, Any], iterations: int)
             "seconds": spent / iterations,
             "launches": launches[name] / iterations,
             "origin": origins.get(name, ""),
+            "is_product": kernels.is_product(name, origins),
         }
         for name, spent in seconds.items()
     ]

@@ -99,7 +99,7 @@ def _kernels(records: Sequence[Record]) -> Iterator[str]:
     for profile in select(records, "profile"):
         kernels = profile["kernels"]
         total = sum(kernel["seconds"] for kernel in kernels)
-        products = sum(x["seconds"] for x in kernels if "dot_general" in x["origin"])
+        products = sum(x["seconds"] for x in kernels if x["is_product"])
         yield (
             f"Traced, an iteration has {sum(x['launches'] for x in kernels):,.0f} launches that "
             f"take {total * 1e6:,.0f} µs together, {products / total:.0%} of it in matrix products."

@@ -18,6 +18,7 @@ from jaxrl.envs import make
 from jaxrl.networks import Categorical, Critic, Ensemble, WithHead
 from jaxrl.returns import lambda_returns
 from tests.agents.problems import LINEAR, Dartboard, Riddle, Treadmill, small
+from tests.devices import mesh_of
 from tests.memory import temporary_bytes
 from tests.toys import Corridor, Counting
 
@@ -340,7 +341,7 @@ class Namesake(jaxrl.Algorithm):
 
 def test_no_rule_works_by_a_name():
     agent = Namesake(Counting(), num_envs=2)
-    rows = jaxrl.train(KEY, agent, 6, 1, mesh=jax.make_mesh((2,), ("devices",)))[1]
+    rows = jaxrl.train(KEY, agent, 6, 1, mesh=mesh_of(2))[1]
     assert rows["epsilon"] == 4  # the mean of 2, 4 and 6
 
 

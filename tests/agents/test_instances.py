@@ -11,6 +11,7 @@ import jaxrl
 from jaxrl import spaces
 from jaxrl.simulation import PlayerBatch
 from tests.agents.problems import small
+from tests.devices import mesh_of
 
 KEY = jax.random.key(0)
 LEVELS = [1.0, 2.0, 3.0, 4.0]
@@ -105,7 +106,7 @@ def test_replay_gives_each_instances_own_observations_and_masks(env, storage):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "sac", "unreal"])
 def test_no_agent_learns_from_another_instances_view_on_two_devices(name):
-    mesh = jax.make_mesh((2,), ("devices",))
+    mesh = mesh_of(2)
     options = {"reward_window": 2} if name == "unreal" else {}  # episodes have three steps
     state, log = jaxrl.train(KEY, varied(name, Sealed(), **options), 64, 1, mesh=mesh)
     assert all(np.isfinite(value).all() for metric, value in log.items() if "loss" in metric)

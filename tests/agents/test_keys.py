@@ -8,6 +8,7 @@ import pytest
 
 import jaxrl
 from tests.agents.problems import NAMES, Treadmill, small
+from tests.devices import mesh_of
 
 ITERATIONS = 3
 
@@ -35,7 +36,7 @@ def keys_by_hook(name, devices, hooks):
 
     cls = type("Watched", (type(base),), {hook: watched(hook) for hook in hooks})
     agent = cls(**{field.name: getattr(base, field.name) for field in dataclasses.fields(base)})
-    mesh = jax.make_mesh((devices,), ("devices",)) if devices > 1 else None
+    mesh = mesh_of(devices) if devices > 1 else None
     steps = ITERATIONS * agent.steps_per_iteration
     jax.block_until_ready(jaxrl.train(jax.random.key(0), agent, steps, 1, mesh=mesh))
     jax.effects_barrier()

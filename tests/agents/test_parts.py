@@ -12,6 +12,7 @@ import jaxrl
 from jaxrl.agents import gradient_step, per_env, record, trainable, update_target
 from jaxrl.agents.base import AgentState
 from jaxrl.networks import MLP, Categorical
+from tests.devices import mesh_of
 from tests.toys import Corridor, Counting
 
 
@@ -40,7 +41,7 @@ def test_each_device_learns_with_a_key_of_its_own():
             return dataclasses.replace(state, noise=jax.random.normal(key, state.noise.shape)), {}
 
     agent = Noisy(Corridor(), MLP(()), num_envs=2, rollout_steps=1, batch_size=2)
-    mesh = jax.make_mesh((2,), ("devices",))
+    mesh = mesh_of(2)
     first, second = jaxrl.train(jax.random.key(0), agent, 2, 1, mesh=mesh)[0].noise.tolist()
     assert first != second
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from experiments.benchmarks import ours
-from experiments.benchmarks.kernels import count_kernels
+from experiments.benchmarks.kernels import count_kernels, is_product, origins
 from experiments.benchmarks.race import ROOT
 from experiments.checkup import machine, plan, records, summary
 from experiments.checkup.__main__ import main
@@ -144,6 +144,16 @@ def test_a_gpu_profile_counts_the_cards_streams_and_not_the_hosts_launching():
     text = plane("/host:CPU", "python") + plane("/device:GPU:0", "Stream #13", "XLA Ops")
     seconds, launches = count_kernels(jax.profiler.ProfileData.from_text_proto(text))
     assert (seconds, launches) == ({"a": pytest.approx(4e-6)}, {"a": 2})
+
+
+def test_a_product_is_known_by_its_instruction_or_as_a_kernel_of_cublas():
+    found = origins("%dot.1 = f32[2] dot(%a, %b)\n%add.2 = f32[2] add(%a, %b)")
+    products = [
+        "dot.1",
+        "void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_128x64_32x3_nt_align1>",
+        "sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n_tilesize64x128x32",
+    ]
+    assert [x for x in [*products, "add.2", "memcpy32_post"] if is_product(x, found)] == products
 
 
 def test_absent_and_old_packages_are_unmet():

@@ -9,6 +9,7 @@ import pytest
 
 from jaxrl._compute.platforms import map_network
 from jaxrl.networks import CNN
+from tests.devices import mesh_of
 
 NETWORK = CNN((3, 5), (), layer_norm=True, kernel_sizes=(3, 2), strides=(2, 1), activation="tanh")
 IMAGES = np.random.default_rng(0).normal(size=(16, 7, 6, 2)).astype(np.float32)
@@ -92,7 +93,7 @@ def test_a_batch_may_have_a_symbolic_size_an_explicit_sharding_or_boxed_paramete
         jax.export.export(batched)(params, any_batch).call(params, IMAGES),
         batched(jax.tree.map(lambda x: nn.Partitioned(x, (None,) * x.ndim), params), IMAGES),
     ]
-    with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+    with jax.set_mesh(mesh_of(2, "rows", axis_types=(jax.sharding.AxisType.Explicit,))):
         found.append(batched(params, jax.device_put(IMAGES, jax.P("rows"))))
     wanted = jax.jit(jax.vmap(Reference().apply, (None, 0)))(params, IMAGES)
     np.testing.assert_allclose(found, [wanted] * 3, atol=2e-3)

@@ -11,6 +11,7 @@ import jaxrl
 from jaxrl import agents
 from jaxrl.networks import MLP
 from tests.agents.problems import NAMES, Dartboard, small
+from tests.devices import mesh_of
 from tests.toys import Corridor
 
 pytestmark = pytest.mark.slow
@@ -152,7 +153,7 @@ class Counts(jaxrl.PQN):
 
 
 def test_a_marked_field_is_shared_out_with_its_environments():
-    agent, mesh = Counts(Corridor(), MLP(()), **SIZES), jax.make_mesh((2,), ("devices",))
+    agent, mesh = Counts(Corridor(), MLP(()), **SIZES), mesh_of(2)
     state, _ = jaxrl.train(jax.random.key(0), agent, 64, 1, mesh=mesh)
     assert state.visits.tolist() == [8 * row for row in range(8)]
 
