@@ -128,7 +128,8 @@ def test_the_plan_for_a_gpu_names_real_functions_settings_and_tests():
     chosen = plan.Plan(on_gpu=True, cores=16, has_xdist=True)
     for job in (job for stage in plan.WEIGHTS for job in getattr(chosen, stage)()):
         inspect.signature(pkgutil.resolve_name(job.target)).bind(None, **job.options)
-        assert all((ROOT / path).exists() for path in job.options.get("tests", ()))
+        paths = (x.removeprefix("--ignore=") for x in job.options.get("tests", ()))
+        assert all((ROOT / path).exists() for path in paths)
         if "num_envs" in job.options.get("changes", ()):
             ours.preset_agent(plan.PRESET, job.options["changes"])
 
