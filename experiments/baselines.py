@@ -1,6 +1,6 @@
 """Trains presets from several seeds, one run at a time, and prints their table.
 
-    python -m experiments.baselines               # everything: several hours on one core
+    python -m experiments.baselines               # everything: many hours on one core
     python -m experiments.baselines cartpole-ppo  # some rows; the others keep their figures
     python -m experiments.baselines --table       # only print
 
@@ -32,14 +32,19 @@ _FOR_A_GPU = (
     "snake-dqn-gpu",
     "snake-fill-gpu",
 )
-_TOO_LONG = (*_FOR_A_GPU, "half-cheetah-sac", "snake-dqn-long", "snake-dqn-rlop")
+_TOO_LONG = (*_FOR_A_GPU, "half-cheetah-sac")
 _SCORED_APART = ("connect-four-self-play", "kuhn-poker-self-play", "simple-spread-ppo")  # games.md
-_FEWER_SEEDS = {"cheetah-run-sac": 3, "snake-fill": 3}  # each seed takes over five minutes
+_SLOW = ("cheetah-run-sac", "snake-dqn-long", "snake-dqn-rlop", "snake-fill")  # over five minutes
+_SEEDS = {
+    **dict.fromkeys(_SLOW, recording.SEEDS[:3]),
+    "snake-classic-ppo": range(5010, 5020),  # its settings answer failures on the usual seeds
+}
 _DQN_OPTIONS = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
 
 ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
     **{name: (name, {}) for name in presets() if name not in _TOO_LONG + _SCORED_APART},
     **{f"snake-dqn+{k}": ("snake-dqn", {f"agent.{k}": x}) for k, x in _DQN_OPTIONS.items()},
+    "snake-dqn-rlop": ("snake-dqn-rlop", {"eval_every_episodes": 400}),
     "snake-pqn+longer": ("snake-pqn", {"total_steps": 8_601_600}),  # in AlphaZero's time
     "cartpole-dqn+quantiles": ("cartpole-dqn", {"agent.quantiles": 32}),
     "pendulum-sac+quantiles": ("pendulum-sac", {"agent.quantiles": 25}),
@@ -54,7 +59,7 @@ ROWS: dict[str, tuple[Any, dict[str, Any]]] = {
 def measure(
     preset: str | dict[str, Any], overrides: dict[str, Any], seeds: range, keep: Path | None = None
 ) -> dict[str, Any]:
-    results, curves, contests = [], [], []
+    results, curves, contests, evaluations = [], [], [], []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in seeds:
             folder = Path(keep or scratch, str(seed))
@@ -63,6 +68,9 @@ def measure(
             curves.append(curve(RunFolder(folder).read_rows()))
             if preset == "snake-arena-dqn":
                 contests.append(arena.win_rates(jaxrl.load_policy(folder)))
+            if preset == "snake-dqn-rlop":  # RLOP's figures are of evaluations along the way
+                rows = jaxrl.read_runs([folder], "evaluations")
+                evaluations.append({row["step"]: row["eval_return_mean"] for row in rows})
     members = [result["members"][0] for result in results]
     returns = [sound_return(member) for member in members]
     if None in returns:
@@ -78,6 +86,7 @@ def measure(
         "curves": curves,
         **{name: [x[f"eval_{name}_mean"] for x in members] for name in filling},
         **({"win_rates": contests} if contests else {}),
+        **({"evaluations": evaluations} if evaluations else {}),
     }
 
 
@@ -122,8 +131,7 @@ def main() -> None:
         setting = {"hardware": describe_devices(jax.devices()[:1]), "jax": jax.__version__}
         for name in [] if arguments.table else arguments.names or ROWS:
             keep = arguments.keep and arguments.keep / name
-            seeds = recording.SEEDS[: _FEWER_SEEDS.get(name)]
-            figures = measure(*ROWS[name], seeds, keep)
+            figures = measure(*ROWS[name], _SEEDS.get(name, recording.SEEDS), keep)
             recording.save(f"learning/{name}", figures, setting)
             forget_programs()
     print_table()
