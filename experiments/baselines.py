@@ -34,7 +34,7 @@ _FOR_A_GPU = (
 )
 _TOO_LONG = (*_FOR_A_GPU, "half-cheetah-sac")
 _SCORED_APART = ("connect-four-self-play", "kuhn-poker-self-play", "simple-spread-ppo")  # games.md
-_SLOW = ("cheetah-run-sac", "snake-dqn-long", "snake-dqn-rlop", "snake-fill")  # over five minutes
+_SLOW = ("snake-dqn-long", "snake-dqn-rlop", "snake-fill")  # a seed takes over five minutes
 _SEEDS = {
     **dict.fromkeys(_SLOW, recording.SEEDS[:3]),
     "snake-classic-ppo": range(5010, 5020),  # its settings answer failures on the usual seeds
